@@ -1,0 +1,7 @@
+"""The controller: progress and power readings in, clocks out. It has no I/O, no clock and no threads."""
+
+from bofl.pacing.pacer import DEFAULT_POLICY, POLICIES, Pacer
+from bofl.pacing.settings import Clocks, Cost
+from bofl.pacing.window import WINDOW_SECONDS
+
+__all__ = ["DEFAULT_POLICY", "POLICIES", "WINDOW_SECONDS", "Clocks", "Cost", "Pacer"]

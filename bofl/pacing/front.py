@@ -1,0 +1,27 @@
+"""The Pareto front of time against energy. Less is better in both."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from bofl.pacing.settings import Clocks, Cost
+
+
+def pareto_front(costs: Mapping[Clocks, Cost]) -> dict[Clocks, Cost]:
+    """The settings that no other beats in both time and energy, fastest first. Of equals, the first stays."""
+    front: dict[Clocks, Cost] = {}
+    least_joules = float("inf")
+    for clocks, cost in sorted(costs.items(), key=lambda item: item[1]):
+        if cost.joules < least_joules:
+            front[clocks], least_joules = cost, cost.joules
+    return front
+
+
+def hypervolume(costs: Mapping[Clocks, Cost], reference: Cost) -> float:
+    """The area, in seconds x joules, that the front dominates below `reference`."""
+    area, ceiling = 0.0, reference.joules
+    for cost in pareto_front(costs).values():
+        if cost.seconds < reference.seconds and cost.joules < ceiling:
+            area += (reference.seconds - cost.seconds) * (ceiling - cost.joules)
+            ceiling = cost.joules
+    return area
