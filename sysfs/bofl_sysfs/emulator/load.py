@@ -1,0 +1,94 @@
+"""Training on the emulated board: minibatches advance at the pace of its clocks, and draw power."""
+
+from __future__ import annotations
+
+import math
+import random
+import threading
+from collections.abc import Callable
+
+from bofl_sysfs.emulator.workload import Workload
+from bofl_sysfs.power import SENSOR_LAG_SECONDS
+
+JITTER = 0.02  # assumed spread of a minibatch's time
+SENSOR_NOISE = 0.007  # assumed spread of a reading
+IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load
+
+
+class Physics:
+    """Integrates work and power up to the present. Call `advance` before anything that they depend on changes."""
+
+    def __init__(
+        self, workload: Workload, busy_clocks: Callable[[], tuple[int, int, int]], clock: Callable[[], float], seed: int
+    ) -> None:
+        self._workload, self._busy_clocks, self._clock = workload, busy_clocks, clock
+        self.random = random.Random(seed)
+        self.lock = threading.RLock()  # the agent's sampler reads from a thread of its own
+        self.loads: list[Load] = []
+        self.idle_watts = IDLE_SHARE * min(joules / seconds for seconds, joules in workload.values())
+        self.joules = 0.0  # the truth, which no file shows
+        self._sensed_watts = self.idle_watts
+        self._now = clock()
+
+    @property
+    def busy(self) -> bool:
+        return any(load.done < load.allowed for load in self.loads)
+
+    def batch_seconds(self) -> float:
+        return self._workload[self._busy_clocks()][0]
+
+    def advance(self) -> None:
+        elapsed, self._now = (now := self._clock()) - self._now, now
+        seconds, joules = self._workload[self._busy_clocks()]
+        worked = max((load.work(elapsed, seconds) for load in self.loads), default=0.0)
+        for duration, watts in ((worked, joules / seconds), (elapsed - worked, self.idle_watts)):
+            self.joules += duration * watts
+            self._sensed_watts = watts + (self._sensed_watts - watts) * math.exp(-duration / SENSOR_LAG_SECONDS)
+
+    def sensed_watts(self) -> float:
+        return self._sensed_watts * self.random.gauss(1, SENSOR_NOISE)
+
+
+class Load:
+    """One training loop. It runs as far as it is allowed, then idles. Loads do not slow each other."""
+
+    def __init__(self, physics: Physics) -> None:
+        self._physics = physics
+        self.done, self.allowed = 0.0, 0
+        self._size = 1.0
+        with physics.lock:
+            physics.loads.append(self)
+
+    def allow(self, batches: int) -> None:
+        """Let the count of finished minibatches rise to `batches`."""
+        with self._physics.lock:
+            self._physics.advance()
+            if batches > self.allowed:
+                self._size = self._physics.random.gauss(1, JITTER / math.sqrt(batches - self.allowed))
+                self.allowed = batches
+
+    def stop_at(self, batches: int) -> None:
+        with self._physics.lock:
+            self._physics.advance()
+            self.done = self.allowed = batches
+
+    def batch_seconds(self) -> float:
+        with self._physics.lock:
+            return self._physics.batch_seconds() * self._size
+
+    def seconds_until(self, batches: int) -> float:
+        """At the present clocks."""
+        with self._physics.lock:
+            self._physics.advance()
+            return max(0.0, batches - self.done) * self.batch_seconds()
+
+    def work(self, seconds: float, batch_seconds: float) -> float:
+        """Run for up to `seconds`, and return how long it was busy."""
+        needed = (self.allowed - self.done) * batch_seconds * self._size
+        self.done = self.allowed if needed <= seconds else self.done + seconds / (batch_seconds * self._size)
+        return min(needed, seconds)
+
+    def close(self) -> None:
+        with self._physics.lock:
+            self._physics.advance()
+            self._physics.loads.remove(self)
