@@ -1,0 +1,1 @@
+"""The daemon, `bofl-agent`: the only part of BoFL that writes clocks. It never imports torch."""

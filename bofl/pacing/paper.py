@@ -88,4 +88,6 @@ class PaperPolicy(Policy):
     def _objectives(self) -> dict[Clocks, Cost]:
         """Costs less what the board would have drawn anyway."""
         idle_watts = self.setup.idle_watts
-        return {clocks: Cost(seconds, joules - idle_watts * seconds) for clocks, (seconds, joules) in self.costs.items()}
+        return {
+            clocks: Cost(seconds, joules - idle_watts * seconds) for clocks, (seconds, joules) in self.costs.items()
+        }

@@ -48,9 +48,12 @@ class SavedSettings:
         except FileNotFoundError:
             return False
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise BoardError(f"cannot read {self.path} ({error}): reboot to reset the clocks, then delete it") from error
+            raise BoardError(
+                f"cannot read {self.path} ({error}): reboot to reset the clocks, then delete it"
+            ) from error
         # A reboot resets the clocks, perhaps into another power mode.
-        if this_boot := boot_id == read_text(self._files, BOOT_ID):
+        this_boot: bool = boot_id == read_text(self._files, BOOT_ID)
+        if this_boot:
             write_back(self._files, settings)
             self._await_read_back(settings)
         self.path.unlink()

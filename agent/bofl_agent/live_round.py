@@ -1,0 +1,134 @@
+"""One client's round: it follows the client's reports, and says which clocks it wants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bofl.pacing import Clocks, Pacer
+from bofl_agent.ledger import Ledger
+from bofl_agent.peer import Peer
+from bofl_agent.tasks import Task
+
+ABANDONED_SECONDS = 60.0  # of silence past the deadline; the clocks go back until the client speaks again
+
+
+class LiveRound:
+    """It only measures until `pace` gives it a task, and holds top clocks once `give_way` takes the pacer back."""
+
+    def __init__(self, peer: Peer, now: float, policy: str, request: dict[str, Any]) -> None:
+        self.peer, self.policy, self.ledger = peer, policy, Ledger(now)
+        self.name: str | None = request["task"]
+        self.batches: int | None = request["batches"]
+        self.deadline: float | None = None if request["seconds"] is None else now + request["seconds"]
+        self.done, self.began_at, self.heard_at = 0, now, now
+        self.task: Task | None = None
+        self.paused_at: float | None = None
+        self.reason: str | None = None
+        self.fault = False  # the reason is something for the user to mend
+        self._request = request
+        self._pacer: Pacer | None = None
+        self._phase: str | None = None
+        self._clocks: Clocks | None = None
+        self._done_before_pacing = 0
+        self._hurried_in_pause = False
+        self._pause_summary: dict[str, Any] | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether it wants a pacer that it has not yet been given."""
+        wants_pacing = self.policy != "governor" and self.deadline is not None and not self.fault
+        return wants_pacing and self.task is None and self.name is not None and (self.batches or 0) > self.done
+
+    @property
+    def pacer(self) -> Pacer | None:
+        return self._pacer
+
+    def wanted_clocks(self, now: float) -> Clocks | None:
+        """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
+        if self.deadline is None or now > max(self.deadline, self.heard_at) + ABANDONED_SECONDS:
+            return None
+        if self.paused_at is not None and not (self._hurried_in_pause and now < self.deadline):
+            return None
+        return self._clocks
+
+    def pace(self, now: float, task: Task) -> None:
+        assert self.deadline is not None
+        assert self.batches is not None
+        self.task, self._pacer, self._done_before_pacing = task, task.pacer, self.done
+        self._phase = task.pacer.phase
+        self._clocks = task.pacer.begin_round(
+            now,
+            batches=self.batches - self.done,
+            seconds=0.0 if self._request["hurry"] else self.deadline - now,
+            rounds_left=self._request["rounds_left"],
+            passes=max(1, self._request["passes"]),
+        )
+
+    def give_way(self, reason: str) -> None:
+        """Top clocks for the rest of the round, and nothing more learnt from it."""
+        if self._pacer is not None:
+            self._pacer.discard_window()
+            self._pacer.abandon_round()
+            self._clocks, self._pacer, self.reason = self._pacer.top, None, reason
+
+    def leave_alone(self, reason: str) -> None:
+        self.give_way(reason)
+        self._clocks, self.reason, self.fault = None, reason, True
+
+    def tick(self, now: float, watts: float | None, spoilt: bool) -> None:
+        if self._pacer is not None:
+            if spoilt:
+                self._pacer.discard_window()
+            self._clocks = self._pacer.power(now, watts)
+
+    def progress(self, now: float, done: int) -> None:
+        self._count(done)
+        if self._pacer is not None:
+            total = None if self.batches is None else self.batches - self._done_before_pacing
+            self._clocks = self._pacer.progress(now, self.done - self._done_before_pacing, total)
+
+    def pause(self, now: float, done: int, seconds_ago: float, broken: bool) -> None:
+        self._count(done)
+        self.paused_at = max(self.began_at, now - max(0.0, seconds_ago))
+        self._hurried_in_pause = not broken and (self._pacer is None or self._pacer.hurried)
+        if self._pacer is not None:
+            self._clocks = self._pacer.pause(now, self.done - self._done_before_pacing)
+        self._pause_summary = self.summary(now)
+
+    def resume(self, now: float) -> None:
+        self.paused_at = self._pause_summary = None
+        if self._pacer is not None:
+            self._clocks = self._pacer.resume(now)
+
+    def end(self, now: float, finished: bool) -> dict[str, Any]:
+        """`finished` is False for a client that vanished. A round that ends in a pause ended when that began."""
+        ended_at, summary = self.paused_at or now, self.summary(now)
+        if self._pacer is not None:
+            self._pacer.end_round(now) if finished else self._pacer.abandon_round()
+        if self.task is not None and self.deadline is not None:
+            self.task.record(ended_at > self.deadline, summary)
+        return summary
+
+    def summary(self, now: float) -> dict[str, Any]:
+        if self._pause_summary is not None:
+            return self._pause_summary
+        top = self.task.pacer.top if self.task and not self.fault else None
+        top_cost = self.task.pacer.costs.get(top) if self.task and top else None
+        return {
+            **self.ledger.summary(self.paused_at or now, top, top_cost),
+            "paced": self._pacer is not None,
+            "phase": self._phase,
+            "reason": self.reason or self._why_only_measured(),
+            "fault": self.fault,
+        }
+
+    def _why_only_measured(self) -> str | None:
+        if self.task is not None:
+            return None
+        if self.policy == "governor":
+            return "only measured: the policy is governor"
+        return f"only measured: the round has no {'deadline' if self.deadline is None else 'count of minibatches'}"
+
+    def _count(self, done: int) -> None:
+        self.ledger.count(max(0, done - self.done))
+        self.done = max(done, self.done)

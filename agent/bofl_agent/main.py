@@ -1,0 +1,52 @@
+"""The `bofl-agent` command. It parses first and imports later, so that a missing extra can be named."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import math
+import sys
+from pathlib import Path
+
+from bofl import extras, wire
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    if lack := extras.lacking("agent"):
+        print(f"bofl-agent: {lack}", file=sys.stderr)
+        return 1
+    from bofl_agent import startup
+
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
+    try:
+        startup.run(options)
+    except startup.FAILURES as error:
+        print(f"bofl-agent: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bofl-agent", description="Paces training rounds on this Jetson by setting its CPU, GPU and memory clocks."
+    )
+    add = parser.add_argument
+    add("action", nargs="?", choices=["restore"], help="put back the settings that a killed agent left, and exit")
+    add("--socket", type=Path, default=wire.socket_path(), metavar="PATH", help="default: %(default)s")
+    add("--state-dir", type=Path, metavar="DIR", help="default: /var/lib/bofl, or a temporary folder with --emulate")
+    add("--window", type=_seconds, metavar="SECONDS", help="how long each setting is measured; default: 5")
+    board = parser.add_mutually_exclusive_group().add_argument
+    board("--root", type=Path, default="/", metavar="DIR", help="put before /sys and /proc for the board's files")
+    board(
+        "--emulate",
+        metavar="BOARD[:WORKLOAD]",
+        help="pace an emulated board, such as orin-nano or tx2:lstm; WORKLOAD may be a measured table's path",
+    )
+    return parser
+
+
+def _seconds(text: str) -> float:
+    if not 1 <= float(text) < math.inf:
+        raise argparse.ArgumentTypeError("pass 1 s or more: the power sensor lags by half a second")
+    return float(text)

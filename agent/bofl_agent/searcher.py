@@ -1,0 +1,103 @@
+"""Hands the pacers' searches to a worker process, which lives only while some task is still searching."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import sys
+import time
+
+from bofl_agent.ledger import Meter
+from bofl_agent.tasks import Task, Tasks
+
+_log = logging.getLogger(__name__)
+# A search takes 10 to 15 s on a Xavier or TX2, and far longer at low priority on a busy board.
+LONGEST_SEARCH_SECONDS = 900.0
+LONGEST_IDLE_SECONDS = 600.0  # a job that stopped in mid-search must not hold the worker's memory for ever
+_ONE_THREAD_NO_GPU = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+class Searcher:
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._round_ended = asyncio.Event()
+        self._worker: asyncio.subprocess.Process | None = None
+        self._meter: Meter | None = None
+        self._searches = 0
+        self._joules = 0.0  # the whole board's, while it searched and no round ran
+
+    @property
+    def busy(self) -> bool:
+        return self._meter is not None
+
+    def round_ended(self) -> None:
+        self._round_ended.set()
+
+    def add_reading(self, now: float, watts: float) -> None:
+        if self._meter is not None:
+            self._meter.add(now, watts)
+
+    def status(self) -> dict[str, object]:
+        pid = self._worker.pid if self._worker else None
+        return {"pid": pid, "busy": self.busy, "searches": self._searches, "joules": self._joules}
+
+    async def run(self) -> None:
+        try:
+            while True:
+                try:
+                    await asyncio.wait_for(self._round_ended.wait(), LONGEST_IDLE_SECONDS if self._worker else None)
+                except asyncio.TimeoutError:
+                    await self._end_worker()
+                    continue
+                self._round_ended.clear()
+                for task in self._tasks.all():
+                    await self._serve(task)
+                if not any(task.pacer.phase == "construction" for task in self._tasks.all()):
+                    await self._end_worker()
+        finally:
+            await self._end_worker()
+
+    async def _serve(self, task: Task) -> None:
+        """A failure costs only time: the request stands, and is tried again after the next round."""
+        request = task.pacer.search_request()
+        if request is None:
+            return
+        meter = self._meter = Meter(time.monotonic())
+        try:
+            answer = await asyncio.wait_for(self._ask(json.dumps(request).encode() + b"\n"), LONGEST_SEARCH_SECONDS)
+            task.pacer.search_answer(json.loads(answer))
+            self._searches += 1
+        except (OSError, ValueError, asyncio.TimeoutError) as error:
+            _log.warning("the search for %r failed and will be tried again: %r", task.name, error)
+            await self._end_worker()
+        finally:
+            self._meter = None
+            self._joules += max(0.0, meter.running_joules(time.monotonic()))
+
+    async def _ask(self, request: bytes) -> bytes:
+        if self._worker is None or self._worker.returncode is not None:
+            # From "/", since `-m` would import from the folder that the agent was started in, as root.
+            self._worker = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "bofl_agent.worker"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                cwd="/",
+                env={**os.environ, **_ONE_THREAD_NO_GPU},
+            )
+        assert self._worker.stdin
+        assert self._worker.stdout
+        self._worker.stdin.write(request)
+        await self._worker.stdin.drain()
+        if answer := await self._worker.stdout.readline():
+            return answer
+        raise ChildProcessError("the worker ended without an answer")
+
+    async def _end_worker(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker is not None:
+            with contextlib.suppress(ProcessLookupError):
+                worker.kill()
+            await worker.wait()

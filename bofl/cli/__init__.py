@@ -1,0 +1,35 @@
+"""The `bofl` command: one module a subcommand, each importing what it needs only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from bofl import extras
+from bofl.cli import demo, status
+from bofl.cli.output import CommandError
+
+COMMANDS = {"demo": demo, "status": status}
+INTERRUPTED = 130
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bofl", description="Energy-aware pacing of federated training on Jetsons.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="print the result as JSON")
+        module.add_arguments(command)
+    options = parser.parse_args()
+    module = COMMANDS[options.command]
+    try:
+        if module.EXTRA and (lack := extras.lacking(module.EXTRA)):
+            raise CommandError(lack)
+        module.run(options)
+    except CommandError as error:
+        print(f"bofl {options.command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print(f"bofl {options.command}: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return 0

@@ -1,0 +1,83 @@
+"""Pace a real Flower job on two emulated boards, in about five minutes."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import signal
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Sequence
+
+from bofl.cli.output import CommandError, figure, table
+
+if TYPE_CHECKING:
+    from bofl.lab.demo.results import DemoRound
+
+EXTRA = "lab"
+MOST_ROUNDS = 1000
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--table", type=Path, metavar="FILE", help="a measured table, in place of the formula")
+    parser.add_argument("--out", type=Path, default="bofl-demo", metavar="DIR", help="default: %(default)s")
+    parser.add_argument("--rounds", type=int, default=10, metavar="N", help="default: %(default)s")
+
+
+def run(options: argparse.Namespace) -> None:
+    from bofl.lab.demo.job import make_job
+    from bofl.lab.demo.plot import plot_rounds
+    from bofl.lab.demo.results import saving_percent
+    from bofl.lab.demo.run import run_job
+    from bofl.lab.processes import STOP_SIGNALS, ProcessError
+    from bofl.tables import TableError
+
+    if not 1 <= options.rounds <= MOST_ROUNDS:
+        raise CommandError(f"--rounds must be from 1 to {MOST_ROUNDS}")
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        job = make_job(options.table, options.rounds)
+        rounds = run_job(job, options.out / "logs")
+    except (TableError, ProcessError, OSError) as error:
+        raise CommandError(error) from error
+    summary = {
+        "rounds": len(rounds),
+        "late_rounds": sum(one.late for one in rounds),
+        "accuracy": rounds[-1].accuracy,
+        "saving_percent": saving_percent(rounds),
+        "baseline": "top clocks",
+        "source": job.source,
+        "by_round": [asdict(one) for one in rounds],
+    }
+    text = json.dumps(summary, indent=2)
+    (options.out / "summary.json").write_text(text + "\n")
+    plot_rounds(rounds, job.source, options.out / "demo.png")
+    print(text if options.json else _account(rounds, job.source, options.out))
+
+
+def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
+    from bofl.lab.demo.results import saving_percent
+
+    headings = ["Round", "Phase", "Deadline", "Time", "Energy", "Saving vs top clocks", "Accuracy"]
+    rows = [
+        [
+            one.round,
+            one.phase,
+            f"{one.deadline:.0f} s",
+            "late" if one.late else figure(one.seconds, "{:.1f} s"),
+            figure(one.joules, "{:.0f} J"),
+            figure(saving_percent([one]), "{:.1f}%"),
+            f"{one.accuracy:.1%}",
+        ]
+        for one in rounds
+    ]
+    settled = saving_percent([one for one in rounds if one.phase == "exploitation"])
+    return (
+        f"\n{table(headings, rows, text_columns=[1])}\n\n"
+        f"Saving against top clocks: {figure(saving_percent(rounds), '{:.1f}%')} over all rounds"
+        + ("" if settled is None else f", {settled:.1f}% in exploitation")
+        + f". Late rounds: {sum(one.late for one in rounds)}.\n"
+        f"Training and Flower were real; the boards were {source}.\n"
+        f"Plot: {out / 'demo.png'}\nFigures: {out / 'summary.json'}"
+    )

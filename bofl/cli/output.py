@@ -1,0 +1,25 @@
+"""How commands print."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+
+class CommandError(Exception):
+    """Ends a command with this message and exit status 1."""
+
+
+def figure(value: float | None, pattern: str) -> str:
+    """An unknown figure is a dash, never 0."""
+    return "-" if value is None else pattern.format(value)
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]], text_columns: Sequence[int] = ()) -> str:
+    """Columns are set to the right, but for `text_columns`."""
+    lines = [[str(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines)]
+    aligns = ["<" if column in text_columns else ">" for column in range(len(headings))]
+    return "\n".join(
+        "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths)).rstrip()
+        for line in lines
+    )

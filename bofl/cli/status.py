@@ -1,0 +1,62 @@
+"""Show what the agent is doing and has saved."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from typing import Any, Iterator
+
+from bofl import wire
+from bofl.cli.output import CommandError, figure, table
+
+EXTRA = None
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--socket", default=wire.socket_path(), metavar="PATH", help="default: %(default)s")
+
+
+def run(options: argparse.Namespace) -> None:
+    try:
+        with contextlib.closing(wire.Connection(options.socket)) as agent:
+            status = agent.ask("status")
+    except wire.AgentError as error:
+        raise CommandError(error) from error
+    print(json.dumps(status, indent=2) if options.json else "\n".join(_lines(status)))
+
+
+def _lines(status: dict[str, Any]) -> Iterator[str]:
+    yield f"Board    {status['title']}{' (emulated)' if status['emulated'] else ''}"
+    yield "Levels   " + ", ".join(_span(domain, rates) for domain, rates in status["levels"].items())
+    if status["pinned"]:
+        rates = ", ".join(f"{domain} {hz / 1e6:.0f}" for domain, hz in status["pinned"].items() if hz)
+        yield f"Clocks   pinned at {rates} MHz; the board's own are saved in {status['saved_settings']}"
+    else:
+        yield "Clocks   the board's own"
+    for problem in status["problems"]:
+        yield f"Problem  {problem}"
+    for round_ in status["rounds"]:
+        progress = f"{round_['done']} of {round_['batches'] or '?'} minibatches{', paused' if round_['paused'] else ''}"
+        left = "no deadline" if round_["seconds_left"] is None else f"{round_['seconds_left']:.1f} s left"
+        yield f"Round    {round_['task'] or 'starting'} (pid {round_['pid']}): {progress}, {left}"
+    search = status["search"]
+    if search["searches"] or search["busy"]:
+        state = "running" if search["busy"] else "idle"
+        yield f"Search   {state}; {search['searches']} so far, {search['joules']:.0f} J outside rounds"
+    yield ""
+    yield _task_table(status["tasks"]) if status["tasks"] else "No round has been paced yet."
+
+
+def _span(domain: str, rates: list[int]) -> str:
+    return f"{domain} {len(rates)} ({rates[0] / 1e6:.0f}-{rates[-1] / 1e6:.0f} MHz)" if rates[0] else f"{domain} none"
+
+
+def _task_table(tasks: list[dict[str, Any]]) -> str:
+    headings = ["Task", "User", "Policy", "Phase", "Measured", "Rounds", "Late", "Energy", "Saving vs top clocks"]
+    counts = ("name", "uid", "policy", "phase", "settings_measured", "rounds", "late_rounds")
+    rows = [
+        [*(task[key] for key in counts), figure(task["joules"], "{:.0f} J"), figure(task["saving_percent"], "{:.1f}%")]
+        for task in tasks
+    ]
+    return table(headings, rows, text_columns=(0, 2, 3))

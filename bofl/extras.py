@@ -1,0 +1,20 @@
+"""Tells a command which optional dependencies it lacks, before an import fails halfway."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+
+_AGENT = ("botorch", "gpytorch", "ortools", "torch")
+MODULES = {"agent": _AGENT, "lab": (*_AGENT, "flwr", "matplotlib", "psutil", "rich", "sklearn")}
+OLDEST_PYTHON = (3, 10)
+
+
+def lacking(extra: str) -> str | None:
+    """What is missing and how to get it, or None."""
+    if sys.version_info < OLDEST_PYTHON:
+        return "this command needs Python 3.10 or later, which `uv python install` provides; only the hook runs on 3.8"
+    missing = [name for name in MODULES[extra] if importlib.util.find_spec(name) is None]
+    if not missing:
+        return None
+    return f"{', '.join(missing)} not found: in a clone of BoFL, run pip install -c constraints.txt '.[{extra}]'"

@@ -1,0 +1,45 @@
+"""Checks what users pass, at the call, with an error that says what to pass instead."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from bofl import wire
+
+# The controller's policies, which the hook cannot import, and the agent's own, which only measures.
+POLICIES = ("paper", "max", "governor")
+
+
+def checked_seconds(deadline: Any, advice: str) -> float:
+    if isinstance(deadline, bool) or not isinstance(deadline, numbers.Real):
+        raise TypeError(f"deadline={deadline!r} is not a number: {advice}")
+    if not wire.is_seconds(float(deadline)):
+        raise ValueError(f"deadline={deadline!r} is not a length of time: {advice}")
+    return float(deadline)
+
+
+def checked_deadline(deadline: Any) -> float | None:
+    advice = "pass the seconds from the round's start, such as deadline=60.0, or None to take it from Flower's message"
+    return None if deadline is None else checked_seconds(deadline, advice)
+
+
+def checked_count(name: str, count: Any) -> int:
+    """Trainers hand counts over as NumPy integers and as floats such as 120.0."""
+    if isinstance(count, bool) or not isinstance(count, numbers.Real):
+        raise TypeError(f"{name}={count!r} is not a number: pass a whole number")
+    if not (0 <= float(count) <= wire.LARGEST_COUNT and float(count).is_integer()):
+        raise ValueError(f"{name}={count!r} is not a count: pass a whole number, 0 or more")
+    return int(float(count))
+
+
+def checked_task(task: Any) -> str | None:
+    if task is not None and not wire.is_name(task):
+        raise ValueError(f"task={task!r} is not a name: pass 1 to {wire.LONGEST_NAME} printable characters")
+    return None if task is None else str(task)
+
+
+def checked_policy(policy: Any) -> str | None:
+    if policy is not None and policy not in POLICIES:
+        raise ValueError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
+    return None if policy is None else str(policy)

@@ -1,0 +1,43 @@
+"""The time that a Flower message allows its handler, shared among the rounds that the handler opens."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Sequence
+
+if TYPE_CHECKING:
+    from bofl.hook.round import Round
+
+ROOM_FOR_OTHER_WORK = 1.25  # on what followed each round before; saving and validation vary from run to run
+
+
+class Stretch(NamedTuple):
+    """One round of a handler at top clocks, and the other work up to the next round or the handler's return."""
+
+    round_seconds: float
+    after_seconds: float
+
+
+@dataclass
+class Budget:
+    due: float  # on this machine's monotonic clock
+    expected: Sequence[Stretch]  # as the handler went before; empty if it has not been timed
+    rounds_left: int | None = None
+    policy: str | None = None
+    model_name: str | None = None
+    rounds: list[Round] = field(default_factory=list)
+
+    def admit(self, round_: Round, now: float) -> tuple[float, bool]:
+        """The round's seconds, and whether it must hurry because what follows it is unknown."""
+        ahead = self.expected[len(self.rounds) :]
+        self.rounds.append(round_)
+        if not ahead:
+            return self.due - now, True
+        seconds = self.due - now - ROOM_FOR_OTHER_WORK * sum(stretch.after_seconds for stretch in ahead)
+        total = sum(stretch.round_seconds for stretch in ahead)
+        return seconds * (ahead[0].round_seconds / total if total else 1 / len(ahead)), False
+
+
+# A context variable, since several clients may share a process, each in a thread.
+current_budget: ContextVar[Budget | None] = ContextVar("bofl_budget", default=None)

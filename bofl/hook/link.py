@@ -1,0 +1,59 @@
+"""A round's link to the agent. It never raises: a failure ends the link and is kept as the reason."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from typing import Any
+
+from bofl import wire
+
+_log = logging.getLogger("bofl")
+_warned: set[str] = set()
+
+
+class Link:
+    def __init__(self) -> None:
+        self.failure: str | None = None
+        self._connection: wire.Connection | None = None
+        path = wire.socket_path()
+        try:
+            self._connection = wire.Connection(path)
+        except wire.AgentError as error:
+            self.failure = str(error)
+            if os.environ.get("BOFL_SOCKET") or os.path.exists(os.path.dirname(path)) or _on_a_jetson():
+                warn_once(self.failure)
+
+    @property
+    def up(self) -> bool:
+        return self._connection is not None
+
+    def ask(self, kind: str, **fields: Any) -> dict[str, Any] | None:
+        if self._connection is None:
+            return None
+        try:
+            return self._connection.ask(kind, **fields)
+        except wire.AgentError as error:
+            self.failure = str(error)
+            self.close()
+            warn_once(self.failure)
+            return None
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def warn_once(reason: str) -> None:
+    # Logged, since `warnings` can be set to raise, which would stop training.
+    if reason not in _warned:
+        _warned.add(reason)
+        _log.warning("BoFL is not pacing this training: %s", reason)
+
+
+def _on_a_jetson() -> bool:
+    with contextlib.suppress(OSError), open("/proc/device-tree/compatible", "rb") as compatible:
+        return b"nvidia,tegra" in compatible.read()
+    return os.path.exists("/etc/nv_tegra_release")  # containers hide the device tree

@@ -1,0 +1,175 @@
+"""`bofl.paced`: a stand-in for a data loader that turns its passes into a round."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Generic, Iterable, Iterator, TypeVar
+
+from bofl.hook import arguments, naming
+from bofl.hook.budget import Budget, current_budget
+from bofl.hook.report import Report
+from bofl.hook.round import LoaderRound
+
+Batch = TypeVar("Batch")
+
+
+def paced(
+    loader: Iterable[Batch],
+    epochs: int = 1,
+    deadline: float | None = None,
+    task: str | None = None,
+    *,
+    batches: int | None = None,
+    policy: str | None = None,
+) -> PacedLoader[Batch]:
+    """Pace the next `epochs` passes over `loader` as one round, due `deadline` seconds after the first begins.
+
+    `batches` is the round's count of minibatches, for a loader with no length or a loop that takes only some.
+    """
+    if isinstance(loader, PacedLoader):  # `self.loader = bofl.paced(self.loader)`, in every round
+        loader.close()
+        loader = loader.__wrapped__
+    return PacedLoader(loader, epochs, deadline, task, batches, policy)
+
+
+class PacedLoader(Generic[Batch]):
+    """Yields the loader's own batches. Attributes that it does not have are the loader's."""
+
+    def __init__(
+        self,
+        loader: Iterable[Batch],
+        epochs: int,
+        deadline: float | None,
+        task: str | None,
+        batches: int | None,
+        policy: str | None,
+    ) -> None:
+        self.__wrapped__ = loader
+        self._passes = _Passes(
+            epochs=arguments.checked_count("epochs", epochs),
+            batches=None if batches is None else arguments.checked_count("batches", batches),
+            deadline=arguments.checked_deadline(deadline),
+            task=arguments.checked_task(task),
+            policy=arguments.checked_policy(policy),
+        )
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self._passes.next_pass(self.__wrapped__)
+
+    def __len__(self) -> int:
+        return len(self.__wrapped__)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return bool(self.__wrapped__)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # copy and pickle probe for these before `__wrapped__` is set
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("__wrapped__", "_passes"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, in this process or another, is the plain loader: the round stays here."""
+        return _itself, (self.__wrapped__,)
+
+    @property
+    def report(self) -> Report | None:
+        """None before the first pass, and the round so far until the last has ended."""
+        return self._passes.round.report if self._passes.round else None
+
+    def close(self) -> None:
+        """End the round now, whatever passes are left."""
+        self._passes.finish()
+
+
+class _Passes:
+    """Counts passes into a round. Open passes keep it alive, and the round ends with it at the latest."""
+
+    def __init__(
+        self, epochs: int, batches: int | None, deadline: float | None, task: str | None, policy: str | None
+    ) -> None:
+        self.round: LoaderRound | None = None
+        self._epochs = self.left = epochs
+        self._batches, self._deadline, self._task, self._policy = batches, deadline, task, policy
+        self._caller = naming.caller_name()
+        self._budget: Budget | None = None
+
+    def next_pass(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+        budget = current_budget.get()
+        if budget is not None and budget is not self._budget:  # a loader kept from one Flower message to the next
+            self.finish()
+            self.round, self.left, self._budget = None, self._epochs, budget
+        if self.left == 0:
+            return iter(loader)
+        if self.round is None:
+            self.round = LoaderRound(self._caller, self._count(loader), self._deadline, self._task, self._policy)
+            self.round.start_passes(self._epochs)
+        self.left -= 1
+        self.round.resume()
+        return _Pass(self, self.round, loader)
+
+    def finish(self) -> None:
+        if self.round is not None:
+            self.left = 0
+            self.round.finish()
+
+    def _count(self, loader: Any) -> int | None:
+        if self._batches is None:
+            with contextlib.suppress(TypeError, NotImplementedError):  # a stream has no length
+                return self._epochs * len(loader)
+        return self._batches
+
+    def __del__(self) -> None:
+        self.finish()
+
+
+class _Pass(Iterator[Batch]):
+    """Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
+
+    def __init__(self, passes: _Passes, round_: LoaderRound, loader: Iterable[Batch]) -> None:
+        self._passes, self._round, self._loader = passes, round_, loader
+        self._open, self._last, self._holding_batch = True, passes.left == 0, False
+        self._batches = iter(loader)
+
+    def __next__(self) -> Batch:
+        if not self._open:
+            return next(self._batches)
+        first = not self._holding_batch
+        if self._holding_batch:
+            self._holding_batch = False
+            self._round.step()
+        try:
+            batch = next(self._batches)
+        except StopIteration:
+            self._open = False
+            self._round.finish() if self._last else self._round.pause()
+            raise
+        except BaseException:
+            self._round.break_off(holding_batch=False)  # a loop that skips bad batches resumes with its next step
+            raise
+        if first:
+            self._round.name_after(batch, getattr(self._loader, "batch_size", None))
+        self._holding_batch = True
+        return batch
+
+    def __len__(self) -> int:
+        return len(self._batches)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __del__(self) -> None:
+        """`break` and exceptions drop the iterator, which is the only sign that they give."""
+        if self._open:
+            self._round.break_off(self._holding_batch)
+            if self._last:
+                self._round.finish()
+
+
+def _itself(loader: Iterable[Batch]) -> Iterable[Batch]:
+    return loader

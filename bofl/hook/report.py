@@ -1,0 +1,32 @@
+"""What a round took."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SettingUse:
+    """The part of a round spent at one setting. Clocks are in Hz, and 0 where a clock is left alone."""
+
+    cpu: int
+    gpu: int
+    emc: int
+    batches: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Report:
+    seconds: float
+    deadline: float | None  # seconds from the round's start
+    met: bool | None  # None without a deadline
+    batches: int
+    task: str | None
+    paced: bool = False  # the agent's controller chose the clocks to the end
+    reason: str | None = None  # why not, or what else was out of the ordinary
+    phase: str | None = None
+    joules: float | None = None  # the whole board's; None when unknown
+    top_joules: float | None = None  # estimates for the same round at top clocks
+    top_seconds: float | None = None
+    settings: tuple[SettingUse, ...] = ()

@@ -1,0 +1,264 @@
+"""`bofl.Round`: counts a round's steps, and reports them when the agent asks."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from bofl.hook import arguments, naming
+from bofl.hook.budget import current_budget
+from bofl.hook.link import Link, warn_once
+from bofl.hook.report import Report, SettingUse
+
+# The agent names the next step to report from the recent pace. If steps then slow down, this limit takes over.
+LONGEST_SILENCE_SECONDS = 0.5
+# A shorter pause passes for part of a minibatch, so that short epochs add no messages.
+SHORTEST_PAUSE_SECONDS = 0.2
+_UNTIMED = "top clocks, while the Flower handler is timed"
+
+
+class Round:
+    """One round of `batches` steps, due `deadline` seconds after it starts. Use it as a context manager.
+
+    Under `pace_mod` or `paced_client` the deadline and the policy come from the server's message.
+    Without a deadline or a count, the agent only measures.
+    """
+
+    def __init__(
+        self,
+        batches: int | None = None,
+        deadline: float | None = None,
+        task: str | None = None,
+        *,
+        policy: str | None = None,
+    ) -> None:
+        self._batches = None if batches is None else arguments.checked_count("batches", batches)
+        self._deadline = arguments.checked_deadline(deadline)
+        self._task, self._caller = arguments.checked_task(task), naming.caller_name()
+        self._policy = arguments.checked_policy(policy)
+        self._lock = threading.RLock()  # a timer announces pauses
+        self._link: Link | None = None
+        self._timer: threading.Timer | None = None
+        self._final: Report | None = None
+        self._pid = os.getpid()
+        self._done = self._reported = 0
+        self._next_report: float = 0
+        self._report_by = self._announced_at = -math.inf
+        self._paused_at: float | None = None
+        self._pause_summary: dict[str, Any] | None = None  # set while the agent knows of the pause
+        self._hurried = False
+        self.started_at = math.nan
+
+    def __enter__(self) -> Round:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.finish()
+
+    def start(self) -> Round:
+        """With `finish`, for callbacks, where `with` does not fit."""
+        self._begin(passes=1, named=True)
+        return self
+
+    def step(self, total: int | None = None) -> None:
+        """One more step is done. `total` gives or corrects the round's count of steps."""
+        if self._final is not None:
+            return
+        if self._link is None:
+            raise RuntimeError("this round has not started: use `with bofl.Round(...) as pace:`, or call start()")
+        if total is not None and total != self._batches:
+            self._batches, self._next_report = arguments.checked_count("total", total), 0
+        if self._paused_at is not None:
+            self.resume()
+        self._done += 1
+        if self._done >= self._next_report or self._done == self._batches or time.monotonic() >= self._report_by:
+            self._report_progress()
+
+    def pause(self) -> None:
+        """Steps stop for other work, such as validation, until `resume` or the next step."""
+        with self._lock:
+            if self._running and self._paused_at is None:
+                self._paused_at = time.monotonic()
+                self._watch_pause()
+
+    def resume(self) -> None:
+        with self._lock:
+            self._paused_at = None
+            if self._running and self._pause_summary is not None:
+                self._pause_summary = None
+                _wait_for_gpu()
+                self._follow(self._ask("resume"))
+
+    def finish(self) -> None:
+        """End the round, which puts the clocks back. Calling it again does nothing."""
+        if not self._running:
+            return
+        with self._lock:
+            assert self._link is not None
+            try:
+                if self._paused_at is None:
+                    self._catch_up()
+                elif self._pause_summary is None:
+                    self._announce_pause(broken=True)
+            finally:
+                seconds = self._seconds()
+                summary = self._ask("end", done=self._done)
+                self._final = self._make_report(seconds, summary, finished=True)
+                self._link.close()
+
+    @property
+    def report(self) -> Report | None:
+        """None before the start, and the round so far until it has finished."""
+        with self._lock:
+            if not self._running:
+                return self._final
+            if self._paused_at is not None and self._pause_summary is None:
+                self._announce_pause(broken=False)
+            return self._make_report(self._seconds(), self._pause_summary or self._ask("peek"), finished=False)
+
+    @property
+    def _running(self) -> bool:
+        # A forked loader worker holds a copy of the round and its socket, and must touch neither.
+        return self._link is not None and self._final is None and os.getpid() == self._pid
+
+    def _begin(self, passes: int, named: bool) -> None:
+        if self._link is not None:
+            raise RuntimeError("a Round runs once: make a new one for each round")
+        self._pid, self.started_at = os.getpid(), time.monotonic()
+        budget, rounds_left = current_budget.get(), None
+        if budget is not None:
+            seconds, self._hurried = budget.admit(self, self.started_at)
+            self._deadline = seconds if self._deadline is None else min(seconds, self._deadline)
+            self._policy, rounds_left = budget.policy or self._policy, budget.rounds_left
+            self._caller = " ".join(filter(None, [self._caller, budget.model_name]))
+        if named:
+            self._task = self._task or self._caller
+        self._link = Link()
+        reply = self._ask(
+            "begin",
+            task=self._task,
+            batches=self._batches,
+            seconds=self._deadline and self._deadline - (time.monotonic() - self.started_at),
+            passes=passes,
+            rounds_left=rounds_left,
+            policy=self._policy,
+            hurry=self._hurried,
+        )
+        self._follow(reply)
+
+    def _ask(self, kind: str, **fields: Any) -> dict[str, Any] | None:
+        with self._lock:
+            return self._link.ask(kind, **fields) if self._link and self._running else None
+
+    def _report_progress(self) -> None:
+        if self._link is not None and self._link.up:
+            _wait_for_gpu()
+        self._reported, self._next_report = self._done, 0
+        while self._next_report <= self._done:  # an emulated board holds a long minibatch in slices
+            self._follow(self._ask("progress", done=self._done, batches=self._batches, task=self._task))
+
+    def _follow(self, reply: dict[str, Any] | None) -> None:
+        if reply is None:
+            self._next_report = self._report_by = math.inf
+            return
+        if reply["pause"]:
+            time.sleep(reply["pause"])
+        self._next_report, self._report_by = reply["next"], time.monotonic() + LONGEST_SILENCE_SECONDS
+
+    def _catch_up(self) -> None:
+        if self._done > self._reported:
+            self._report_progress()
+        _wait_for_gpu()
+
+    def _watch_pause(self) -> None:
+        """Announce the pause once it has lasted. The loop may never come back, so a timer has to do it."""
+        if self._paused_at is None or self._pause_summary is not None or not (self._link and self._link.up):
+            return
+        wait = self._paused_at + SHORTEST_PAUSE_SECONDS - time.monotonic()
+        if wait <= 0:
+            self._announce_pause(broken=False)
+        elif self._timer is None:
+            self._timer = threading.Timer(wait, self._on_timer)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _on_timer(self) -> None:
+        with self._lock:
+            self._timer = None
+            self._watch_pause()
+
+    def _announce_pause(self, broken: bool) -> None:
+        assert self._paused_at is not None
+        self._reported, self._announced_at = self._done, time.monotonic()
+        seconds_ago = self._announced_at - self._paused_at
+        self._pause_summary = self._ask("pause", done=self._done, seconds_ago=seconds_ago, broken=broken)
+
+    def _seconds(self) -> float:
+        """A round that ends in a pause ended when the pause began."""
+        return (self._paused_at or time.monotonic()) - self.started_at
+
+    def _make_report(self, seconds: float, summary: dict[str, Any] | None, finished: bool) -> Report:
+        assert self._link is not None
+        summary = summary or {"paced": False, "reason": self._link.failure}
+        reasons = [summary["reason"]]
+        if summary.get("fault"):
+            warn_once(summary["reason"])
+        if self._hurried and summary["paced"]:
+            reasons.append(_UNTIMED)
+        if self._batches is not None and self._done != self._batches:
+            reasons.append(f"ran {self._done} of {self._batches} declared minibatches{'' if finished else ' so far'}")
+        return Report(
+            seconds=seconds,
+            deadline=self._deadline,
+            met=None if self._deadline is None else seconds <= self._deadline,
+            batches=self._done,
+            task=self._task,
+            paced=summary["paced"],
+            reason="; ".join(filter(None, reasons)) or None,
+            settings=tuple(SettingUse(*use) for use in summary.get("settings", ())),
+            **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds")},
+        )
+
+
+class LoaderRound(Round):
+    """What `bofl.paced` needs beyond `Round`: passes, a name from the first batch, and passes that break off."""
+
+    def __init__(
+        self, caller: str, batches: int | None, deadline: float | None, task: str | None, policy: str | None
+    ) -> None:
+        super().__init__(batches, deadline, task, policy=policy)
+        self._caller = caller  # by now the caller may be a progress bar or a trainer
+
+    def start_passes(self, passes: int) -> None:
+        self._begin(passes, named=False)
+
+    def name_after(self, batch: Any, batch_size: Any) -> None:
+        if self._task is None:
+            self._task = " ".join(filter(None, [self._caller, naming.batch_name(batch, batch_size)]))
+            self._report_progress()
+
+    def break_off(self, holding_batch: bool) -> None:
+        """The loop left its pass, perhaps for good, so the clocks go back at once unless that keeps happening."""
+        if not self._running:
+            return
+        with self._lock:
+            at_once = time.monotonic() - self._announced_at > LONGEST_SILENCE_SECONDS
+            try:
+                if at_once:
+                    self._catch_up()
+            finally:
+                self._done += holding_batch
+                self.pause()
+                if at_once:
+                    self._announce_pause(broken=True)
+
+
+def _wait_for_gpu() -> None:
+    """CUDA runs ahead of Python. Neither torch nor CUDA is started for a caller that does not use them."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is not None and cuda.is_initialized():
+        cuda.synchronize()

@@ -1,0 +1,1 @@
+"""Experiments and their plots. Needs the extra `lab`."""

@@ -1,0 +1,1 @@
+../../../../examples/flower-digits/digits/__init__.py

@@ -1,0 +1,1 @@
+../../../../examples/flower-digits/digits/client_app.py

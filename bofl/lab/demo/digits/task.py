@@ -1,0 +1,1 @@
+../../../../examples/flower-digits/digits/task.py

@@ -1,0 +1,102 @@
+"""Starts programs with their output in log files, and ends them and their children however the caller ends."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sysconfig
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+POLL_SECONDS = 0.1
+GRACE_SECONDS = 5.0
+LOG_LINES_SHOWN = 15
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+
+class ProcessError(Exception):
+    """A program ended or never came up. The message ends with the last of its log."""
+
+
+class Processes:
+    def __init__(self, log_dir: Path, env: Mapping[str, str]) -> None:
+        self._log_dir = log_dir
+        # Flower starts its own commands by name, so this environment's must come first, activated or not.
+        self.env = {**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"], **env}
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._family: set[psutil.Process] = set()
+
+    def __enter__(self) -> Processes:
+        self._log_dir.mkdir(parents=True, exist_ok=True)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # a second Ctrl-C must not cut the clean-up short
+        try:
+            for end in (psutil.Process.terminate, psutil.Process.kill):
+                self._note_family()
+                for process in self._family:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        end(process)
+                until = time.monotonic() + GRACE_SECONDS
+                while self._family and time.monotonic() < until:
+                    time.sleep(POLL_SECONDS)
+                    self._note_family()
+            for child in self.running.values():
+                child.wait()
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+    def start(self, name: str, command: Sequence[object], env: Mapping[str, str] | None = None) -> None:
+        with self.log_path(name).open("wb") as log:
+            # In a session of its own, so that Ctrl-C reaches the caller alone, which then ends everything in order.
+            self.running[name] = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**self.env, **(env or {})},
+                start_new_session=True,
+            )
+        self._family.add(psutil.Process(self.running[name].pid))
+
+    def wait_until(self, condition: Callable[[], object], seconds: float, name: str) -> None:
+        """Wait for something that the program `name` should bring about. No program may end first."""
+        until = time.monotonic() + seconds
+        while True:
+            ended = [other for other, child in self.running.items() if child.poll() is not None]
+            if condition():
+                return
+            if ended:
+                raise self._error(ended[0], f"ended with status {self.running[ended[0]].returncode}")
+            if time.monotonic() > until:
+                raise self._error(name, f"made no progress for {seconds:.0f} s")
+            self._note_family()
+            time.sleep(POLL_SECONDS * 2)
+
+    def log_path(self, name: str) -> Path:
+        return self._log_dir / f"{name}.log"
+
+    def _note_family(self) -> None:
+        """Descendants are noted as they appear, since they cannot be traced once their parent has died."""
+        self._family = set(filter(_alive, self._family))
+        pids = {process.pid for process in self._family}
+        for process in psutil.process_iter(["ppid"]):
+            if process.info["ppid"] in pids and _alive(process):
+                self._family.add(process)
+                pids.add(process.pid)
+
+    def _error(self, name: str, what: str) -> ProcessError:
+        tail = self.log_path(name).read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
+        return ProcessError("\n".join([f"{name} {what}. The end of {self.log_path(name)}:", *tail]))
+
+
+def _alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False

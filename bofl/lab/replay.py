@@ -1,0 +1,117 @@
+"""Replays rounds on a table in virtual time. The pacer sees only progress and power readings, as on a board."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from bofl.pacing import Clocks, Cost, Pacer
+
+TICK_SECONDS = 0.1  # of the agent's sampler, and between the hook's reports
+BETWEEN_ROUNDS_SECONDS = 10.0
+IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load: the tables have no idle power
+
+
+@dataclass(frozen=True)
+class Instruments:
+    """How far the board's sensor and clocks fall short of ideal."""
+
+    lag_seconds: float = 0.0
+    noise: float = 0.0  # spread of a reading, as a share of it
+    step_watts: float = 0.0
+    switch_seconds: float = 0.0
+
+
+IDEAL = Instruments()
+REALISTIC = Instruments(lag_seconds=0.45, noise=0.007, step_watts=0.04, switch_seconds=0.015)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A round. Every amount is in minibatches of the table, and follows the clocks as they do."""
+
+    sizes: Sequence[float]
+    deadline: float
+    pauses: Mapping[int, float] = field(default_factory=dict)  # other work, by the minibatches done before it
+    tail: float = 0.0  # other work after the last minibatch
+
+    @property
+    def amount(self) -> float:
+        return sum(self.sizes) + sum(self.pauses.values()) + self.tail
+
+
+@dataclass(frozen=True)
+class Outcome:
+    seconds: float
+    joules: float
+    phase: str
+    switches: int
+
+
+def idle_watts(table: Mapping[Clocks, Cost]) -> float:
+    return IDLE_SHARE * min(joules / seconds for seconds, joules in table.values())
+
+
+class Replay:
+    def __init__(
+        self, table: Mapping[Clocks, Cost], pacer: Pacer, instruments: Instruments = IDEAL, seed: int = 0
+    ) -> None:
+        self.table, self.pacer, self._instruments = table, pacer, instruments
+        self._random = random.Random(seed)
+        self._idle_watts = idle_watts(table)
+        self.now = self._joules = self._shown_watts = self._next_tick = 0.0
+        self._clocks = self._asked = pacer.top
+        self._switch_at, self._switches = math.inf, 0
+
+    def run(self, work: Work, rounds_left: int | None = None) -> Outcome:
+        start = reported_at = self.now = self.now + BETWEEN_ROUNDS_SECONDS
+        self._joules, self._switches, self._shown_watts = 0.0, 0, self._idle_watts
+        self._next_tick = start + self._random.uniform(0, TICK_SECONDS)
+        self._clocks = self._asked = self.pacer.top
+        batches, passes = len(work.sizes), len(work.pauses) + 1
+        self._ask(self.pacer.begin_round(start, batches, work.deadline, rounds_left, passes=passes))
+        phase = self.pacer.phase
+        for done, size in enumerate(work.sizes, 1):
+            self._work_off(size)
+            if self.now - reported_at >= TICK_SECONDS or done == batches:
+                reported_at = self.now
+                self._ask(self.pacer.progress(self.now, done))
+            if done in work.pauses:
+                self._ask(self.pacer.pause(self.now, done))
+                self._work_off(work.pauses[done])
+                self._ask(self.pacer.resume(self.now))
+        self._work_off(work.tail)
+        self.pacer.end_round(self.now)
+        return Outcome(self.now - start, self._joules, phase, self._switches)
+
+    def _ask(self, clocks: Clocks) -> None:
+        if clocks != self._asked:
+            self._asked, self._switch_at = clocks, self.now + self._instruments.switch_seconds
+            self._switches += 1
+
+    def _work_off(self, amount: float) -> None:
+        while amount > 0:
+            cost = self.table[self._clocks]
+            event_at = min(self._next_tick, self._switch_at)
+            if self.now + amount * cost.seconds <= event_at:
+                self._draw(amount * cost.seconds, cost)
+                return
+            amount -= (event_at - self.now) / cost.seconds
+            self._draw(event_at - self.now, cost)
+            if event_at == self._switch_at:
+                self._clocks, self._switch_at = self._asked, math.inf
+            else:
+                self._next_tick += TICK_SECONDS
+                self._tick()
+
+    def _draw(self, seconds: float, cost: Cost) -> None:
+        watts, lag = cost.joules / cost.seconds, self._instruments.lag_seconds
+        self.now += seconds
+        self._joules += watts * seconds
+        self._shown_watts += (watts - self._shown_watts) * (-math.expm1(-seconds / lag) if lag else 1.0)
+
+    def _tick(self) -> None:
+        watts, step = self._shown_watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
+        self._ask(self.pacer.power(self.now, round(watts / step) * step if step else watts))

@@ -1,0 +1,148 @@
+"""The messages between the hook and the agent: one JSON object a line, and one reply to each request.
+
+A connection carries at most one round. docs/agent.md describes the exchange.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import socket
+from typing import Any, Callable
+
+VERSION = 1
+DEFAULT_SOCKET = "/run/bofl/agent.sock"
+LARGEST_REQUEST_BYTES = 4096
+LONGEST_NAME = 200
+LARGEST_COUNT = 10**12
+LONGEST_SECONDS = 10**8  # three years: anything longer is a date, not a duration
+# The agent answers in milliseconds, but its first answer waits for a sync to what may be an SD card.
+PATIENCE_SECONDS = 2.0
+
+
+class WireError(Exception):
+    """A message that breaks the protocol."""
+
+
+class AgentError(Exception):
+    """The agent cannot be reached, or refused a request. The message names the cause and the fix."""
+
+
+def is_count(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= LARGEST_COUNT
+
+
+def is_seconds(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= LONGEST_SECONDS
+
+
+def is_name(value: Any) -> bool:
+    return isinstance(value, str) and 0 < len(value) <= LONGEST_NAME and value.isprintable()
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool)
+
+
+def _optional(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: value is None or check(value)
+
+
+_WORK = {"task": _optional(is_name), "batches": _optional(is_count)}
+REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
+    "begin": {
+        **_WORK,
+        "seconds": _optional(is_seconds),
+        "passes": is_count,
+        "rounds_left": _optional(is_count),
+        "policy": _optional(is_name),
+        "hurry": _is_flag,
+    },
+    "progress": {**_WORK, "done": is_count},
+    "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": _is_flag},
+    "resume": {},
+    "peek": {},
+    "end": {"done": is_count},
+    "status": {},
+}
+
+
+def socket_path() -> str:
+    return os.environ.get("BOFL_SOCKET") or DEFAULT_SOCKET
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    return json.dumps({"version": VERSION, **message}).encode() + b"\n"
+
+
+def decode(line: bytes) -> dict[str, Any]:
+    try:
+        message = json.loads(line)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise WireError("a message must be one JSON object on one line")
+    if message.pop("version", None) != VERSION:
+        raise WireError(f"this side speaks version {VERSION} of the protocol: give hook and agent the same release")
+    return message
+
+
+def decode_request(line: bytes) -> tuple[str, dict[str, Any]]:
+    """The request's type and its checked fields. Fields that this release does not know are dropped."""
+    message = decode(line)
+    kind = message.get("type")
+    if not isinstance(kind, str) or kind not in REQUESTS:
+        raise WireError(f"a request's type must be one of {', '.join(REQUESTS)}")
+    for name, is_valid in REQUESTS[kind].items():
+        if not is_valid(message.get(name)):
+            raise WireError(f"{kind}: {name} is missing or not valid")
+    return kind, {name: message.get(name) for name in REQUESTS[kind]}
+
+
+class Connection:
+    """The client's end."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._received, self._replies_due = path, b"", 0
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+        self._socket.settimeout(PATIENCE_SECONDS)
+        try:
+            self._socket.connect(path)
+        except OSError as error:
+            self._socket.close()
+            raise AgentError(_why_unreachable(path, error)) from error
+
+    def ask(self, kind: str, **fields: Any) -> dict[str, Any]:
+        try:
+            # Scripts that restore the default for SIGPIPE must not be killed by a dead agent.
+            self._socket.sendall(encode({"type": kind, **fields}), getattr(socket, "MSG_NOSIGNAL", 0))
+            self._replies_due += 1
+            # More than one is due after a KeyboardInterrupt in an earlier exchange.
+            while self._received.count(b"\n") < self._replies_due:
+                chunk = self._socket.recv(65536)
+                if not chunk:
+                    raise ConnectionResetError
+                self._received += chunk
+            line, self._received, self._replies_due = self._received.splitlines()[-1], b"", 0
+            reply = decode(line)
+        except socket.timeout as error:
+            raise AgentError(f"the agent at {self._path} did not answer within {PATIENCE_SECONDS:g} s") from error
+        except OSError as error:
+            raise AgentError(f"the agent at {self._path} went away") from error
+        except WireError as error:
+            raise AgentError(f"the agent at {self._path} is not understood: {error}") from error
+        if "error" in reply:
+            raise AgentError(f"the agent refused: {reply['error']}")
+        return reply
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def _why_unreachable(path: str, error: OSError) -> str:
+    if isinstance(error, PermissionError):
+        group = f" (gid {os.stat(path).st_gid})" if os.path.exists(path) else ""
+        return f"cannot open {path}: add this user to the group bofl{group}"
+    if isinstance(error, (FileNotFoundError, ConnectionRefusedError)):
+        return f"no agent at {path}: start bofl-agent, or set BOFL_SOCKET to its socket"
+    return f"cannot open {path}: {error}"

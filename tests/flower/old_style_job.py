@@ -1,0 +1,56 @@
+"""A job under `start_server` and `start_client`: `old_style_job.py ADDRESS ROLE`. It runs on Flower 1.11 too."""
+
+import dataclasses
+import json
+import sys
+import time
+
+import flwr
+import numpy as np
+
+import bofl
+
+DEADLINES = {1: 30.0, 2: 9.0, 3: 8.0, 4: 30.0}
+
+
+class Client(flwr.client.NumPyClient):
+    def __init__(self, role):
+        self.role = role
+
+    def fit(self, parameters, config):
+        if self.role == "plain":
+            time.sleep(10 if config["round"] == 3 else 0)
+        else:
+            assert set(config) == {"round"}
+            for _ in range(2):  # two rounds in one message, then work of another kind
+                for _ in bofl.paced(range(100)):
+                    pass
+            time.sleep(0.5)
+        return [parameters[0] + 1], 1, {"loss": 1.0}
+
+    def evaluate(self, parameters, config):
+        return float(parameters[0][0]), 1, {}
+
+
+def serve(address):
+    metrics = []
+    fedavg = flwr.server.strategy.FedAvg(
+        initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(3)]),
+        on_fit_config_fn=lambda number: {"round": number},
+        fit_metrics_aggregation_fn=lambda pairs: metrics.append([one for _, one in pairs]) or {},
+    )
+    strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get)
+    config = flwr.server.ServerConfig(num_rounds=len(DEADLINES))
+    history = flwr.server.start_server(server_address=address, config=config, strategy=strategy)
+    rows = [dataclasses.asdict(row) for row in strategy.report]
+    with open(sys.argv[3], "w") as results:
+        json.dump({"rows": rows, "metrics": metrics, "losses": history.losses_distributed}, results)
+
+
+if __name__ == "__main__":
+    address, role = sys.argv[1:3]
+    if role == "server":
+        serve(address)
+    else:
+        client = bofl.flower.paced_client(Client(role)) if role == "paced" else Client(role)
+        flwr.client.start_client(server_address=address, client=client.to_client(), insecure=True)

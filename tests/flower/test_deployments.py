@@ -1,0 +1,57 @@
+"""Both of Flower's ways, with real servers, nodes and agents."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from bofl.lab.deployment import HOST, Deployment, free_ports, listening
+from bofl.lab.processes import Processes
+from rigs import REPOSITORY
+
+EXAMPLE = REPOSITORY / "examples/flower-digits"
+
+
+def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emulated_agent, tmp_path):
+    port, results = next(free_ports(1)), tmp_path / "results.json"
+    job = [sys.executable, Path(__file__).with_name("old_style_job.py"), f"{HOST}:{port}"]
+    with Processes(tmp_path, {"FLWR_HOME": str(tmp_path)}) as processes:
+        processes.start("server", [*job, "server", results])
+        processes.wait_until(lambda: listening(port), 120, "server")
+        for role in ("paced", "plain"):
+            processes.start(role, [*job, role])
+        assert processes.running["server"].wait(300) == 0, processes.log_path("server").read_text()
+    outcome = json.loads(results.read_text())
+    paced, plain = ([row for row in outcome["rows"] if row["paced"] == flag] for flag in (True, False))
+    assert [(row["deadline"], row["met"]) for row in paced] == [(30, True), (9, True), (8, True), (30, True)]
+    assert [bool(row["reason"]) for row in paced] == [True, False, False, False]
+    assert paced[-1]["joules"] > 0
+    assert [row["met"] for row in plain] == [True, True, False, True]
+    assert [row["reason"] for row in plain][1:3] == [
+        "the node has no pace_mod or paced_client",
+        "no reply by the deadline",
+    ]
+    assert outcome["metrics"] == [[{"loss": 1.0}] * count for count in (2, 2, 1, 2)]
+    assert outcome["losses"][-1] == [4, 4.0]
+    assert emulated_agent.status()["tasks"][0]["settings_measured"] > 1
+
+
+def test_the_example_app_under_a_superlink(short_dir, quick_table, tmp_path):
+    with Processes(tmp_path, {}) as processes:
+        deployment = Deployment(processes, short_dir)
+        deployment.start([f"{board}:{quick_table}" for board in ("tx2", "agx-orin")], ["--window", 1])
+        deployment.run_app(EXAMPLE, "--run-config", "num-server-rounds=2 deadline=90.0 local-epochs=6")
+        assert processes.running["run"].wait(400) == 0
+    log = processes.log_path("run").read_text()
+    assert log.count("Received 2 results and 0 failures") == 2
+    assert float(re.findall(r"'accuracy': ([\d.]+)", log)[-1]) > 0.8
+    for node in range(2):
+        rounds = re.findall(
+            r"'digits weights=9930 batch=32x1x8x8': 138 minibatches", (tmp_path / f"agent-{node}.log").read_text()
+        )
+        assert len(rounds) == 2
+
+
+def test_the_example_differs_from_an_unpaced_app_by_three_lines_and_the_import():
+    lines = [line for path in EXAMPLE.rglob("*.py") for line in path.read_text().splitlines() if "bofl" in line]
+    assert len([line for line in lines if line != "import bofl"]) == 3

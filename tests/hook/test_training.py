@@ -1,0 +1,151 @@
+"""Training never suffers."""
+
+import ast
+import logging
+import re
+import signal
+import subprocess
+import sys
+import time
+import types
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import bofl
+from bofl import wire
+from bofl.hook import link, naming
+from rigs import REPOSITORY, python
+
+
+def train(wrap, after_step=lambda step: None):
+    """Shuffling, dropout and forked workers all draw on the random state."""
+    torch.manual_seed(0)
+    data = TensorDataset(torch.randn(320, 1, 4, 4), torch.randint(3, (320,)))
+    loader = wrap(DataLoader(data, batch_size=8, shuffle=True, num_workers=1))
+    model = nn.Sequential(nn.Flatten(), nn.Linear(16, 16), nn.Dropout(), nn.Linear(16, 3))
+    optimizer = torch.optim.Adam(model.parameters())
+    for epoch in range(3):
+        batches, noise = iter(loader), torch.randn(())
+        for step, (x, y) in enumerate(batches, epoch * len(loader)):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x + noise), y).backward()
+            optimizer.step()
+            after_step(step)
+    weights = b"".join(tensor.numpy().tobytes() for tensor in model.state_dict().values())
+    return weights + torch.get_rng_state().numpy().tobytes(), getattr(loader, "report", None)
+
+
+def test_weights_are_bit_for_bit_the_same_with_the_agent_without_it_and_with_it_killed(emulated_agent):
+    def wrap(loader):
+        return bofl.paced(loader, epochs=3, deadline=60)
+
+    plain, _ = train(lambda loader: loader)
+    paced, report = train(wrap)
+    assert (report.paced, report.batches, report.task) == (True, 120, "tests batch=8x1x4x4")
+    assert len(report.settings) > 1
+    killed, report = train(wrap, lambda step: step == 60 and emulated_agent.stop())
+    assert (report.paced, report.batches, report.joules, report.met) == (False, 120, None, True)
+    assert "went away" in report.reason
+    absent, report = train(wrap)
+    assert "no agent" in report.reason
+    assert plain == paced == killed == absent
+
+
+def test_training_goes_on_past_a_hung_agent(agent):
+    with bofl.Round(batches=100, deadline=60) as pace:
+        agent.process.send_signal(signal.SIGSTOP)
+        for _ in range(100):
+            pace.step()
+    assert (pace.report.batches, pace.report.paced) == (100, False)
+    assert "did not answer" in pace.report.reason
+
+
+@pytest.mark.parametrize("expected", [True, False])
+def test_a_missing_agent_is_mentioned_once_and_only_where_one_was_expected(expected, monkeypatch, caplog, short_dir):
+    monkeypatch.setattr(link, "_on_a_jetson", lambda: False)
+    if not expected:
+        monkeypatch.delenv("BOFL_SOCKET")
+        monkeypatch.setattr(wire, "DEFAULT_SOCKET", str(short_dir / "nowhere/agent.sock"))
+    for _ in range(2):
+        list(bofl.paced([1], deadline=1))
+    assert [record.levelno for record in caplog.records] == [logging.WARNING] * expected
+
+
+@pytest.fixture
+def events(monkeypatch):
+    """What the hook sends, and when it waits for a GPU, which a stand-in for `torch.cuda` records."""
+    seen, ask = [], wire.Connection.ask
+    monkeypatch.setattr(wire.Connection, "ask", lambda self, kind, **f: seen.append(kind) or ask(self, kind, **f))
+    cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=lambda: seen.append("synchronize"))
+    monkeypatch.setattr(torch, "cuda", cuda)
+    return seen
+
+
+@pytest.mark.parametrize("uses_cuda", [True, False])
+def test_the_hook_waits_for_the_gpu_before_each_report_only_if_cuda_is_in_use(agent, events, uses_cuda):
+    torch.cuda.is_initialized = lambda: uses_cuda
+    with bofl.Round(batches=3, deadline=60) as pace:
+        for _ in range(3):
+            time.sleep(0.11)
+            pace.step()
+    one_report = ["synchronize", "progress"] if uses_cuda else ["progress"]
+    assert events[: 1 + 3 * len(one_report)] == ["begin", *one_report * 3]
+    assert ("synchronize" in events) == uses_cuda
+
+
+@pytest.mark.parametrize("board", ["agent", "emulated_agent"])
+@pytest.mark.parametrize(("epochs", "batches"), [(1, 150), (50, 3)])
+def test_reports_come_about_ten_times_a_second_however_short_the_steps(request, board, events, epochs, batches):
+    request.getfixturevalue(board)
+    events.clear()
+    loader = bofl.paced(range(batches), epochs=epochs, deadline=60)
+    for _ in range(epochs):
+        for _ in loader:
+            time.sleep(0.005)
+    opening_and_closing = 8
+    assert len([event for event in events if event != "synchronize"]) < 12 * loader.report.seconds + opening_and_closing
+
+
+def test_the_emulator_makes_any_loop_take_its_workloads_time_and_energy(emulated_agent):
+    loader = bofl.paced(range(150), deadline=60, policy="max")
+    list(loader)
+    assert loader.report.seconds >= 0.98 * 150 * 0.02
+    assert loader.report.joules == pytest.approx(150 * 0.02 * 24, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("batch", "size", "name"),
+    [
+        ((np.zeros((8, 3, 32, 32)), np.zeros(8)), 8, "batch=8x3x32x32"),
+        ({"text": ["a"], "input_ids": np.zeros((4, 57))}, None, "batch=4"),
+        ([np.zeros((57, 4))], 4, "batch=4"),
+        (object(), None, None),
+        ([], None, None),
+    ],
+)
+def test_a_tasks_name_leaves_out_what_changes_from_batch_to_batch(batch, size, name):
+    assert naming.batch_name(batch, size) == name
+
+
+def test_the_hook_imports_only_the_standard_library():
+    code = "import sys; old = set(sys.modules); import bofl; bofl.flower.Paced; print(*set(sys.modules) - old)"
+    assert {name.partition(".")[0] for name in python("-c", code).split()} - sys.stdlib_module_names == {"bofl"}
+
+
+def test_the_hook_is_written_in_python_3_8():
+    loaded = python(
+        "-c",
+        "import sys, bofl.flower, bofl.cli; print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('bofl')), sep='\\n')",
+    )
+    for path in loaded.splitlines():
+        assert ast.parse((REPOSITORY / path).read_text(), feature_version=(3, 8)).body
+
+
+def test_the_plain_example_is_paced(emulated_agent):
+    output = python(REPOSITORY / "examples/plain_pytorch.py", "--rounds", 1, "--epochs", 2, stdin=subprocess.DEVNULL)
+    assert re.fullmatch(r"round 1: loss [\d.]+, [\d.]+ s, \d+ J \(exploration\)\n", output)
+    assert emulated_agent.status()["tasks"][0]["name"] == "plain_pytorch batch=32"

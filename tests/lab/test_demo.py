@@ -1,0 +1,47 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from rigs import command, wait_for
+
+
+def test_the_demo_trains_under_real_flower_and_writes_its_figures(tmp_path, quick_table):
+    result = command("bofl", "demo", "--table", quick_table, "--out", tmp_path / "out", "--rounds", 2)
+    assert result.returncode == 0, result.stderr
+    summary = json.loads((tmp_path / "out/summary.json").read_text())
+    assert (summary["rounds"], summary["late_rounds"]) == (2, 0)
+    assert 0.5 < summary["accuracy"] <= 1
+    assert f"{summary['saving_percent']:.1f}% over all rounds" in result.stdout
+    assert all(node["paced"] for one in summary["by_round"] for node in one["nodes"])
+    assert (tmp_path / "out/demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_demo_stays_on_loopback_and_leaves_nothing_behind_on_ctrl_c(tmp_path, short_dir):
+    program = [Path(sys.executable).with_name("bofl"), "demo", "--out", tmp_path]
+    with subprocess.Popen(program, env={**os.environ, "TMPDIR": str(short_dir)}, stderr=subprocess.PIPE) as demo:
+        try:
+            wait_for(lambda: any("Receiving" in log.read_text() for log in tmp_path.glob("logs/supernode-*")), 180)
+            family = psutil.Process(demo.pid).children(recursive=True)
+            pids = {process.pid for process in family}
+            hosts = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert (demo.wait(60), b"Traceback" in demo.stderr.read()) == (130, False)
+    assert len(family) >= 6
+    assert {host.removeprefix("::ffff:") for host in hosts} == {"127.0.0.1"}
+    assert [process for process in family if process.is_running() and process.status() != "zombie"] == []
+    assert list(short_dir.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [(["--table", "none.json"], "cannot read"), (["--rounds", 0], "from 1")]
+)
+def test_a_demo_that_cannot_start_says_why(options, message, tmp_path):
+    result = command("bofl", "demo", *options, cwd=tmp_path)
+    assert (result.returncode, message in result.stderr, list(tmp_path.iterdir())) == (1, True, [])
