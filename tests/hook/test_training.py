@@ -1,6 +1,8 @@
 """Training never suffers."""
 
 import ast
+import importlib
+import inspect
 import logging
 import re
 import signal
@@ -137,12 +139,10 @@ def test_the_hook_imports_only_the_standard_library():
 
 
 def test_the_hook_is_written_in_python_3_8():
-    loaded = python(
-        "-c",
-        "import sys, bofl.flower, bofl.cli; print(*(m.__file__ for n, m in sys.modules.items() if n.startswith('bofl')), sep='\\n')",
-    )
-    for path in loaded.splitlines():
-        assert ast.parse((REPOSITORY / path).read_text(), feature_version=(3, 8)).body
+    code = "import sys, bofl.flower, bofl.cli; print(*(name for name in sys.modules if name.startswith('bofl')))"
+    for name in python("-c", code).split():
+        source = inspect.getsource(importlib.import_module(name))
+        assert ast.parse(source, feature_version=(3, 8)).body
 
 
 def test_the_plain_example_is_paced(emulated_agent):
