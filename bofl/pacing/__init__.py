@@ -2,6 +2,5 @@
 
 from bofl.pacing.pacer import DEFAULT_POLICY, POLICIES, Pacer
 from bofl.pacing.settings import Clocks, Cost
-from bofl.pacing.window import WINDOW_SECONDS
 
-__all__ = ["DEFAULT_POLICY", "POLICIES", "WINDOW_SECONDS", "Clocks", "Cost", "Pacer"]
+__all__ = ["DEFAULT_POLICY", "POLICIES", "Clocks", "Cost", "Pacer"]

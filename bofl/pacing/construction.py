@@ -1,31 +1,114 @@
-"""Phase 2, Pareto construction: how large a batch of probes to ask the search for, and when to stop."""
+"""Phase 2, Pareto construction, as `adaptive` does it: which probe pays now, and when to search again.
+
+The search returns priors: for a shortlist, and for each measured setting what all the others say of it. Joined with
+a setting's own windows they are the beliefs that probes are chosen by and plans are made with. All are free of drift.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from typing import Any
 
-from bofl.pacing.front import hypervolume
+import numpy as np
+
+from bofl.pacing.deadlines import Deadlines
+from bofl.pacing.estimates import Estimate, Estimates
+from bofl.pacing.guard import Outlook
 from bofl.pacing.settings import Clocks, Cost
+from bofl.pacing.window import LEAST_INTERVALS
+from bofl.pacing.worth import worth
 
-# All three are the paper's.
-LARGEST_BATCH = 10
-LEAST_SHARE_OBSERVED = 0.03
-LEAST_GAIN = 0.01
+NOISE = (0.006**2, 0.002**2)  # of time and power after a few windows: a probe that looks good gets more
+LEAST_EXCESS = 0.01  # of top clocks' energy, charged to any probe for the switches and the search that it leads to
+SEARCH_GROWTH = 0.25  # search again once the settings measured have grown by this share
+DEADLINE_SHIFT = 0.4  # or once this share of the deadlines' probability has moved
 
-# Beyond the worst starting point, so that a front of one point, or one that holds the worst, still has an area.
-REFERENCE_ROOM = 0.01
-
-
-def reference_point(costs: Mapping[Clocks, Cost]) -> Cost:
-    """The worst time and the worst energy of the starting points."""
-    return Cost(*(worst + REFERENCE_ROOM * abs(worst) for worst in map(max, zip(*costs.values(), strict=True))))
+Belief = tuple[float, ...]  # as in `worth`
 
 
-def batch_size(mean_deadline_seconds: float, window_seconds: float) -> int:
-    return max(1, min(LARGEST_BATCH, int(mean_deadline_seconds / window_seconds)))
+class Construction:
+    def __init__(self, estimates: Estimates, deadlines: Deadlines, failed: set[Clocks]) -> None:
+        self._estimates, self._deadlines, self._failed = estimates, deadlines, failed
+        self.priors: dict[Clocks, tuple[Estimate, Estimate]] = {}
+        self.searched_with = 0  # settings measured
+        self.searched_for: list[float] = []  # the deadlines' probabilities
 
+    @property
+    def unsearched(self) -> int:
+        """Settings measured since the last search."""
+        return abs(len(self._estimates.windows) - self.searched_with)
 
-def settled(before: Mapping[Clocks, Cost], after: Mapping[Clocks, Cost], reference: Cost, settings: int) -> bool:
-    """The stop rule: enough has been observed, and the last batch added little to the hypervolume."""
-    gained_little = hypervolume(after, reference) < (1 + LEAST_GAIN) * hypervolume(before, reference)
-    return len(after) > LEAST_SHARE_OBSERVED * settings and gained_little
+    @property
+    def outgrown(self) -> bool:
+        return self.unsearched >= max(2, SEARCH_GROWTH * self.searched_with)
+
+    @property
+    def deadlines_moved(self) -> bool:
+        return bool(np.abs(np.cumsum(self._deadlines.expected()[1] - self.searched_for)).max() > DEADLINE_SHIFT)
+
+    def beliefs(self) -> dict[Clocks, Belief]:
+        beliefs: dict[Clocks, Belief] = {clocks: (*one, *two) for clocks, (one, two) in self.priors.items()}
+        for clocks, seconds in self._estimates.seconds.at.items():
+            watts = self._estimates.watts.at[clocks]
+            if prior := self.priors.get(clocks):
+                seconds, watts = seconds.joined(prior[0]), watts.joined(prior[1])
+            beliefs[clocks] = (*seconds, *watts)
+        return beliefs
+
+    def costs(self, beliefs: Mapping[Clocks, Belief]) -> dict[Clocks, Cost]:
+        """Of the settings measured. No plan rests on any other."""
+        rows = ((clocks, beliefs[clocks]) for clocks in self._estimates.seconds.at)
+        return {clocks: Cost(math.exp(row[0]), math.exp(row[0] + row[2])) for clocks, row in rows}
+
+    def next_probe(
+        self,
+        beliefs: Mapping[Clocks, Belief],
+        hull: Mapping[Clocks, Cost],
+        idle_watts: float,
+        outlook: Outlook,
+        later_batches: float,
+        window_seconds: float,
+    ) -> Clocks | None:
+        """The probe that returns most for its cost, if any returns more than it costs over `later_batches`."""
+        # The hull's own settings are measured whenever a plan uses them.
+        candidates = [clocks for clocks in beliefs if clocks not in hull and clocks not in self._failed]
+        if not candidates:
+            return None
+        top = self.costs(beliefs)[self._estimates.top]
+        rows = np.array([beliefs[clocks] for clocks in candidates])
+        slowdowns, weights = self._deadlines.expected()
+        allowed = top.seconds * np.append(slowdowns, outlook.slowdown)
+        gain, excess = worth(rows, list(hull.values()), allowed, idle_watts, NOISE)
+        returns = gain @ np.append(weights * later_batches, outlook.batches)
+        seconds, drift = np.exp(rows[:, 0]), math.exp(self._estimates.seconds.drift.mean)
+        batches = np.clip(np.ceil(window_seconds / seconds / drift), LEAST_INTERVALS, outlook.batches)
+        costs = batches * (np.maximum(0.0, excess[:, -1]) + LEAST_EXCESS * top.joules)
+        # The guard counts no part of an unknown setting's minibatch until it is reported.
+        fits = (batches * (seconds - top.seconds) + top.seconds) * drift < outlook.spare_seconds
+        scores = np.where(fits, returns / costs, 0.0)
+        return candidates[int(scores.argmax())] if scores.max() > 1 else None
+
+    def best_gain(self, hull: Mapping[Clocks, Cost], idle_watts: float) -> float:
+        """The most joules a minibatch that one more setting promises."""
+        beliefs = self.beliefs()
+        rows = [row for clocks, row in beliefs.items() if clocks not in {*self._estimates.windows, *self._failed}]
+        if not rows:
+            return 0.0
+        slowdowns, weights = self._deadlines.expected()
+        allowed = math.exp(beliefs[self._estimates.top][0]) * slowdowns
+        return float((worth(np.array(rows), list(hull.values()), allowed, idle_watts, NOISE).gain @ weights).max())
+
+    def request(self) -> dict[str, Any]:
+        seconds, watts = self._estimates.seconds.at, self._estimates.watts.at
+        return {
+            "method": "savings",
+            "measured": [[*clocks, *seconds[clocks], *watts[clocks]] for clocks in sorted(seconds, reverse=True)],
+            "failed": [list(clocks) for clocks in sorted(self._failed)],
+            "deadlines": [[*pair] for pair in zip(*(one.tolist() for one in self._deadlines.expected()), strict=True) if pair[1]],
+            "noise": list(NOISE),
+        }
+
+    def take(self, answer: Mapping[str, Any]) -> None:
+        self.priors = {Clocks(*row[:3]): (Estimate(*row[3:5]), Estimate(*row[5:7])) for row in answer["priors"]}
+        self.searched_with, self.searched_for = answer["measured"], self._deadlines.expected()[1].tolist()

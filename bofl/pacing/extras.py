@@ -1,84 +1,87 @@
-"""The time in a round that its minibatches do not explain: warm-up, validation, saving.
+"""The time in a round that its plain minibatches do not explain: warm-up, validation, saving, stalls.
 
-A round is cut into slots by how far through it is: the first step, equal shares of the rest, and
-the work after the last step. Each slot remembers how much longer it took than its minibatches should have.
+A round is cut into slots by how far through it is: the first step, equal shares of the rest, and the work after
+the last step. Each slot remembers its extra seconds at top clocks, and how long a plain minibatch took there.
+What comes back in the same place round after round is expected. What does not is a stall.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 SHARES = 32  # fine enough that validation is let go of soon after it has passed
 WARM_UP, TAIL = 0, SHARES + 1
-ROUNDS_KEPT = 5  # the worst of these is reserved, so a one-off stall is forgotten after as many rounds
-# Guesses for what has never been seen. Validation that takes a fifth of an epoch adds a quarter to its training.
-UNSEEN_SHARE_OF_WORK = 0.25
-UNSEEN_TAIL_SHARE_OF_SPARE = 0.5
+ROUNDS_RESERVED = 5  # the worst of these is reserved, so a one-off is forgotten after as many rounds
+ROUNDS_KEPT = 30  # long enough to hold stalls that come once in a few rounds
+# Until a round has been seen to its end. Validation that takes a fifth of an epoch adds a quarter to its training.
+UNSEEN_SHARE_OF_WORK, UNSEEN_SHARE_OF_SPARE = 0.25, 0.5
 
 
-@dataclass(frozen=True)
-class _PastRound:
+class PastRound(NamedTuple):
     batches: int
-    seconds: list[float | None]  # by slot; None where never seen
+    extra_seconds: list[float]  # by slot
+    batch_seconds: list[float]  # by slot, at top clocks; 0 where unknown
+
+
+class Ahead(NamedTuple):
+    """What is still to come, in seconds at top clocks."""
+
+    batch_seconds: float  # of a plain minibatch in the rest of the last round
+    usual_extra: float
+    worst_extra: float
 
 
 class Extras:
     def __init__(self) -> None:
-        self._past: deque[_PastRound] = deque(maxlen=ROUNDS_KEPT)
+        self.past: deque[PastRound] = deque(maxlen=ROUNDS_KEPT)
         self.begin(1)
 
     def begin(self, batches: int) -> None:
         self.batches = batches
-        self._spent: dict[int, float] = {}
-        self._blind: set[int] = set()
-        self._pause_seconds = self._pause_seconds_per_batch = 0.0
+        self._extra, self._batch_seconds = [0.0] * (TAIL + 1), [0.0] * (TAIL + 1)
+        self.stall_seconds = self.stall_variance = 0.0  # a large one's length, and the variance of a minibatch
+        if not self.past:
+            return
+        extra = np.array([past.extra_seconds for past in self.past])
+        growth = np.maximum(1.0, [[batches / past.batches] for past in self.past])
+        rest = np.maximum(0.0, np.cumsum((extra * growth)[-ROUNDS_RESERVED:, ::-1], axis=1)[:, ::-1])
+        paces = np.array(self.past[-1].batch_seconds[::-1])
+        pace = (np.cumsum(paces) / np.maximum(1, np.cumsum(paces > 0)))[::-1]
+        columns = (pace, np.median(rest, axis=0), rest.max(axis=0))
+        self._ahead = [Ahead(*row) for row in np.column_stack(columns).tolist()]
 
-    @property
-    def seen_a_round(self) -> bool:
-        return bool(self._past)
+        usual = np.median(extra, axis=0)
+        nearby = np.maximum.reduce([usual[:-2], usual[1:-1], usual[2:]])  # reports do not fall alike in every round
+        nearby[[0, -1]] = np.maximum(usual[[1, -2]], usual[[2, -3]])
+        stalls = np.sort(np.maximum(0.0, extra[:, 1:-1] - np.maximum(0.0, nearby)), axis=None)
+        self.stall_seconds = stalls[-1] = float(stalls[-2])  # the very worst may have been a one-off
+        self.stall_variance = float(stalls @ stalls) / sum(past.batches for past in self.past)
 
-    @property
-    def seen_warm_up(self) -> bool:
-        return bool(self._past) and self._past[-1].seconds[WARM_UP] is not None
-
-    def add_interval(self, before: int, done: int, extra_seconds: float | None) -> None:
-        """Minibatches `before` to `done` ran over by so much, or by None if their setting was not yet known."""
-        last = WARM_UP if before == 0 else self._slot(max(before, done - 1))
-        for slot in range(self._slot(before), max(last + 1, self._slot(done))):
-            self._spent.setdefault(slot, 0.0)
-            if extra_seconds is None:
-                self._blind.add(slot)
-        self._spent[last] += extra_seconds or 0.0
-
-    def add_pause(self, done: int, seconds: float) -> None:
-        self.add_interval(done, done, seconds)
-        self._pause_seconds += seconds
-        self._pause_seconds_per_batch = self._pause_seconds / max(done, 1)
+    def add(self, before: int, batches: int, extra_seconds: float, batch_seconds: float = 0.0) -> None:
+        """So many minibatches, or a pause, ran over by `extra_seconds`. It is held in the last one's slot."""
+        slot = WARM_UP if before == 0 else self._slot(before + max(0, batches - 1))
+        self._extra[slot] += extra_seconds
+        self._batch_seconds[slot] = max(self._batch_seconds[slot], batch_seconds)
 
     def end(self, done: int) -> None:
-        """Keep the round. What it did not show, for stopping short or under a probe, carries over from the last."""
-        self._blind.update(range(self._slot(done), TAIL + 1) if done < self.batches else ())
-        earlier: list[float | None] = self._past[-1].seconds if self._past else [None] * (TAIL + 1)
-        seconds = [old if slot in self._blind else self._spent.get(slot, 0.0) for slot, old in enumerate(earlier)]
-        self._past.append(_PastRound(self.batches, seconds))
+        """Keep the round. One that stopped short takes the rest from the round before."""
+        if done < self.batches:
+            if not self.past:
+                return
+            here = self._slot(done)
+            self._extra[here:] = self.past[-1].extra_seconds[here:]
+        self.past.append(PastRound(self.batches, self._extra, self._batch_seconds))
 
-    def ahead(self, done: int, top_seconds: float, round_seconds: float) -> tuple[float, float]:
-        """Seconds still to come in the present slot, and in all later ones."""
-        here = self._slot(done)
-        overrun = sum(spent for slot, spent in self._spent.items() if slot != WARM_UP) / max(done, 1)
-        guess = max(UNSEEN_SHARE_OF_WORK * top_seconds, self._pause_seconds_per_batch, overrun) * self.batches / SHARES
-        tail_guess = UNSEEN_TAIL_SHARE_OF_SPARE * max(0.0, round_seconds - self.batches * top_seconds)
-        worst = (0.0, 0.0)
-        for past in self._past or [_PastRound(self.batches, [None] * (TAIL + 1))]:
-            growth = max(1.0, self.batches / past.batches)
-            slots = [
-                (tail_guess if slot == TAIL else guess) if seconds is None else seconds * growth
-                for slot, seconds in enumerate(past.seconds[here:], here)
-            ]
-            present = max(0.0, slots[0] - max(0.0, self._spent.get(here, 0.0)))
-            worst = max(worst, (present, max(0.0, sum(slots[1:]))), key=sum)
-        return worst
+    def ahead(self, done: int, top_seconds: float, round_seconds: float) -> Ahead:
+        if self.past:
+            return self._ahead[self._slot(done)]
+        work = self.batches * top_seconds
+        overrun = max(0.0, sum(self._extra[1:])) * max(0, self.batches - done) / max(done, 1)
+        guess = overrun + max(UNSEEN_SHARE_OF_WORK * work, UNSEEN_SHARE_OF_SPARE * (round_seconds - work))
+        return Ahead(0.0, guess, guess)
 
     def _slot(self, done: int) -> int:
         """The slot of what comes after `done` minibatches."""

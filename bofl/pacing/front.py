@@ -25,3 +25,18 @@ def hypervolume(costs: Mapping[Clocks, Cost], reference: Cost) -> float:
             area += (reference.seconds - cost.seconds) * (ceiling - cost.joules)
             ceiling = cost.joules
     return area
+
+
+def lower_hull(costs: Mapping[Clocks, Cost]) -> dict[Clocks, Cost]:
+    """The front less every setting that a mix of two others beats, fastest first. Long rounds need no others."""
+    hull: list[tuple[Clocks, Cost]] = []
+    for clocks, (seconds, joules) in pareto_front(costs).items():
+        while len(hull) > 1:
+            (_, first), (_, last) = hull[-2:]
+            if (last.joules - first.joules) * (seconds - last.seconds) < (joules - last.joules) * (
+                last.seconds - first.seconds
+            ):
+                break
+            hull.pop()
+        hull.append((clocks, Cost(seconds, joules)))
+    return dict(hull)

@@ -9,61 +9,75 @@ from __future__ import annotations
 import math
 import statistics
 from collections import deque
+from typing import NamedTuple
 
+from bofl.pacing.estimates import Estimates
 from bofl.pacing.extras import Extras
+from bofl.pacing.window import Jitter
 
 # One 0.1 s tick, a clock switch (under 15 ms on an Orin Nano), and as much again for a tick that comes late.
 REACTION_SECONDS = 0.25
-DEVIATIONS = 3.0  # the margin, in standard deviations of the time that the rest would take
-FIRST_SPREAD = 0.05  # assumed for one minibatch, and worth one observation
-SPREAD_MEMORY = 200  # observations
-LARGEST_JUMP = math.log(4)  # beyond this it is not jitter but other work, which Extras reserves for
-DRIFT_INTERVALS = 7  # their median ignores three stalls and follows heat within four reports
+LEAST_MARGIN_SECONDS = 0.02
+JITTER_DEVIATIONS = 4.0  # of the time that the rest would take: one paced round in 30,000 is beyond it
+STALL_DEVIATIONS = 2.0  # on top of one whole stall
+RECENT_INTERVALS = 7  # their median ignores three stalls and follows a slowdown within four reports
+# A plan keeps the margin of this last share of the minibatches. The rest of the margin is spare again by then.
+PLANNED_MARGIN_SHARE = 0.25
+
+
+class Outlook(NamedTuple):
+    """The rest of the round, as a policy sees it."""
+
+    batches: int
+    slowdown: float  # how many times as long as at top clocks the minibatches may take, on average
+    spare_seconds: float  # what can be lost right now
 
 
 class Guard:
-    def __init__(self) -> None:
-        self.extras = Extras()
-        self._top_seconds: float | None = None
-        self._top_batches = 0
-        self._variance, self._variance_count = FIRST_SPREAD**2, 1
+    def __init__(self, estimates: Estimates, jitter: Jitter) -> None:
+        self.extras, self._estimates, self._jitter = Extras(), estimates, jitter
         self.begin(0.0, 1, 0.0)
 
     def begin(self, now: float, batches: int, seconds: float) -> None:
         self._deadline, self._round_seconds = now + seconds, seconds
-        self._slowdowns = deque([1.0] * DRIFT_INTERVALS, maxlen=DRIFT_INTERVALS)
-        self._previous: tuple[float, int] | None = None
+        self._recent = deque([1.0] * RECENT_INTERVALS, maxlen=RECENT_INTERVALS)
         self.extras.begin(batches)
+        self.review(0)
 
-    def learn_top(self, seconds: float, batches: int) -> None:
-        """A minibatch takes `seconds` at top clocks, as the mean of `batches`."""
-        self._top_seconds, self._top_batches = seconds, batches
+    def note_pace(self, times_expected: float) -> None:
+        self._recent.append(times_expected)
 
-    def learn_interval(self, seconds: float, batches: int, expected_seconds: float | None) -> None:
-        """`batches` ran at one setting, undisturbed."""
-        if expected_seconds is not None:
-            self._slowdowns.append(seconds / expected_seconds)
-        # Neighbouring intervals are compared, so the spread needs no model and is blind to slow drift.
-        if self._previous is not None:
-            seconds_before, batches_before = self._previous
-            jump = min(abs(math.log(seconds / batches * batches_before / seconds_before)), LARGEST_JUMP)
-            self._variance_count = min(self._variance_count + 1, SPREAD_MEMORY)
-            self._variance += (jump**2 / (1 / batches + 1 / batches_before) - self._variance) / self._variance_count
-        self._previous = (seconds, batches)
+    def review(self, done: int) -> None:
+        """Work out what the rest needs, after each report."""
+        self._left = max(0, self.extras.batches - done)
+        self._top_seconds = self._estimates.batch_seconds(self._estimates.top) or 0.0
+        if not self._top_seconds:
+            self._needed = math.inf
+            return
+        ahead = self.extras.ahead(done, self._top_seconds, self._round_seconds)
+        self._expected = self._left * max(self._top_seconds, ahead.batch_seconds)
+        self._extra = ahead.usual_extra
+        self._beyond_usual = ahead.worst_extra - ahead.usual_extra
+        slowed = max(self._expected, self._left * self._top_seconds * statistics.median(self._recent))
+        self._needed = slowed + self._extra + max(self._margin(self._left), self._beyond_usual)
 
-    def clocks_changed(self) -> None:
-        self._previous = None
+    def spare_seconds(self, now: float, batch_seconds: float | None, unreported_batches: float = 0.0) -> float:
+        """`batch_seconds` is the present setting's, if known, and `unreported_batches` its work since the report."""
+        # Until the guard can react, a known setting loses only what it lacks of top speed.
+        lost_share = max(0.0, 1 - self._top_seconds / batch_seconds) if batch_seconds else 1.0
+        credit = unreported_batches * self._top_seconds
+        return self._deadline - now - self._needed + credit - REACTION_SECONDS * lost_share
 
-    def spare_seconds(self, now: float, done: int, unreported_batches: float = 0.0) -> float:
-        """`unreported_batches` is the work that known settings should have done since the last report."""
-        if self._top_seconds is None:
-            return -math.inf
-        left = max(0, self.extras.batches - done)
-        drift = max(1.0, statistics.median(self._slowdowns))
-        extra_now, extra_later = self.extras.ahead(done, self._top_seconds, self._round_seconds)
-        # No more than the present step is taken on trust: if it is overdue, it has stalled.
-        credit = min(unreported_batches * self._top_seconds, self._top_seconds + extra_now)
+    def outlook(self, now: float) -> Outlook:
+        margin = self._margin(max(1.0, PLANNED_MARGIN_SHARE * self._left))
+        seconds = self._deadline - now - self._extra - margin
+        seconds -= REACTION_SECONDS * max(0.0, 1 - self._expected / seconds)
+        return Outlook(self._left, seconds / self._expected, self.spare_seconds(now, None))
+
+    def _margin(self, batches: float) -> float:
         # Each minibatch varies on its own, and the error in the measured mean is common to them all.
-        deviation = self._top_seconds * math.sqrt(self._variance * (left + left**2 / self._top_batches))
-        needed = left * self._top_seconds * drift + extra_now + extra_later - credit + DEVIATIONS * deviation
-        return self._deadline - now - needed - REACTION_SECONDS
+        known = self._estimates.seconds
+        error = known.at[self._estimates.top].variance + known.drift.variance
+        jitter = self._top_seconds * math.sqrt(self._jitter.variance * batches + error * batches**2)
+        stalls = self.extras.stall_seconds + STALL_DEVIATIONS * math.sqrt(self.extras.stall_variance * batches)
+        return LEAST_MARGIN_SECONDS + max(JITTER_DEVIATIONS * jitter, stalls)

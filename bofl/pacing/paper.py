@@ -2,64 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from bofl.pacing import construction, exploitation, exploration
-from bofl.pacing.policy import Leg, Policy, Setup
+from bofl.pacing import exploitation, exploration
+from bofl.pacing.front import hypervolume
+from bofl.pacing.guard import Outlook
+from bofl.pacing.policy import Leg, Setup, above_idle
 from bofl.pacing.settings import Clocks, Cost
-from bofl.pacing.window import SETTLING_SHARE
+from bofl.pacing.surveys import SurveyPolicy
+
+# All three are the paper's.
+LARGEST_BATCH = 10
+LEAST_SHARE_OBSERVED = 0.03
+LEAST_GAIN = 0.01
+
+# Beyond the worst starting point, so that a front of one point, or one that holds the worst, still has an area.
+REFERENCE_ROOM = 0.01
 
 
-class PaperPolicy(Policy):
+class PaperPolicy(SurveyPolicy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.phase = "exploration"
         self._to_probe = exploration.random_order(setup.settings, setup.seed)
-        self._tried = {self.top}
         self._deadline_sum, self._deadlines = 0.0, 0
         self._reference = Cost(0.0, 0.0)
         self._before_batch: dict[Clocks, Cost] = {}
         self._needs_batch = False
 
-    def begin_round(self, seconds: float, rounds_left: int | None) -> None:
+    def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         if seconds > 0:
             self._deadline_sum += seconds
             self._deadlines += 1
 
-    def next_legs(self, batches_left: int, spare_seconds: float) -> list[Leg]:
-        top_seconds = batches_left * self.costs[self.top].seconds
-        # A probe that the round's end would cut off before the sensor settles could teach nothing.
-        if self._to_probe and top_seconds > SETTLING_SHARE * self.setup.window_seconds:
-            if spare_seconds < self.setup.window_seconds:
-                return [Leg(self.top, batches_left)]
-            return [Leg(self._to_probe[0])]
-        counts = exploitation.plan(self._objectives(), batches_left, top_seconds + spare_seconds)
-        # Fastest first: the spare time is then spent last, and absorbs surprises until the end.
-        return [Leg(clocks, count) for clocks, count in (counts or {self.top: batches_left}).items()]
-
-    def probe_ended(self, clocks: Clocks, cost: Cost | None) -> None:
-        super().probe_ended(clocks, cost)
-        self._tried.add(clocks)
-        if clocks in self._to_probe:
-            self._to_probe.remove(clocks)
-        if self.phase == "exploration" and len(self.costs) >= exploration.starting_points_wanted(self.setup.settings):
+    def measured(self, clocks: Clocks, cost: Cost) -> None:
+        super().measured(clocks, cost)
+        if self.phase == "exploration" and len(self._costs) >= exploration.starting_points_wanted(self.setup.settings):
             self._to_probe = []
 
     def end_round(self) -> None:
-        if self.phase == "exploitation" or self.top not in self.costs:
+        if self.phase == "exploitation" or self.top not in self._costs:
             return
         objectives = self._objectives()
         if self.phase == "exploration":
             if self._to_probe:
                 return
-            self.phase, self._reference = "construction", construction.reference_point(objectives)
+            self.phase, self._reference = "construction", _reference_point(objectives)
         elif len(objectives) > len(self._before_batch):
-            if construction.settled(self._before_batch, objectives, self._reference, len(self.setup.settings)):
+            if _settled(self._before_batch, objectives, self._reference, len(self.setup.settings)):
                 self.phase = "exploitation"
         elif self._to_probe or self._needs_batch:
             return  # the round had no time for the batch, which stands for the next
-        if len(self._tried) == len(self.setup.settings):
+        if not self._untried():
             self.phase = "exploitation"
         self._to_probe, self._before_batch = [], objectives
         self._needs_batch = self.phase == "construction"
@@ -69,25 +63,44 @@ class PaperPolicy(Policy):
             return None
         objectives = self._objectives()
         return {
+            "method": "hypervolume",
             "top": list(self.top),
             "observed": [list(clocks) for clocks in objectives],
             "costs": [list(cost) for cost in objectives.values()],
-            "candidates": [list(clocks) for clocks in self.setup.settings if clocks not in self._tried],
+            "candidates": [list(clocks) for clocks in self._untried()],
             "reference": list(self._reference),
-            "count": construction.batch_size(self._deadline_sum / self._deadlines, self.setup.window_seconds),
+            "count": _batch_size(self._deadline_sum / self._deadlines, self.window_seconds),
             "seed": self.setup.seed,
         }
 
-    def search_answer(self, answer: Sequence[Sequence[int]]) -> None:
-        batch = [Clocks(*clocks) for clocks in answer]
-        if unknown := set(batch).difference(self.setup.settings):
-            raise ValueError(f"the search answered with clocks that the board does not have: {sorted(unknown)}")
+    def search_answer(self, answer: Mapping[str, Any]) -> None:
         if self._needs_batch:
-            self._to_probe, self._needs_batch = [clocks for clocks in batch if clocks not in self._tried], False
+            super().search_answer(answer)
+            self._needs_batch = False
+
+    def _planned_legs(self, outlook: Outlook) -> list[Leg]:
+        seconds = outlook.batches * self._costs[self.top].seconds * outlook.slowdown
+        counts = exploitation.plan(self._objectives(), outlook.batches, seconds) or {self.top: outlook.batches}
+        # Fastest first: the spare time is then spent last, and absorbs surprises until the end.
+        return [Leg(clocks, count) for clocks, count in counts.items()]
+
+    def _untried(self) -> list[Clocks]:
+        return [clocks for clocks in self.setup.settings if clocks not in self._costs and clocks not in self.failed]
 
     def _objectives(self) -> dict[Clocks, Cost]:
-        """Costs less what the board would have drawn anyway."""
-        idle_watts = self.setup.idle_watts
-        return {
-            clocks: Cost(seconds, joules - idle_watts * seconds) for clocks, (seconds, joules) in self.costs.items()
-        }
+        return above_idle(self._costs, self.idle_watts)
+
+
+def _reference_point(costs: Mapping[Clocks, Cost]) -> Cost:
+    """The worst time and the worst energy of the starting points."""
+    return Cost(*(worst + REFERENCE_ROOM * abs(worst) for worst in map(max, zip(*costs.values(), strict=True))))
+
+
+def _batch_size(mean_deadline_seconds: float, window_seconds: float) -> int:
+    return max(1, min(LARGEST_BATCH, int(mean_deadline_seconds / window_seconds)))
+
+
+def _settled(before: Mapping[Clocks, Cost], after: Mapping[Clocks, Cost], reference: Cost, settings: int) -> bool:
+    """The stop rule: enough has been observed, and the last batch added little to the hypervolume."""
+    gained_little = hypervolume(after, reference) < (1 + LEAST_GAIN) * hypervolume(before, reference)
+    return len(after) > LEAST_SHARE_OBSERVED * settings and gained_little

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from bofl.pacing.estimates import Estimates
+from bofl.pacing.guard import Outlook
 from bofl.pacing.settings import Clocks, Cost
 
 
-@dataclass(frozen=True)
-class Leg:
+class Leg(NamedTuple):
     """A stretch of a round at one setting: so many minibatches or, with None, a probe of one window."""
 
     clocks: Clocks
@@ -20,30 +21,39 @@ class Leg:
 @dataclass(frozen=True)
 class Setup:
     settings: Sequence[Clocks]  # ascending
-    idle_watts: float
-    window_seconds: float
     seed: int
+    estimates: Estimates
 
 
 class Policy:
     phase = "top"
+    window_seconds: float | None = None  # None lets the sensor's lag decide
 
     def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.top = setup.settings[-1]
-        self.costs: dict[Clocks, Cost] = {}
+        self.setup, self.top = setup, setup.settings[-1]
+        self.idle_watts = 0.0
+        self.failed: set[Clocks] = set()
 
-    def begin_round(self, seconds: float, rounds_left: int | None) -> None:
+    def costs(self) -> dict[Clocks, Cost]:
+        """What the policy plans with, for the whole board."""
+        return self.setup.estimates.costs()
+
+    def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         pass
 
-    def next_legs(self, batches_left: int, spare_seconds: float) -> list[Leg]:
-        """What to run next. Only asked once top clocks are measured, and with time to spare."""
-        return [Leg(self.top, batches_left)]
+    def next_legs(self, outlook: Outlook, window_seconds: float | None) -> list[Leg]:
+        """What to run next. Only asked once top clocks are measured, and with time to spare.
 
-    def probe_ended(self, clocks: Clocks, cost: Cost | None) -> None:
-        """`cost` is None if the probe was cut short or spoilt."""
-        if cost is not None:
-            self.costs[clocks] = cost
+        `window_seconds` is a probe's length, or None where none can start, as in the warm-up.
+        """
+        return [Leg(self.top, outlook.batches)]
+
+    def measured(self, clocks: Clocks, cost: Cost) -> None:
+        pass
+
+    def probe_failed(self, clocks: Clocks) -> None:
+        """The probe had its chance, and gave no measurement."""
+        self.failed.add(clocks)
 
     def end_round(self) -> None:
         pass
@@ -51,5 +61,16 @@ class Policy:
     def search_request(self) -> dict[str, Any] | None:
         return None
 
-    def search_answer(self, answer: Sequence[Sequence[int]]) -> None:
+    def search_answer(self, answer: Mapping[str, Any]) -> None:
         pass
+
+    def _known_settings(self, rows: Sequence[Sequence[Any]]) -> list[Clocks]:
+        settings = [Clocks(*row[:3]) for row in rows]
+        if unknown := set(settings).difference(self.setup.settings):
+            raise ValueError(f"the search answered with clocks that the board does not have: {sorted(unknown)}")
+        return settings
+
+
+def above_idle(costs: Mapping[Clocks, Cost], idle_watts: float) -> dict[Clocks, Cost]:
+    """Costs less what the board would have drawn anyway."""
+    return {clocks: Cost(seconds, joules - idle_watts * seconds) for clocks, (seconds, joules) in costs.items()}

@@ -1,53 +1,65 @@
-"""Measuring: what a minibatch costs at one setting.
+"""Measuring: a window is a stretch of plain minibatches at one setting.
 
-Time comes from whole intervals between progress reports, and power from readings taken once the
-sensor has caught up with the load. The two need not cover the same moments: energy is their product.
+Time comes from whole intervals between progress reports, less the stalls among them, and power from the
+readings. The two need not cover the same moments: energy is their product.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from bofl.pacing.settings import Cost
+from bofl.pacing.estimates import Estimate
 
-WINDOW_SECONDS = 5.0  # the paper's tau
-# An Orin Nano's INA3221 shows 99% of a load step after 2 s, which is this share of the paper's window.
-SETTLING_SHARE = 0.4
-LEAST_READINGS = 3  # with fewer, one odd reading decides a setting's energy
+LEAST_INTERVALS = 2  # a stall cannot be told from a slow setting in one
+FIRST_JITTER = 0.03  # assumed spread of a minibatch's time, worth one interval
+JITTER_MEMORY = 300  # intervals
+LEAST_ERROR = 0.0015  # of any window's time or power: neighbouring minibatches and readings are never independent
+STALL_DEVIATIONS, LEAST_STALL = 5.0, 0.2  # above the lower quartile, as logarithms
+
+
+class Interval(NamedTuple):
+    """The time between two reports."""
+
+    before: int  # minibatches done at its start
+    batches: int
+    seconds: float
 
 
 @dataclass
 class Window:
-    """Sums for one setting. A window may span pauses and rounds; `unsettle` marks each break in the load."""
-
-    length_seconds: float
-    settled_at: float = float("inf")
+    changed_at: float  # when the load last changed, which may be before this window
+    readings: list[tuple[float, float]] = field(default_factory=list)  # seconds since then, and watts
+    intervals: list[Interval] = field(default_factory=list)
     seconds: float = 0.0
-    batches: int = 0
-    watts_sum: float = 0.0
-    readings: int = 0
-
-    def unsettle(self, now: float) -> None:
-        """The load changed, so the sensor shows a mix of old and new for a while."""
-        self.settled_at = now + SETTLING_SHARE * self.length_seconds
 
     def add_reading(self, now: float, watts: float) -> None:
-        if now >= self.settled_at:
-            self.watts_sum += watts
-            self.readings += 1
+        self.readings.append((max(0.0, now - self.changed_at), watts))
 
-    def add_interval(self, seconds: float, batches: int) -> None:
-        self.seconds += seconds
-        self.batches += batches
+    def add_interval(self, interval: Interval) -> None:
+        self.intervals.append(interval)
+        self.seconds += interval.seconds
 
-    @property
-    def full(self) -> bool:
-        return self.seconds >= self.length_seconds and self.cost is not None
 
-    @property
-    def cost(self) -> Cost | None:
-        """None until both time and power have been seen."""
-        if self.seconds <= 0 or self.readings < LEAST_READINGS:
+@dataclass
+class Jitter:
+    """The spread of a minibatch's time, stalls aside, pooled over windows."""
+
+    variance: float = FIRST_JITTER**2
+    intervals: int = 1
+
+    def log_seconds(self, window: Window) -> Estimate | None:
+        """The time of a minibatch in this window."""
+        if len(window.intervals) < LEAST_INTERVALS:
             return None
-        seconds = self.seconds / self.batches
-        return Cost(seconds, seconds * self.watts_sum / self.readings)
+        paces = sorted((math.log(one.seconds / one.batches), one.batches, one.seconds) for one in window.intervals)
+        usual, batches, _ = paces[len(paces) // 4]
+        limit = usual + max(LEAST_STALL, STALL_DEVIATIONS * math.sqrt(self.variance / batches))
+        kept = [pace for pace in paces if pace[0] <= limit]
+        batches = sum(count for _, count, _ in kept)
+        mean = math.log(sum(seconds for _, _, seconds in kept) / batches)
+        self.intervals = min(self.intervals + len(kept) - 1, max(JITTER_MEMORY, len(kept)))
+        scatter = sum(count * (pace - mean) ** 2 for pace, count, _ in kept)
+        self.variance += (scatter - (len(kept) - 1) * self.variance) / self.intervals
+        return Estimate(mean, self.variance / batches + LEAST_ERROR**2)

@@ -1,11 +1,10 @@
-"""The search of phase 2: multi-objective Bayesian optimisation. The only module that imports torch.
+"""The search of `paper`: a batch of probes by expected hypervolume improvement.
 
 Notation: n settings observed, m candidates. BoTorch maximises, so costs are negated.
 """
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,20 +16,15 @@ from botorch.utils.multi_objective.box_decompositions.non_dominated import FastN
 from gpytorch.mlls import ExactMarginalLogLikelihood
 
 
-def search(request: Mapping[str, Any]) -> list[list[int]]:
-    """Answer `Pacer.search_request()` with the settings to probe next, best first. Both are plain data."""
-    # Fitting may restart from random points, and must not disturb the caller's random state.
-    with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # few and noise-free points draw numerical advice that no user can act on
-        torch.default_generator.manual_seed(request["seed"])
-        picks = _pick_batch(
-            observed=_tensor(request["observed"]) / _tensor(request["top"]).clamp(min=1),
-            gains=-_tensor(request["costs"]),
-            candidates=_tensor(request["candidates"]) / _tensor(request["top"]).clamp(min=1),
-            reference=-_tensor(request["reference"]),
-            count=request["count"],
-        )
-    return [list(request["candidates"][pick]) for pick in picks]
+def answer(request: Mapping[str, Any]) -> dict[str, Any]:
+    picks = _pick_batch(
+        observed=_tensor(request["observed"]) / _tensor(request["top"]).clamp(min=1),
+        gains=-_tensor(request["costs"]),
+        candidates=_tensor(request["candidates"]) / _tensor(request["top"]).clamp(min=1),
+        reference=-_tensor(request["reference"]),
+        count=request["count"],
+    )
+    return {"probes": [list(request["candidates"][pick]) for pick in picks]}
 
 
 def _pick_batch(

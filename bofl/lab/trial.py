@@ -1,0 +1,119 @@
+"""One policy on one job, replayed, beside what an oracle and top clocks would have spent."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bofl.lab.conditions import Conditions
+from bofl.lab.replay import Outcome, Replay, Work, Worker, idle_watts
+from bofl.pacing import Pacer
+from bofl.pacing.front import lower_hull
+from bofl.pacing.policy import above_idle
+from bofl.tables import Table, table_levels
+
+GRACE_SECONDS = 0.001  # for rounding, in a plan that fills its deadline
+
+
+@dataclass(frozen=True)
+class Score:
+    """One round. Energies include the wait until the deadline where the conditions count it."""
+
+    deadline: float
+    seconds: float
+    joules: float | None
+    top_joules: float | None
+    oracle_joules: float | None
+    late: bool
+    phase: str | None = None
+    switches: int | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    rounds: list[Score]
+    found: Table  # what the policy took each setting that it measured to cost
+    cpu_seconds: float = 0.0
+
+    def regret_percent(self, rounds: int | None = None) -> float | None:
+        """Energy above the oracle, over the first so many rounds."""
+        ratio = _ratio((one.joules, one.oracle_joules) for one in self.rounds[:rounds])
+        return None if ratio is None else 100 * (ratio - 1)
+
+    def saving_percent(self) -> float | None:
+        """Against top clocks."""
+        ratio = _ratio((one.joules, one.top_joules) for one in self.rounds)
+        return None if ratio is None else 100 * (1 - ratio)
+
+
+class Scorer:
+    """Knows the table, and each round's true work."""
+
+    def __init__(self, table: Table, conditions: Conditions) -> None:
+        self.idle_watts = idle_watts(table) if conditions.count_idle else 0.0
+        self._fair_spare = conditions.fair_spare
+        costs = above_idle(table, self.idle_watts)
+        self._top = costs[max(table)]
+        self._hull = np.array(list(lower_hull(costs).values())).T
+        self._all = np.array(list(costs.values())).T
+
+    def score(self, work: Work, outcome: Outcome) -> Score:
+        """A round past its deadline is charged at least what top clocks use, so that lateness never pays."""
+        amount, wait_joules = work.amount, self.idle_watts * work.deadline
+        joules = outcome.joules + self.idle_watts * max(0.0, work.deadline - outcome.seconds)
+        top_joules = amount * self._top.joules + wait_joules
+        overdue = outcome.seconds > work.deadline + GRACE_SECONDS
+        fair_deadline = max(work.deadline, amount * self._top.seconds / (1 - self._fair_spare))
+        return Score(
+            deadline=work.deadline,
+            seconds=outcome.seconds,
+            joules=max(joules, top_joules) if overdue else joules,
+            top_joules=top_joules,
+            oracle_joules=amount * float(np.interp(work.deadline / amount, *self._hull)) + wait_joules,
+            late=outcome.seconds > fair_deadline + GRACE_SECONDS,
+            phase=outcome.phase,
+            switches=outcome.switches,
+        )
+
+    def oracle(self, work: Work) -> Outcome:
+        """The best mix of settings."""
+        seconds = float(np.clip(work.deadline / work.amount, self._hull[0, 0], self._hull[0, -1]))
+        return self._outcome(work, seconds, float(np.interp(seconds, *self._hull)))
+
+    def best_single(self, work: Work) -> Outcome:
+        """The best one setting for the whole round."""
+        seconds, joules = self._all
+        best = np.where(seconds <= max(work.deadline / work.amount, seconds.min()), joules, np.inf).argmin()
+        return self._outcome(work, float(seconds[best]), float(joules[best]))
+
+    def _outcome(self, work: Work, seconds: float, joules: float) -> Outcome:
+        return Outcome(work.amount * seconds, work.amount * (joules + self.idle_watts * seconds), None, None)
+
+
+ALL_KNOWING = {"oracle": Scorer.oracle, "best-single": Scorer.best_single}
+
+
+def run_trial(
+    table: Table, policy: str, conditions: Conditions, works: Sequence[Work], seed: int, worker: Worker | None = None
+) -> Trial:
+    """With a `worker`, the search runs as under the agent. Without, it is instant and free."""
+    scorer = Scorer(table, conditions)
+    if policy in ALL_KNOWING:
+        return Trial([scorer.score(work, ALL_KNOWING[policy](scorer, work)) for work in works], {})
+    began = time.process_time()
+    pacer = Pacer(table_levels(table), policy, scorer.idle_watts, seed, inline_search=worker is None)
+    replay = Replay(table, pacer, conditions.instruments, seed, worker)
+    outcomes = [
+        replay.run(work, len(works) - number if conditions.rounds_known else None)
+        for number, work in enumerate(works, 1)
+    ]
+    cpu_seconds = time.process_time() - began
+    return Trial([scorer.score(*pair) for pair in zip(works, outcomes, strict=True)], pacer.costs, cpu_seconds)
+
+
+def _ratio(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
+    known = [(part, whole) for part, whole in pairs if part is not None and whole]
+    return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None

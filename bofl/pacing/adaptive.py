@@ -1,0 +1,126 @@
+"""The policy `adaptive`: the paper's three phases, each made to earn its energy.
+
+The phases say what the search is doing. In each of them a round runs the probes that pay, and a plan between them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from bofl.pacing import exploitation, exploration
+from bofl.pacing.construction import Construction
+from bofl.pacing.deadlines import Deadlines
+from bofl.pacing.front import lower_hull
+from bofl.pacing.guard import Outlook
+from bofl.pacing.policy import Leg, Policy, Setup, above_idle
+from bofl.pacing.settings import Clocks, Cost
+from bofl.pacing.window import LEAST_INTERVALS
+
+# A probe must pay back within a horizon that grows with the job's age, so that a job that stops early loses little.
+FIRST_HORIZON_ROUNDS, HORIZON_GROWTH, LONGEST_HORIZON_ROUNDS = 4, 2, 60
+LEG_SHARE = 1 / 3  # of the minibatches left, after which the plan is corrected
+PROBES_BETWEEN_CHECKS = 4  # a known setting then shows whether the speed moved under them
+LONG_ROUND_SECONDS = 120.0
+FEW_SETTINGS = 8
+SEARCH_SECONDS = 0.5  # a search is charged as this long at top clocks
+ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
+
+
+class AdaptivePolicy(Policy):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._estimates, self._deadlines, self._starts = setup.estimates, Deadlines(), 0
+        self._start()
+
+    def costs(self) -> dict[Clocks, Cost]:
+        slower = math.exp(self._estimates.seconds.drift.mean)
+        dearer = slower * math.exp(self._estimates.watts.drift.mean)
+        costs = self._construction.costs(self._construction.beliefs())
+        return {clocks: Cost(seconds * slower, joules * dearer) for clocks, (seconds, joules) in costs.items()}
+
+    def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
+        self._rounds += 1
+        self._batches, self._planned = batches, False
+        self._horizon = min(LONGEST_HORIZON_ROUNDS, math.inf if rounds_left is None else rounds_left)
+
+    def next_legs(self, outlook: Outlook, window_seconds: float | None) -> list[Leg]:
+        changed, self._estimates.workload_changed = self._estimates.workload_changed, False
+        if changed and self._rounds > ROUNDS_BETWEEN_STARTS:
+            self._estimates.start_again()
+            self._start()
+        beliefs = self._construction.beliefs()
+        hull = lower_hull(above_idle(self._construction.costs(beliefs), self.idle_watts))
+        seconds = outlook.batches * outlook.slowdown * math.exp(self._estimates.seconds.at[self.top].mean)
+        counts = (exploitation.mix if self._planned else exploitation.plan)(hull, outlook.batches, seconds)
+        if not self._planned:
+            self._deadlines.add(outlook.slowdown)
+            self._planned = True
+        # Fastest first: the spare time is then spent last, and absorbs surprises until the end.
+        clocks, count = next(iter((counts or {self.top: outlook.batches}).items()))
+        if self.phase == "construction" and self._construction.outgrown:
+            self._searching |= self._construction.searched_with < FEW_SETTINGS or seconds > LONG_ROUND_SECONDS
+        if window_seconds is None:
+            return [Leg(clocks, 1)]
+        if outlook.batches >= LEAST_INTERVALS and not self._searching:
+            if len(self._estimates.unconfirmed) >= PROBES_BETWEEN_CHECKS:
+                return [Leg(clocks)]
+            if self._to_probe and outlook.spare_seconds > 2 * seconds / outlook.batches:
+                return [Leg(self._to_probe[0])]
+            later = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self._rounds)
+            if probe := self._construction.next_probe(beliefs, hull, self.idle_watts, outlook, later, window_seconds):
+                return [Leg(probe)]
+        return [Leg(clocks, min(count, math.ceil(LEG_SHARE * outlook.batches)))]
+
+    def measured(self, clocks: Clocks, cost: Cost) -> None:
+        if clocks in self._to_probe:
+            self._to_probe.remove(clocks)
+            self._end_exploration()
+
+    def probe_failed(self, clocks: Clocks) -> None:
+        super().probe_failed(clocks)
+        if clocks in self._to_probe:
+            self._to_probe.remove(clocks)
+            self._end_exploration()
+
+    def end_round(self) -> None:
+        if not self._planned or self._searching:
+            return
+        if self.phase == "exploration":
+            if self._rounds > 1:  # random probes do not fit these deadlines, and the search finds ones that do
+                self._to_probe = []
+            self._end_exploration()
+        elif self._construction.deadlines_moved or (self.phase == "construction" and self._construction.outgrown):
+            self.phase, self._searching = "construction", True
+        elif self.phase == "construction":
+            costs = self._construction.costs(self._construction.beliefs())
+            gain = self._construction.best_gain(lower_hull(above_idle(costs, self.idle_watts)), self.idle_watts)
+            top = costs[self.top]
+            if gain * self._horizon * self._batches < SEARCH_SECONDS * top.joules / top.seconds:
+                # The shortlist is spent. Only a search that has seen everything may say that nothing is left.
+                self._searching = self._construction.unsearched > 0 and self._horizon > 0
+                self.phase = "construction" if self._searching else "exploitation"
+
+    def search_request(self) -> dict[str, Any] | None:
+        if not self._searching:
+            return None
+        levels = [sorted(set(rates)) for rates in zip(*self.setup.settings, strict=True)]
+        return {**self._construction.request(), "levels": levels, "idle_watts": self.idle_watts, "start": self._starts}
+
+    def search_answer(self, answer: Mapping[str, Any]) -> None:
+        self._known_settings(answer["priors"])
+        if self._searching and answer["start"] == self._starts:
+            self._construction.take(answer)
+            self._searching = False
+
+    def _start(self) -> None:
+        self.phase, self._rounds, self._searching = "exploration", 0, False
+        self._to_probe = exploration.spread_over_upper_levels(self.setup.settings, self.setup.seed + self._starts)
+        self.failed.clear()
+        self._construction = Construction(self._estimates, self._deadlines, self.failed)
+        self._starts += 1
+
+    def _end_exploration(self) -> None:
+        if not self._to_probe:
+            self.phase, self._searching = "construction", True

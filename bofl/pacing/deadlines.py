@@ -1,0 +1,30 @@
+"""The deadlines that a job really has, each as the slowdown from top clocks that it allows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bofl.pacing.worth import Array
+
+# Of the spare time, as a share of the work. The bins are finest where a little time is worth much energy.
+EDGES = np.append(0.0, np.geomspace(0.03, 12, 17))
+KEPT = 0.98  # at each round, so that a job whose deadlines change is followed
+UNSEEN_ROUNDS = 3.0  # the weight of a guess that any spare time up to twice the usual is as likely as any other
+
+
+class Deadlines:
+    def __init__(self) -> None:
+        self.rounds, self.spare_sums = np.zeros(len(EDGES) - 1), np.zeros(len(EDGES) - 1)  # by bin
+
+    def add(self, slowdown: float) -> None:
+        spare = min(max(0.001, slowdown - 1), EDGES[-1])
+        here = np.arange(len(self.rounds)) == np.searchsorted(EDGES, spare) - 1
+        self.rounds, self.spare_sums = KEPT * self.rounds + here, KEPT * self.spare_sums + spare * here
+
+    def expected(self) -> tuple[Array, Array]:
+        """A slowdown for each bin, and its probability. At least one deadline must have been added."""
+        reach = np.minimum(EDGES, 2 * self.spare_sums.sum() / self.rounds.sum())
+        guess = UNSEEN_ROUNDS * np.diff(reach) / reach[-1]
+        weights = self.rounds + guess
+        spares = (self.spare_sums + guess * (reach[:-1] + reach[1:]) / 2) / np.maximum(weights, 1e-300)
+        return 1 + spares, weights / weights.sum()

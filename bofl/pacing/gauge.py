@@ -1,0 +1,70 @@
+"""Turns reports and readings into windows, and files each in the estimates and in the round's extras."""
+
+from __future__ import annotations
+
+import math
+
+from bofl.pacing.estimates import Estimate, Estimates
+from bofl.pacing.guard import Guard
+from bofl.pacing.sensor import Sensor
+from bofl.pacing.settings import Clocks, Cost
+from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS, Interval, Jitter, Window
+
+# An interval follows the clocks up to this many times its expected length. The rest may be a wait for a disk.
+FOLLOWS_THE_CLOCKS = 1.25
+
+
+class Gauge:
+    def __init__(self, top: Clocks) -> None:
+        self.estimates, self.sensor, self.jitter = Estimates(top), Sensor(), Jitter()
+        self.guard = Guard(self.estimates, self.jitter)
+        self._window = Window(math.inf)
+        self._reading: tuple[float, float] | None = None
+
+    def add_reading(self, now: float, watts: float) -> None:
+        self._reading = (now, watts)
+        if now > self._window.changed_at:
+            self._window.add_reading(now, watts)
+
+    def add_interval(self, clocks: Clocks, interval: Interval) -> None:
+        """Plain minibatches at one setting."""
+        self._window.add_interval(interval)
+        if expected := self.estimates.batch_seconds(clocks):
+            self.guard.note_pace(interval.seconds / interval.batches / expected)
+
+    def add_other(self, interval: Interval, batch_seconds: float | None, slow_seconds: float) -> None:
+        """Any other interval. It spent `slow_seconds` at a setting whose minibatches take `batch_seconds`."""
+        top_seconds = self.estimates.batch_seconds(self.estimates.top) or 0.0
+        work_seconds = interval.batches * top_seconds
+        if batch_seconds and top_seconds:
+            slow_seconds = min(slow_seconds, FOLLOWS_THE_CLOCKS * interval.batches * batch_seconds)
+            extra_seconds = interval.seconds - slow_seconds * (1 - top_seconds / batch_seconds) - work_seconds
+        else:
+            extra_seconds = max(0.0, interval.seconds - slow_seconds - work_seconds)
+        self.guard.extras.add(interval.before, interval.batches, extra_seconds, top_seconds)
+
+    def full(self, seconds: float) -> bool:
+        return self._window.seconds >= seconds and len(self._window.intervals) >= LEAST_INTERVALS
+
+    def file(self, clocks: Clocks, spoilt: bool = False) -> Cost | None:
+        """End the window, and return what it measured. The next one follows on under the same load."""
+        window, self._window = self._window, Window(self._window.changed_at)
+        seconds = None if spoilt else self.jitter.log_seconds(window)
+        watts = seconds and self.sensor.log_watts(window.readings)
+        if seconds:
+            self.estimates.add(clocks, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
+        batch_seconds = self.estimates.batch_seconds(clocks)
+        for interval in window.intervals:
+            self.add_other(interval, batch_seconds, interval.seconds)
+        return seconds and watts and Cost(math.exp(seconds.mean), math.exp(seconds.mean + watts.mean))
+
+    def load_changed(self, now: float, plain: bool) -> None:
+        """Call `file` first. Readings count from here if plain minibatches follow."""
+        self._window = Window(now if plain else math.inf)
+        # The last reading shows where the sensor started from, if it had come to rest there.
+        if plain and self._reading and self._at_rest(now):
+            self._window.add_reading(*self._reading)
+        self._changed_at = now
+
+    def _at_rest(self, now: float) -> bool:
+        return self._reading is not None and now - self._reading[0] < 0.15 and now - getattr(self, "_changed_at", now) > 2 * self.sensor.lag_seconds

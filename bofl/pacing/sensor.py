@@ -1,0 +1,55 @@
+"""The power sensor's lag, and the true power behind its readings.
+
+After a change of load the readings follow  watts + step * exp(-seconds / lag).  Each window is fitted at every
+lag on a grid. The lags' likelihoods add up over windows, so the first large steps settle it for all later ones.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bofl.pacing.estimates import Estimate
+
+LAGS_SECONDS = np.linspace(0.001, 1.201, 61)
+LEAST_READINGS = 3  # two unknowns, and one to show the misfit
+LEAST_NOISE = 0.001  # as a share of a reading: no sensor is better, and a perfect fit must not outweigh all others
+FIRST_NOISE = 0.01
+NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
+EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
+
+
+class Sensor:
+    def __init__(self) -> None:
+        self.evidence = np.zeros(len(LAGS_SECONDS))  # log likelihood of each lag
+        self.noise_variance = FIRST_NOISE**2
+        self.lag_seconds = float(LAGS_SECONDS.mean())
+
+    def log_watts(self, readings: Sequence[tuple[float, float]]) -> Estimate | None:
+        """From (seconds since the load changed, watts) under one load. None if they cannot tell."""
+        if len(readings) < LEAST_READINGS:
+            return None
+        seconds, watts = np.array(readings).T
+        count, mean = len(watts), watts.mean()
+        shares = watts / mean - 1
+        decays = np.exp(-seconds / LAGS_SECONDS[:, None])
+        decay_mean = decays.mean(axis=1)
+        # The constant says that no step is a hundred times the noise; it matters once the step has died away.
+        decay_spread = (decays**2).sum(axis=1) - count * decay_mean**2 + 1e-4
+        steps = decays @ shares / decay_spread
+        misfits = shares @ shares - steps**2 * decay_spread + count * LEAST_NOISE**2
+        levels = 1 - steps * decay_mean
+
+        pooled = misfits + NOISE_READINGS * self.noise_variance
+        freedom = count - 2 + NOISE_READINGS
+        self.evidence = EVIDENCE_KEPT * self.evidence - freedom / 2 * np.log(pooled / pooled.min())
+        weights = np.exp(self.evidence - self.evidence.max())
+        weights /= weights.sum()
+        self.lag_seconds = float(weights @ LAGS_SECONDS)
+        self.noise_variance = float(weights @ pooled / freedom)
+
+        level = float(weights @ levels)
+        variance = weights @ ((levels - level) ** 2 + self.noise_variance * (1 / count + decay_mean**2 / decay_spread))
+        return Estimate(math.log(level * mean), float(variance) / level**2) if level > math.sqrt(variance) else None

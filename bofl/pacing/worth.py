@@ -1,0 +1,62 @@
+"""What a probe is worth: how far it may lower the hull at the deadlines of this job, and what it costs to run.
+
+At a deadline, the hull's slope is a price of time in joules a second. A setting helps if its energy plus its
+time at that price is less than the hull's, and it helps for the share of the minibatches that it can take over.
+
+Notation: m settings, k deadlines. A belief is a row of log seconds, its variance, log watts, its variance.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bofl.pacing.settings import Cost
+
+Array = NDArray[np.float64]
+# A setting that proves slower than thought also draws less, so only part of the error reaches its energy.
+ENERGY_FOLLOWS_TIME = 0.5
+
+
+class Worth(NamedTuple):
+    """Joules a minibatch, m x k."""
+
+    gain: Array  # expected, in every later round with that deadline
+    excess: Array  # over the hull, while the probe runs
+
+
+def worth(
+    beliefs: Array, hull: Sequence[Cost], allowed_seconds: Array, idle_watts: float, noise: Sequence[float]
+) -> Worth:
+    """`allowed_seconds` is each deadline's time for a minibatch. `noise` is a probe's variance in time and power."""
+    hull_seconds, hull_joules = np.array(hull).T
+    allowed = np.maximum(allowed_seconds, hull_seconds[0])
+    left = np.searchsorted(hull_seconds, allowed, side="right") - 1
+    price = np.append(-np.diff(hull_joules) / np.diff(hull_seconds), 0.0)[left]
+    faster, slower = hull_seconds[left], np.append(hull_seconds[1:], 1e9)[left]
+
+    log_seconds, seconds_variance, log_watts, watts_variance = beliefs.T[:, :, None]
+    seconds, joules = np.exp(log_seconds), np.exp(log_seconds + log_watts)
+    excess = joules + (price - idle_watts) * seconds - (hull_joules[left] + price * faster)
+    # How far a probe can move each belief: all of its doubt if probes were exact.
+    deviation = np.sqrt(
+        (ENERGY_FOLLOWS_TIME * joules + (price - idle_watts) * seconds) ** 2
+        * (seconds_variance**2 / (seconds_variance + noise[0]))
+        + joules**2 * (watts_variance**2 / (watts_variance + noise[1]))
+    )
+    fits = seconds <= allowed
+    share = np.where(fits, slower - allowed, allowed - faster) / np.where(fits, slower - seconds, seconds - faster)
+    return Worth(share * deviation * _expected_positive_part(-excess / deviation), excess)
+
+
+def _expected_positive_part(means: Array) -> Array:
+    """Of normal variables with a deviation of 1."""
+    return np.interp(means, _MEANS, _POSITIVE_PARTS) + np.maximum(0.0, means - _MEANS[-1])
+
+
+_MEANS = np.linspace(-6, 6, 481)  # a table, since NumPy has no error function and SciPy would add 38 MB to the agent
+_POSITIVE_PARTS = [z * math.erfc(-z / math.sqrt(2)) / 2 + math.exp(-z * z / 2) / math.sqrt(math.tau) for z in _MEANS]
