@@ -5,8 +5,12 @@ from __future__ import annotations
 import importlib.util
 import sys
 
-_AGENT = ("botorch", "gpytorch", "ortools", "torch")
-MODULES = {"agent": _AGENT, "lab": (*_AGENT, "flwr", "matplotlib", "psutil", "rich", "sklearn")}
+_AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "torch")
+MODULES = {
+    "agent": _AGENT,
+    "plots": ("matplotlib",),
+    "lab": (*_AGENT, "flwr", "matplotlib", "psutil", "rich", "sklearn"),
+}
 OLDEST_PYTHON = (3, 10)
 
 

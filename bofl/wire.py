@@ -5,6 +5,7 @@ A connection carries at most one round. docs/agent.md describes the exchange.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import socket
@@ -14,6 +15,7 @@ VERSION = 1
 DEFAULT_SOCKET = "/run/bofl/agent.sock"
 LARGEST_REQUEST_BYTES = 4096
 LONGEST_NAME = 200
+MOST_SURVEYED = 32  # settings in one request
 LARGEST_COUNT = 10**12
 LONGEST_SECONDS = 10**8  # three years: anything longer is a date, not a duration
 # The agent answers in milliseconds, but its first answer waits for a sync to what may be an SD card.
@@ -44,6 +46,11 @@ def _is_flag(value: Any) -> bool:
     return isinstance(value, bool)
 
 
+def _is_settings(value: Any) -> bool:
+    rows = value if isinstance(value, list) and len(value) <= MOST_SURVEYED else [None]
+    return all(isinstance(row, list) and len(row) == 3 and all(map(is_count, row)) for row in rows)
+
+
 def _optional(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: value is None or check(value)
 
@@ -64,6 +71,9 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "peek": {},
     "end": {"done": is_count},
     "status": {},
+    "export": {"task": is_name},
+    "forget": {"task": is_name},
+    "survey": {"task": is_name, "settings": _is_settings},
 }
 
 
@@ -137,6 +147,11 @@ class Connection:
 
     def close(self) -> None:
         self._socket.close()
+
+
+def ask_once(path: str, kind: str, **fields: Any) -> dict[str, Any]:
+    with contextlib.closing(Connection(path)) as connection:
+        return connection.ask(kind, **fields)
 
 
 def _why_unreachable(path: str, error: OSError) -> str:

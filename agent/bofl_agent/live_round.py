@@ -9,6 +9,7 @@ from bofl_agent.ledger import Ledger
 from bofl_agent.peer import Peer
 from bofl_agent.tasks import Task
 
+EXCHANGE_SECONDS = 0.1  # held back for the last messages, and for a board too busy to run the agent at once
 ABANDONED_SECONDS = 60.0  # of silence past the deadline; the clocks go back until the client speaks again
 
 
@@ -59,7 +60,7 @@ class LiveRound:
         self._clocks = task.pacer.begin_round(
             now,
             batches=self.batches - self.done,
-            seconds=0.0 if self._request["hurry"] else self.deadline - now,
+            seconds=0.0 if self._request["hurry"] else self.deadline - now - EXCHANGE_SECONDS,
             rounds_left=self._request["rounds_left"],
             passes=max(1, self._request["passes"]),
         )

@@ -35,7 +35,12 @@ def _parser() -> argparse.ArgumentParser:
     add("action", nargs="?", choices=["restore"], help="put back the settings that a killed agent left, and exit")
     add("--socket", type=Path, default=wire.socket_path(), metavar="PATH", help="default: %(default)s")
     add("--state-dir", type=Path, metavar="DIR", help="default: /var/lib/bofl, or a temporary folder with --emulate")
-    add("--window", type=_seconds, metavar="SECONDS", help="how long each setting is measured; default: 5")
+    add(
+        "--window",
+        type=_seconds,
+        metavar="SECONDS",
+        help="how long each setting is measured; default: the policy's choice",
+    )
     board = parser.add_mutually_exclusive_group().add_argument
     board("--root", type=Path, default="/", metavar="DIR", help="put before /sys and /proc for the board's files")
     board(

@@ -17,16 +17,17 @@ _log = logging.getLogger(__name__)
 # A search takes 10 to 15 s on a Xavier or TX2, and far longer at low priority on a busy board.
 LONGEST_SEARCH_SECONDS = 900.0
 LONGEST_IDLE_SECONDS = 600.0  # a job that stopped in mid-search must not hold the worker's memory for ever
+LARGEST_ANSWER_BYTES = 2**23
 _ONE_THREAD_NO_GPU = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 class Searcher:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        self._round_ended = asyncio.Event()
+        self._needed = asyncio.Event()
         self._worker: asyncio.subprocess.Process | None = None
         self._meter: Meter | None = None
-        self._searches = 0
+        self._searches, self._failed = 0, False
         self._joules = 0.0  # the whole board's, while it searched and no round ran
 
     @property
@@ -34,7 +35,13 @@ class Searcher:
         return self._meter is not None
 
     def round_ended(self) -> None:
-        self._round_ended.set()
+        self._failed = False
+        self._needed.set()
+
+    def needed_in_a_round(self) -> None:
+        """A policy asks in mid-round only for its first search, and in rounds too long to wait out."""
+        if not self.busy and not self._failed:
+            self._needed.set()
 
     def add_reading(self, now: float, watts: float) -> None:
         if self._meter is not None:
@@ -48,11 +55,11 @@ class Searcher:
         try:
             while True:
                 try:
-                    await asyncio.wait_for(self._round_ended.wait(), LONGEST_IDLE_SECONDS if self._worker else None)
+                    await asyncio.wait_for(self._needed.wait(), LONGEST_IDLE_SECONDS if self._worker else None)
                 except asyncio.TimeoutError:
                     await self._end_worker()
                     continue
-                self._round_ended.clear()
+                self._needed.clear()
                 for task in self._tasks.all():
                     await self._serve(task)
                 if not any(task.pacer.phase == "construction" for task in self._tasks.all()):
@@ -72,6 +79,7 @@ class Searcher:
             self._searches += 1
         except (OSError, ValueError, asyncio.TimeoutError) as error:
             _log.warning("the search for %r failed and will be tried again: %r", task.name, error)
+            self._failed = True
             await self._end_worker()
         finally:
             self._meter = None
@@ -85,6 +93,7 @@ class Searcher:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 cwd="/",
+                limit=LARGEST_ANSWER_BYTES,
                 env={**os.environ, **_ONE_THREAD_NO_GPU},
             )
         assert self._worker.stdin

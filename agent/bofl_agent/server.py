@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 GROUP = "bofl"
 
 
-async def serve(pins: Pins, path: Path, window_seconds: float) -> None:
+async def serve(pins: Pins, path: Path, window_seconds: float | None) -> None:
     """Run until told to stop, or until a part fails. Either way the clocks go back."""
     station, stop = Station(pins, window_seconds), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

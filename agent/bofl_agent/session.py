@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import time
 from typing import Any
 
 from bofl import wire
+from bofl_agent import desk
 from bofl_agent.live_round import LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.station import Station
@@ -50,9 +50,8 @@ class Session:
         writer.transport.abort()
 
     def _answer(self, kind: str, request: dict[str, Any]) -> dict[str, Any]:
-        if kind == "status":
-            status = self._station.status(self._peer.uid)
-            return {"pid": os.getpid(), "emulated": self._emulator is not None, **status}
+        if kind in desk.ANSWERS:
+            return dict(desk.ANSWERS[kind](self._station, self._peer.uid, **request))
         if (kind == "begin") != (self._round is None):
             raise wire.WireError("a round starts with one begin, and a connection holds one round at a time")
         if self._round is None:

@@ -9,7 +9,6 @@ import logging
 import tempfile
 from pathlib import Path
 
-from bofl.pacing import WINDOW_SECONDS
 from bofl.tables import TableError, read_full_table
 from bofl_agent.lock import StartError, hold_lock
 from bofl_agent.pins import Pins
@@ -45,7 +44,7 @@ def run(options: argparse.Namespace) -> None:
         _log.info("%s%s, with %s levels", pins.board.profile.title, " (emulated)" * bool(options.emulate), counts)
         for problem in pins.board.problems:
             _log.warning("%s", problem)
-        asyncio.run(serve(pins, options.socket, options.window or WINDOW_SECONDS))
+        asyncio.run(serve(pins, options.socket, options.window))
 
 
 def _emulated_board(spec: str) -> EmulatedBoard:

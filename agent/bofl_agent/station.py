@@ -22,10 +22,10 @@ _OVERLAP = "top clocks, since another round ran on this board at the same time"
 
 
 class Station:
-    def __init__(self, pins: Pins, window_seconds: float) -> None:
-        self.pins, self._tasks = pins, Tasks(window_seconds)
+    def __init__(self, pins: Pins, window_seconds: float | None) -> None:
+        self.pins, self.tasks = pins, Tasks(window_seconds)
         self.sampler = Sampler(self._read_watts, self._tick)
-        self.searcher = Searcher(self._tasks)
+        self.searcher = Searcher(self.tasks)
         self._rounds: list[LiveRound] = []
         self._restore_failure: str | None = None
 
@@ -96,7 +96,7 @@ class Station:
                 for round_ in self._rounds
                 if uid in (0, round_.peer.uid)
             ],
-            "tasks": [task.status() for task in self._tasks.all() if uid in (0, task.uid)],
+            "tasks": [task.status() for task in self.tasks.all() if uid in (0, task.uid)],
             "search": self.searcher.status(),
         }
 
@@ -112,7 +112,7 @@ class Station:
         except BoardError as error:
             round_.leave_alone(str(error))
             return
-        task = self._tasks.get(round_.peer.uid, round_.name, round_.policy, self.pins.levels)
+        task = self.tasks.get(round_.peer.uid, round_.name, round_.policy, self.pins.levels)
         for other in self._rounds:
             if other.pacer is task.pacer:
                 other.give_way(_OVERLAP)
@@ -149,4 +149,6 @@ class Station:
                 round_.reason = "the clocks did not stay as they were set, so some measurements were discarded"
             round_.tick(now, watts, spoilt=self.searcher.busy or not held)
         self.settle()
+        if any(round_.pacer and round_.pacer.searching for round_ in self._rounds):
+            self.searcher.needed_in_a_round()
         return bool(self._rounds) or self.searcher.busy or self.pins.owed

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 
 from bofl import extras
-from bofl.cli import demo, status
+from bofl.cli import demo, experiment, pareto, status, sweep
 from bofl.cli.output import CommandError
 
-COMMANDS = {"demo": demo, "status": status}
+COMMANDS = {"demo": demo, "status": status, "pareto": pareto, "experiment": experiment, "sweep": sweep}
 INTERRUPTED = 130
 
 
@@ -28,6 +29,11 @@ def main() -> int:
         module.run(options)
     except CommandError as error:
         print(f"bofl {options.command}: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as under `head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        print(f"bofl {options.command}: cannot use {error.filename}: {error.strerror}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"bofl {options.command}: interrupted", file=sys.stderr)

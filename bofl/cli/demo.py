@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import argparse
 import json
-import signal
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
-from bofl.cli.output import CommandError, figure, table
+from bofl.cli import values
+from bofl.cli.output import figure, lab_errors, table
 
 if TYPE_CHECKING:
     from bofl.lab.demo.results import DemoRound
 
 EXTRA = "lab"
-MOST_ROUNDS = 1000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--table", type=Path, metavar="FILE", help="a measured table, in place of the formula")
     parser.add_argument("--out", type=Path, default="bofl-demo", metavar="DIR", help="default: %(default)s")
-    parser.add_argument("--rounds", type=int, default=10, metavar="N", help="default: %(default)s")
+    parser.add_argument("--rounds", type=values.whole(1, 1000), default=10, metavar="N", help="default: %(default)s")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -29,18 +28,10 @@ def run(options: argparse.Namespace) -> None:
     from bofl.lab.demo.plot import plot_rounds
     from bofl.lab.demo.results import saving_percent
     from bofl.lab.demo.run import run_job
-    from bofl.lab.processes import STOP_SIGNALS, ProcessError
-    from bofl.tables import TableError
 
-    if not 1 <= options.rounds <= MOST_ROUNDS:
-        raise CommandError(f"--rounds must be from 1 to {MOST_ROUNDS}")
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
-    try:
+    with lab_errors():
         job = make_job(options.table, options.rounds)
         rounds = run_job(job, options.out / "logs")
-    except (TableError, ProcessError, OSError) as error:
-        raise CommandError(error) from error
     summary = {
         "rounds": len(rounds),
         "late_rounds": sum(one.late for one in rounds),

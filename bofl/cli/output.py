@@ -2,11 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+import contextlib
+import signal
+from typing import Iterator, Sequence
 
 
 class CommandError(Exception):
     """Ends a command with this message and exit status 1."""
+
+
+@contextlib.contextmanager
+def lab_errors() -> Iterator[None]:
+    """For commands that start programs: any stop signal unwinds as Ctrl-C does, and failures become messages."""
+    from bofl.lab.processes import STOP_SIGNALS, ProcessError
+    from bofl.tables import TableError
+    from bofl.wire import AgentError
+
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    except (AgentError, ProcessError, TableError) as error:
+        raise CommandError(error) from error
 
 
 def figure(value: float | None, pattern: str) -> str:

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 from typing import Any, Iterator
 
-from bofl import wire
-from bofl.cli.output import CommandError, figure, table
+from bofl.cli import agent
+from bofl.cli.output import figure, table
 
 EXTRA = None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--socket", default=wire.socket_path(), metavar="PATH", help="default: %(default)s")
+    agent.add_socket_argument(parser)
 
 
 def run(options: argparse.Namespace) -> None:
-    try:
-        with contextlib.closing(wire.Connection(options.socket)) as agent:
-            status = agent.ask("status")
-    except wire.AgentError as error:
-        raise CommandError(error) from error
+    status = agent.ask(options, "status")
     print(json.dumps(status, indent=2) if options.json else "\n".join(_lines(status)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from bofl import wire
 
 # The controller's policies, which the hook cannot import, and the agent's own, which only measures.
-POLICIES = ("paper", "max", "governor")
+POLICIES = ("adaptive", "paper", "max", "gpu-only", "survey", "governor")
 
 
 def checked_seconds(deadline: Any, advice: str) -> float:

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any
 
-from bofl.hook import arguments, naming
+from bofl.hook import arguments, naming, overrides
 from bofl.hook.budget import current_budget
 from bofl.hook.link import Link, warn_once
 from bofl.hook.report import Report, SettingUse
@@ -40,6 +40,7 @@ class Round:
         self._deadline = arguments.checked_deadline(deadline)
         self._task, self._caller = arguments.checked_task(task), naming.caller_name()
         self._policy = arguments.checked_policy(policy)
+        self._overrides = overrides.read()
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
         self._timer: threading.Timer | None = None
@@ -109,6 +110,7 @@ class Round:
                 summary = self._ask("end", done=self._done)
                 self._final = self._make_report(seconds, summary, finished=True)
                 self._link.close()
+                overrides.record(self._final)
 
     @property
     def report(self) -> Report | None:
@@ -135,6 +137,9 @@ class Round:
             self._deadline = seconds if self._deadline is None else min(seconds, self._deadline)
             self._policy, rounds_left = budget.policy or self._policy, budget.rounds_left
             self._caller = " ".join(filter(None, [self._caller, budget.model_name]))
+        if self._overrides.deadline is not None:
+            self._deadline, self._hurried = self._overrides.deadline, False
+        self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
         if named:
             self._task = self._task or self._caller
         self._link = Link()

@@ -73,9 +73,9 @@ class Processes:
             if condition():
                 return
             if ended:
-                raise self._error(ended[0], f"ended with status {self.running[ended[0]].returncode}")
+                raise self.error(ended[0], f"ended with status {self.running[ended[0]].returncode}")
             if time.monotonic() > until:
-                raise self._error(name, f"made no progress for {seconds:.0f} s")
+                raise self.error(name, f"made no progress for {seconds:.0f} s")
             self._note_family()
             time.sleep(POLL_SECONDS * 2)
 
@@ -91,7 +91,7 @@ class Processes:
                 self._family.add(process)
                 pids.add(process.pid)
 
-    def _error(self, name: str, what: str) -> ProcessError:
+    def error(self, name: str, what: str) -> ProcessError:
         tail = self.log_path(name).read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
         return ProcessError("\n".join([f"{name} {what}. The end of {self.log_path(name)}:", *tail]))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,15 +97,22 @@ class Scorer:
 ALL_KNOWING = {"oracle": Scorer.oracle, "best-single": Scorer.best_single}
 
 
-def run_trial(
-    table: Table, policy: str, conditions: Conditions, works: Sequence[Work], seed: int, worker: Worker | None = None
-) -> Trial:
-    """With a `worker`, the search runs as under the agent. Without, it is instant and free."""
+def new_pacer(table: Table, policy: str, conditions: Conditions, seed: int, inline_search: bool = True) -> Pacer:
+    idle = idle_watts(table) if conditions.count_idle else 0.0
+    return Pacer(table_levels(table), policy, idle, seed, inline_search=inline_search)
+
+
+def all_knowing_trial(table: Table, name: str, conditions: Conditions, works: Sequence[Work]) -> Trial:
     scorer = Scorer(table, conditions)
-    if policy in ALL_KNOWING:
-        return Trial([scorer.score(work, ALL_KNOWING[policy](scorer, work)) for work in works], {})
-    began = time.process_time()
-    pacer = Pacer(table_levels(table), policy, scorer.idle_watts, seed, inline_search=worker is None)
+    return Trial([scorer.score(work, ALL_KNOWING[name](scorer, work)) for work in works], {})
+
+
+def run_trial(
+    table: Table, pacer: Pacer, conditions: Conditions, works: Sequence[Work], seed: int, worker: Worker | None = None
+) -> Trial:
+    """With a `worker`, the search runs as under the agent."""
+    importlib.import_module("bofl.pacing.search")  # so that no job's processor time includes the import of torch
+    scorer, began = Scorer(table, conditions), time.process_time()
     replay = Replay(table, pacer, conditions.instruments, seed, worker)
     outcomes = [
         replay.run(work, len(works) - number if conditions.rounds_known else None)

@@ -14,6 +14,7 @@ from bofl.pacing.construction import Construction
 from bofl.pacing.deadlines import Deadlines
 from bofl.pacing.front import lower_hull
 from bofl.pacing.guard import Outlook
+from bofl.pacing.memory import Memory
 from bofl.pacing.policy import Leg, Policy, Setup, above_idle
 from bofl.pacing.settings import Clocks, Cost
 from bofl.pacing.window import LEAST_INTERVALS
@@ -22,8 +23,7 @@ from bofl.pacing.window import LEAST_INTERVALS
 FIRST_HORIZON_ROUNDS, HORIZON_GROWTH, LONGEST_HORIZON_ROUNDS = 4, 2, 60
 LEG_SHARE = 1 / 3  # of the minibatches left, after which the plan is corrected
 PROBES_BETWEEN_CHECKS = 4  # a known setting then shows whether the speed moved under them
-LONG_ROUND_SECONDS = 120.0
-FEW_SETTINGS = 8
+LONG_ROUND_SECONDS = 120.0  # with less left, a search waits for the round's end, where it disturbs nothing
 SEARCH_SECONDS = 0.5  # a search is charged as this long at top clocks
 ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
 
@@ -32,6 +32,7 @@ class AdaptivePolicy(Policy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._estimates, self._deadlines, self._starts = setup.estimates, Deadlines(), 0
+        self._to_probe: list[Clocks] = []
         self._start()
 
     def costs(self) -> dict[Clocks, Cost]:
@@ -59,11 +60,10 @@ class AdaptivePolicy(Policy):
             self._planned = True
         # Fastest first: the spare time is then spent last, and absorbs surprises until the end.
         clocks, count = next(iter((counts or {self.top: outlook.batches}).items()))
-        if self.phase == "construction" and self._construction.outgrown:
-            self._searching |= self._construction.searched_with < FEW_SETTINGS or seconds > LONG_ROUND_SECONDS
+        self.searching |= self.phase == "construction" and self._construction.outgrown and seconds > LONG_ROUND_SECONDS
         if window_seconds is None:
             return [Leg(clocks, 1)]
-        if outlook.batches >= LEAST_INTERVALS and not self._searching:
+        if outlook.batches >= LEAST_INTERVALS and not self.searching:
             if len(self._estimates.unconfirmed) >= PROBES_BETWEEN_CHECKS:
                 return [Leg(clocks)]
             if self._to_probe and outlook.spare_seconds > 2 * seconds / outlook.batches:
@@ -85,42 +85,55 @@ class AdaptivePolicy(Policy):
             self._end_exploration()
 
     def end_round(self) -> None:
-        if not self._planned or self._searching:
+        if not self._planned or self.searching:
             return
         if self.phase == "exploration":
             if self._rounds > 1:  # random probes do not fit these deadlines, and the search finds ones that do
                 self._to_probe = []
             self._end_exploration()
         elif self._construction.deadlines_moved or (self.phase == "construction" and self._construction.outgrown):
-            self.phase, self._searching = "construction", True
+            self.phase, self.searching = "construction", True
         elif self.phase == "construction":
             costs = self._construction.costs(self._construction.beliefs())
             gain = self._construction.best_gain(lower_hull(above_idle(costs, self.idle_watts)), self.idle_watts)
             top = costs[self.top]
             if gain * self._horizon * self._batches < SEARCH_SECONDS * top.joules / top.seconds:
                 # The shortlist is spent. Only a search that has seen everything may say that nothing is left.
-                self._searching = self._construction.unsearched > 0 and self._horizon > 0
-                self.phase = "construction" if self._searching else "exploitation"
+                self.searching = self._construction.unsearched > 0 and self._horizon > 0
+                self.phase = "construction" if self.searching else "exploitation"
 
-    def search_request(self) -> dict[str, Any] | None:
-        if not self._searching:
-            return None
+    def search_request(self) -> dict[str, Any]:
         levels = [sorted(set(rates)) for rates in zip(*self.setup.settings, strict=True)]
         return {**self._construction.request(), "levels": levels, "idle_watts": self.idle_watts, "start": self._starts}
 
     def search_answer(self, answer: Mapping[str, Any]) -> None:
         self._known_settings(answer["priors"])
-        if self._searching and answer["start"] == self._starts:
+        if self.searching and answer["start"] == self._starts:
             self._construction.take(answer)
-            self._searching = False
+            self.searching = False
+
+    def remember(self, memory: Memory) -> None:
+        super().remember(memory)
+        memory.rounds, memory.deadlines = self._rounds, self._deadlines.seen()
+        memory.priors = [(*clocks, *one, *two) for clocks, (one, two) in self._construction.priors.items()]
+        memory.searched_with = self._construction.searched_with
+
+    def recall(self, memory: Memory) -> None:
+        super().recall(memory)
+        for slowdown, weight in memory.deadlines:
+            self._deadlines.add(slowdown, weight, kept=1.0)
+        self._rounds = memory.rounds
+        if memory.phase in ("construction", "exploitation") and memory.priors and memory.deadlines:
+            self.phase, self._to_probe = memory.phase, []
+            self._construction.take({"priors": memory.priors, "measured": memory.searched_with})
 
     def _start(self) -> None:
-        self.phase, self._rounds, self._searching = "exploration", 0, False
+        self.phase, self._rounds, self.searching = "exploration", 0, False
         self._to_probe = exploration.spread_over_upper_levels(self.setup.settings, self.setup.seed + self._starts)
         self.failed.clear()
-        self._construction = Construction(self._estimates, self._deadlines, self.failed)
+        self._construction = Construction(self.setup, self._deadlines, self.failed)
         self._starts += 1
 
     def _end_exploration(self) -> None:
         if not self._to_probe:
-            self.phase, self._searching = "construction", True
+            self.phase, self.searching = "construction", True

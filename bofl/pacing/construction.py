@@ -13,13 +13,15 @@ from typing import Any
 import numpy as np
 
 from bofl.pacing.deadlines import Deadlines
-from bofl.pacing.estimates import Estimate, Estimates
+from bofl.pacing.estimates import Estimate
 from bofl.pacing.guard import Outlook
+from bofl.pacing.policy import Setup
 from bofl.pacing.settings import Clocks, Cost
 from bofl.pacing.window import LEAST_INTERVALS
 from bofl.pacing.worth import worth
 
-NOISE = (0.006**2, 0.002**2)  # of time and power after a few windows: a probe that looks good gets more
+TRIAL_SECONDS = 8.0  # a probe that looks good is run again, so its worth is that of a measurement this long
+LEAST_NOISE = (0.004**2, 0.002**2)  # of such a measurement, in time and in power
 LEAST_EXCESS = 0.01  # of top clocks' energy, charged to any probe for the switches and the search that it leads to
 SEARCH_GROWTH = 0.25  # search again once the settings measured have grown by this share
 DEADLINE_SHIFT = 0.4  # or once this share of the deadlines' probability has moved
@@ -28,8 +30,9 @@ Belief = tuple[float, ...]  # as in `worth`
 
 
 class Construction:
-    def __init__(self, estimates: Estimates, deadlines: Deadlines, failed: set[Clocks]) -> None:
-        self._estimates, self._deadlines, self._failed = estimates, deadlines, failed
+    def __init__(self, setup: Setup, deadlines: Deadlines, failed: set[Clocks]) -> None:
+        self._estimates, self._jitter = setup.estimates, setup.jitter
+        self._deadlines, self._failed = deadlines, failed
         self.priors: dict[Clocks, tuple[Estimate, Estimate]] = {}
         self.searched_with = 0  # settings measured
         self.searched_for: list[float] = []  # the deadlines' probabilities
@@ -79,7 +82,7 @@ class Construction:
         rows = np.array([beliefs[clocks] for clocks in candidates])
         slowdowns, weights = self._deadlines.expected()
         allowed = top.seconds * np.append(slowdowns, outlook.slowdown)
-        gain, excess = worth(rows, list(hull.values()), allowed, idle_watts, NOISE)
+        gain, excess = worth(rows, list(hull.values()), allowed, idle_watts, self._noise())
         returns = gain @ np.append(weights * later_batches, outlook.batches)
         seconds, drift = np.exp(rows[:, 0]), math.exp(self._estimates.seconds.drift.mean)
         batches = np.clip(np.ceil(window_seconds / seconds / drift), LEAST_INTERVALS, outlook.batches)
@@ -97,7 +100,9 @@ class Construction:
             return 0.0
         slowdowns, weights = self._deadlines.expected()
         allowed = math.exp(beliefs[self._estimates.top][0]) * slowdowns
-        return float((worth(np.array(rows), list(hull.values()), allowed, idle_watts, NOISE).gain @ weights).max())
+        return float(
+            (worth(np.array(rows), list(hull.values()), allowed, idle_watts, self._noise()).gain @ weights).max()
+        )
 
     def request(self) -> dict[str, Any]:
         seconds, watts = self._estimates.seconds.at, self._estimates.watts.at
@@ -105,9 +110,17 @@ class Construction:
             "method": "savings",
             "measured": [[*clocks, *seconds[clocks], *watts[clocks]] for clocks in sorted(seconds, reverse=True)],
             "failed": [list(clocks) for clocks in sorted(self._failed)],
-            "deadlines": [[*pair] for pair in zip(*(one.tolist() for one in self._deadlines.expected()), strict=True) if pair[1]],
-            "noise": list(NOISE),
+            "deadlines": [
+                [*pair] for pair in zip(*(one.tolist() for one in self._deadlines.expected()), strict=True) if pair[1]
+            ],
+            "noise": self._noise(),
         }
+
+    def _noise(self) -> list[float]:
+        batches = max(
+            2 * LEAST_INTERVALS, TRIAL_SECONDS / math.exp(self._estimates.seconds.at[self._estimates.top].mean)
+        )
+        return [LEAST_NOISE[0] + self._jitter.variance / batches, LEAST_NOISE[1]]
 
     def take(self, answer: Mapping[str, Any]) -> None:
         self.priors = {Clocks(*row[:3]): (Estimate(*row[3:5]), Estimate(*row[5:7])) for row in answer["priors"]}

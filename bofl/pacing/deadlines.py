@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bofl.pacing.worth import Array
+from bofl.pacing.settings import Array
 
 # Of the spare time, as a share of the work. The bins are finest where a little time is worth much energy.
 EDGES = np.append(0.0, np.geomspace(0.03, 12, 17))
@@ -16,10 +16,15 @@ class Deadlines:
     def __init__(self) -> None:
         self.rounds, self.spare_sums = np.zeros(len(EDGES) - 1), np.zeros(len(EDGES) - 1)  # by bin
 
-    def add(self, slowdown: float) -> None:
+    def add(self, slowdown: float, weight: float = 1.0, kept: float = KEPT) -> None:
         spare = min(max(0.001, slowdown - 1), EDGES[-1])
-        here = np.arange(len(self.rounds)) == np.searchsorted(EDGES, spare) - 1
-        self.rounds, self.spare_sums = KEPT * self.rounds + here, KEPT * self.spare_sums + spare * here
+        here = weight * (np.arange(len(self.rounds)) == np.searchsorted(EDGES, spare) - 1)
+        self.rounds, self.spare_sums = kept * self.rounds + here, kept * self.spare_sums + spare * here
+
+    def seen(self) -> list[tuple[float, float]]:
+        """Slowdowns and weights that add up to the same again."""
+        pairs = zip(self.spare_sums.tolist(), self.rounds.tolist(), strict=True)
+        return [(1 + spare / rounds, rounds) for spare, rounds in pairs if rounds > 1e-9]
 
     def expected(self) -> tuple[Array, Array]:
         """A slowdown for each bin, and its probability. At least one deadline must have been added."""

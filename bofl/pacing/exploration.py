@@ -1,4 +1,4 @@
-"""Phase 1, safe random exploration: starting points drawn uniformly from all settings."""
+"""Phase 1, safe random exploration: the starting points."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from bofl.pacing.settings import Clocks
 
 STARTING_SHARE = 0.01  # from the paper
 LEAST_STARTING_POINTS = 4  # 1% of a coarse grid is too few to fit a model to
+# For `adaptive`. The physical shape makes two enough, and a third cost more than it taught.
 SPREAD_POINTS = 2
-LOWEST_SHARES = (0.35, 0.55, 0.55)
+LOWEST_SHARES = (0.35, 0.55, 0.55)  # of the top cpu, gpu and emc rates
 
 
 def starting_points_wanted(settings: Sequence[Clocks]) -> int:
-    """How many settings phase 1 measures, top clocks included."""
+    """How many settings the paper's phase 1 measures, top clocks included."""
     return min(len(settings), max(LEAST_STARTING_POINTS, math.ceil(STARTING_SHARE * len(settings))))
 
 

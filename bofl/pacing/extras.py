@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bofl.pacing.settings import Array
+
 SHARES = 32  # fine enough that validation is let go of soon after it has passed
 WARM_UP, TAIL = 0, SHARES + 1
 ROUNDS_RESERVED = 5  # the worst of these is reserved, so a one-off is forgotten after as many rounds
@@ -37,6 +39,7 @@ class Ahead(NamedTuple):
 class Extras:
     def __init__(self) -> None:
         self.past: deque[PastRound] = deque(maxlen=ROUNDS_KEPT)
+        self.seen_to_the_end = False  # by this pacer; rounds that it only recalls may have been unlike today's
         self.begin(1)
 
     def begin(self, batches: int) -> None:
@@ -52,7 +55,10 @@ class Extras:
         pace = (np.cumsum(paces) / np.maximum(1, np.cumsum(paces > 0)))[::-1]
         columns = (pace, np.median(rest, axis=0), rest.max(axis=0))
         self._ahead = [Ahead(*row) for row in np.column_stack(columns).tolist()]
+        self._learn_stalls(extra)
 
+    def _learn_stalls(self, extra: Array) -> None:
+        """`extra` is rounds x slots."""
         usual = np.median(extra, axis=0)
         nearby = np.maximum.reduce([usual[:-2], usual[1:-1], usual[2:]])  # reports do not fall alike in every round
         nearby[[0, -1]] = np.maximum(usual[[1, -2]], usual[[2, -3]])
@@ -68,20 +74,22 @@ class Extras:
 
     def end(self, done: int) -> None:
         """Keep the round. One that stopped short takes the rest from the round before."""
-        if done < self.batches:
-            if not self.past:
-                return
-            here = self._slot(done)
+        if done == 0:
+            return
+        if done < self.batches and self.past:
+            here = self._slot(done) + 1
             self._extra[here:] = self.past[-1].extra_seconds[here:]
+        self.seen_to_the_end |= done >= self.batches
         self.past.append(PastRound(self.batches, self._extra, self._batch_seconds))
 
     def ahead(self, done: int, top_seconds: float, round_seconds: float) -> Ahead:
-        if self.past:
-            return self._ahead[self._slot(done)]
+        known = self._ahead[self._slot(done)] if self.past else Ahead(0.0, 0.0, 0.0)
+        if self.seen_to_the_end:
+            return known
         work = self.batches * top_seconds
         overrun = max(0.0, sum(self._extra[1:])) * max(0, self.batches - done) / max(done, 1)
         guess = overrun + max(UNSEEN_SHARE_OF_WORK * work, UNSEEN_SHARE_OF_SPARE * (round_seconds - work))
-        return Ahead(0.0, guess, guess)
+        return Ahead(known.batch_seconds, max(guess, known.usual_extra), max(guess, known.worst_extra))
 
     def _slot(self, done: int) -> int:
         """The slot of what comes after `done` minibatches."""

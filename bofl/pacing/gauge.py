@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 
 from bofl.pacing.estimates import Estimate, Estimates
+from bofl.pacing.extras import PastRound
 from bofl.pacing.guard import Guard
+from bofl.pacing.memory import Memory
 from bofl.pacing.sensor import Sensor
 from bofl.pacing.settings import Clocks, Cost
-from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS, Interval, Jitter, Window
+from bofl.pacing.window import FEW_INTERVALS, LEAST_ERROR, LEAST_INTERVALS, Interval, Jitter, Window
 
 # An interval follows the clocks up to this many times its expected length. The rest may be a wait for a disk.
 FOLLOWS_THE_CLOCKS = 1.25
+FRESH_SECONDS, RESTING_LAGS = 0.15, 2.0  # a reading from the last tick, of a load that had lasted so many lags
+TOP_ERROR = 0.03  # every deadline rests on the time at top clocks, so they are measured until it is this good
 
 
 class Gauge:
@@ -20,6 +24,8 @@ class Gauge:
         self.guard = Guard(self.estimates, self.jitter)
         self._window = Window(math.inf)
         self._reading: tuple[float, float] | None = None
+        self._changed_at = -math.inf
+        self.top_batches = 0
 
     def add_reading(self, now: float, watts: float) -> None:
         self._reading = (now, watts)
@@ -53,6 +59,9 @@ class Gauge:
         watts = seconds and self.sensor.log_watts(window.readings)
         if seconds:
             self.estimates.add(clocks, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
+            if clocks == self.estimates.top:
+                self.top_batches += sum(interval.batches for interval in window.intervals)
+            self.estimates.check_due |= self.jitter.variance > TOP_ERROR**2 * self.top_batches
         batch_seconds = self.estimates.batch_seconds(clocks)
         for interval in window.intervals:
             self.add_other(interval, batch_seconds, interval.seconds)
@@ -62,9 +71,30 @@ class Gauge:
         """Call `file` first. Readings count from here if plain minibatches follow."""
         self._window = Window(now if plain else math.inf)
         # The last reading shows where the sensor started from, if it had come to rest there.
-        if plain and self._reading and self._at_rest(now):
-            self._window.add_reading(*self._reading)
+        if plain and self._reading:
+            read_at, watts = self._reading
+            if 0 <= now - read_at < FRESH_SECONDS and now - self._changed_at > RESTING_LAGS * self.sensor.lag_seconds:
+                self._window.add_reading(read_at, watts)
         self._changed_at = now
 
-    def _at_rest(self, now: float) -> bool:
-        return self._reading is not None and now - self._reading[0] < 0.15 and now - getattr(self, "_changed_at", now) > 2 * self.sensor.lag_seconds
+    def remember(self, memory: Memory) -> None:
+        seconds, watts, windows = self.estimates.seconds, self.estimates.watts, self.estimates.windows
+        memory.measured = [(*clocks, *seconds.at[clocks], *watts.at[clocks], windows[clocks]) for clocks in windows]
+        memory.drift, memory.top_batches = (seconds.drift.mean, watts.drift.mean), self.top_batches
+        memory.jitter = (max(0.0, self.jitter.variance), self.jitter.intervals)
+        memory.sensor = (self.sensor.lag_seconds, self.sensor.noise_variance)
+        memory.past_rounds = [(*past,) for past in self.guard.extras.past]
+
+    def recall(self, memory: Memory) -> None:
+        """Top clocks are measured before any of it is used, and each other setting before a deadline rests on it."""
+        seconds, watts = self.estimates.seconds, self.estimates.watts
+        for row in memory.measured:
+            clocks = Clocks(*row[:3])
+            seconds.at[clocks], watts.at[clocks] = Estimate(*row[3:5]), Estimate(*row[5:7])
+            self.estimates.windows[clocks] = row[7]
+        seconds.drift, watts.drift = (Estimate(drift, 0.0) for drift in memory.drift)
+        self.top_batches = memory.top_batches
+        if memory.jitter and memory.sensor:
+            self.jitter.variance, self.jitter.intervals = memory.jitter[0], min(memory.jitter[1], FEW_INTERVALS)
+            self.sensor.recall(*memory.sensor)
+        self.guard.extras.past.extend(PastRound(*past) for past in memory.past_rounds)

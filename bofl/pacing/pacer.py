@@ -11,9 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from bofl.pacing.adaptive import AdaptivePolicy
 from bofl.pacing.gauge import Gauge
 from bofl.pacing.guard import REACTION_SECONDS
+from bofl.pacing.memory import Memory
 from bofl.pacing.paper import PaperPolicy
 from bofl.pacing.policy import Leg, Policy, Setup
 from bofl.pacing.settings import Clocks, Cost, all_settings
@@ -29,6 +32,7 @@ POLICIES: dict[str, type[Policy]] = {
 }
 DEFAULT_POLICY = "adaptive"
 WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
+WINDOW_ERROR, LONGEST_WINDOW_SECONDS = 0.03, 5.0  # uneven minibatches lengthen it, until their mean is this good
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
 # A probe is given up after this many windows, or minibatches at top clocks if those are longer.
 # The slowest settings of real boards take 15 times as long as top clocks.
@@ -77,7 +81,7 @@ class Pacer:
         self.top = self._clocks = settings[-1]
         self._gauge = Gauge(self.top)
         self._guard, self._estimates = self._gauge.guard, self._gauge.estimates
-        self._policy = POLICIES[policy](Setup(settings, seed, self._estimates))
+        self._policy = POLICIES[policy](Setup(settings, seed, self._estimates, self._gauge.jitter))
         self._policy.idle_watts = idle_watts
         self._policy.window_seconds = window_seconds or self._policy.window_seconds
         self._inline_search = inline_search
@@ -91,6 +95,15 @@ class Pacer:
     def costs(self) -> dict[Clocks, Cost]:
         """What a minibatch costs the whole board at each setting measured."""
         return self._policy.costs()
+
+    @property
+    def failed(self) -> set[Clocks]:
+        """The settings whose probe gave no measurement."""
+        return set(self._policy.failed)
+
+    @property
+    def searching(self) -> bool:
+        return self._policy.searching
 
     @property
     def hurried(self) -> bool:
@@ -187,25 +200,44 @@ class Pacer:
     def abandon_round(self) -> None:
         """End the round without learning its shape: it died, or shared the board."""
         if self._round is not None:
-            self._gauge.load_changed(math.inf, plain=False)
+            self._gauge.load_changed(self._round.reported_at, plain=False)
             self._round, self._clocks = None, self.top
             self._policy.end_round()
 
     def search_request(self) -> dict[str, Any] | None:
         """Plain data for `bofl.pacing.search.search`, while the pacer waits for an answer. Rounds go on meanwhile."""
-        return self._policy.search_request()
+        return self._policy.search_request() if self.searching else None
 
     def search_answer(self, answer: Mapping[str, Any]) -> None:
         self._policy.search_answer(answer)
         if self._round is not None and not self._probing:
             self._round.legs = []
 
+    def state(self) -> dict[str, Any]:
+        """All that it has learnt, as plain data."""
+        memory = Memory()
+        self._gauge.remember(memory)
+        self._policy.remember(memory)
+        return msgspec.structs.asdict(memory)
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Give a new pacer the state of one with the same levels and policy. Raises ValueError if it cannot be."""
+        memory = msgspec.convert(state, Memory)
+        if not memory.settings() <= set(self._policy.setup.settings):
+            raise ValueError("it names clocks that are not among the levels")
+        if memory.settings() and self.top not in {row[:3] for row in memory.measured}:
+            raise ValueError("it has no measurement at top clocks")
+        self._gauge.recall(memory)
+        self._policy.recall(memory)
+
     @property
     def _probing(self) -> bool:
         return self._round is not None and bool(self._round.legs) and self._round.legs[0].batches is None
 
     def _window_seconds(self) -> float:
-        return self._policy.window_seconds or WINDOW_SECONDS + WINDOW_LAGS * self._gauge.sensor.lag_seconds
+        for_power = WINDOW_SECONDS + WINDOW_LAGS * self._gauge.sensor.lag_seconds
+        for_time = self._gauge.jitter.variance / WINDOW_ERROR**2 * (self._estimates.batch_seconds(self.top) or 0.0)
+        return self._policy.window_seconds or max(for_power, min(for_time, LONGEST_WINDOW_SECONDS))
 
     def _patience_seconds(self) -> float:
         windows, minibatches = PROBE_PATIENCE

@@ -8,6 +8,7 @@ from typing import Any
 from bofl.pacing import exploitation, exploration
 from bofl.pacing.front import hypervolume
 from bofl.pacing.guard import Outlook
+from bofl.pacing.memory import Memory
 from bofl.pacing.policy import Leg, Setup, above_idle
 from bofl.pacing.settings import Clocks, Cost
 from bofl.pacing.surveys import SurveyPolicy
@@ -28,7 +29,6 @@ class PaperPolicy(SurveyPolicy):
         self._deadline_sum, self._deadlines = 0.0, 0
         self._reference = Cost(0.0, 0.0)
         self._before_batch: dict[Clocks, Cost] = {}
-        self._needs_batch = False
 
     def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         if seconds > 0:
@@ -51,16 +51,14 @@ class PaperPolicy(SurveyPolicy):
         elif len(objectives) > len(self._before_batch):
             if _settled(self._before_batch, objectives, self._reference, len(self.setup.settings)):
                 self.phase = "exploitation"
-        elif self._to_probe or self._needs_batch:
+        elif self._to_probe or self.searching:
             return  # the round had no time for the batch, which stands for the next
         if not self._untried():
             self.phase = "exploitation"
         self._to_probe, self._before_batch = [], objectives
-        self._needs_batch = self.phase == "construction"
+        self.searching = self.phase == "construction"
 
-    def search_request(self) -> dict[str, Any] | None:
-        if not self._needs_batch:
-            return None
+    def search_request(self) -> dict[str, Any]:
         objectives = self._objectives()
         return {
             "method": "hypervolume",
@@ -69,14 +67,23 @@ class PaperPolicy(SurveyPolicy):
             "costs": [list(cost) for cost in objectives.values()],
             "candidates": [list(clocks) for clocks in self._untried()],
             "reference": list(self._reference),
-            "count": _batch_size(self._deadline_sum / self._deadlines, self.window_seconds),
+            "count": _batch_size(self._deadline_sum / max(1, self._deadlines), self.window_seconds),
             "seed": self.setup.seed,
         }
 
     def search_answer(self, answer: Mapping[str, Any]) -> None:
-        if self._needs_batch:
+        if self.searching:
             super().search_answer(answer)
-            self._needs_batch = False
+            self.searching = False
+
+    def recall(self, memory: Memory) -> None:
+        super().recall(memory)
+        if memory.phase in ("construction", "exploitation") and self._costs:
+            self.phase, self._to_probe, self._before_batch = memory.phase, [], self._objectives()
+            starting_points = list(self._before_batch.items())[
+                : exploration.starting_points_wanted(self.setup.settings)
+            ]
+            self._reference = _reference_point(dict(starting_points))
 
     def _planned_legs(self, outlook: Outlook) -> list[Leg]:
         seconds = outlook.batches * self._costs[self.top].seconds * outlook.slowdown

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 from bofl.pacing.estimates import Estimates
 from bofl.pacing.guard import Outlook
+from bofl.pacing.memory import Memory, Phase
 from bofl.pacing.settings import Clocks, Cost
+from bofl.pacing.window import Jitter
 
 
 class Leg(NamedTuple):
@@ -23,15 +25,17 @@ class Setup:
     settings: Sequence[Clocks]  # ascending
     seed: int
     estimates: Estimates
+    jitter: Jitter
 
 
 class Policy:
-    phase = "top"
+    phase: Phase = "top"
     window_seconds: float | None = None  # None lets the sensor's lag decide
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.top = setup, setup.settings[-1]
         self.idle_watts = 0.0
+        self.searching = False  # it waits for an answer to `search_request`
         self.failed: set[Clocks] = set()
 
     def costs(self) -> dict[Clocks, Cost]:
@@ -58,11 +62,17 @@ class Policy:
     def end_round(self) -> None:
         pass
 
-    def search_request(self) -> dict[str, Any] | None:
-        return None
+    def search_request(self) -> dict[str, Any]:
+        raise NotImplementedError
 
     def search_answer(self, answer: Mapping[str, Any]) -> None:
         pass
+
+    def remember(self, memory: Memory) -> None:
+        memory.phase, memory.failed = self.phase, [(*clocks,) for clocks in sorted(self.failed)]
+
+    def recall(self, memory: Memory) -> None:
+        self.failed.update(Clocks(*row) for row in memory.failed)
 
     def _known_settings(self, rows: Sequence[Sequence[Any]]) -> list[Clocks]:
         settings = [Clocks(*row[:3]) for row in rows]

@@ -18,6 +18,7 @@ LEAST_READINGS = 3  # two unknowns, and one to show the misfit
 LEAST_NOISE = 0.001  # as a share of a reading: no sensor is better, and a perfect fit must not outweigh all others
 FIRST_NOISE = 0.01
 NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
+RECALLED_LAG_SPREAD_SECONDS = 0.1
 EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
 
 
@@ -26,6 +27,11 @@ class Sensor:
         self.evidence = np.zeros(len(LAGS_SECONDS))  # log likelihood of each lag
         self.noise_variance = FIRST_NOISE**2
         self.lag_seconds = float(LAGS_SECONDS.mean())
+
+    def recall(self, lag_seconds: float, noise_variance: float) -> None:
+        """Loosely, since the profile may come from another board."""
+        self.lag_seconds, self.noise_variance = min(lag_seconds, LAGS_SECONDS[-1]), noise_variance
+        self.evidence = -(((LAGS_SECONDS - self.lag_seconds) / RECALLED_LAG_SPREAD_SECONDS) ** 2) / 2
 
     def log_watts(self, readings: Sequence[tuple[float, float]]) -> Estimate | None:
         """From (seconds since the load changed, watts) under one load. None if they cannot tell."""

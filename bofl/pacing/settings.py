@@ -6,6 +6,11 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float64]
+
 
 class Clocks(NamedTuple):
     """One setting of the board, in Hz."""

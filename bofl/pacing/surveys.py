@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bofl.pacing.guard import Outlook
+from bofl.pacing.memory import Memory, Phase
 from bofl.pacing.policy import Leg, Policy, Setup, above_idle
 from bofl.pacing.settings import Clocks, Cost
 from bofl.pacing.window import LEAST_INTERVALS
@@ -14,7 +15,7 @@ from bofl.pacing.window import LEAST_INTERVALS
 class SurveyPolicy(Policy):
     """Measures the settings that `search_answer` names, and runs at top clocks when it has none."""
 
-    phase = "exploration"
+    phase: Phase = "exploration"
     window_seconds: float = 5.0  # as the BoFL paper and Zeus both measure
 
     def __init__(self, setup: Setup) -> None:
@@ -43,6 +44,15 @@ class SurveyPolicy(Policy):
     def search_answer(self, answer: Mapping[str, Any]) -> None:
         named = self._known_settings(answer["probes"])
         self._to_probe = [clocks for clocks in named if clocks not in self._costs and clocks not in self.failed]
+
+    def remember(self, memory: Memory) -> None:
+        super().remember(memory)
+        memory.first_costs = [(*clocks, *cost) for clocks, cost in self._costs.items()]
+
+    def recall(self, memory: Memory) -> None:
+        super().recall(memory)
+        self._costs = {Clocks(*row[:3]): Cost(*row[3:]) for row in memory.first_costs}
+        self._to_probe = [clocks for clocks in self._to_probe if clocks not in {*self._costs, *self.failed}]
 
     def _planned_legs(self, outlook: Outlook) -> list[Leg]:
         return [Leg(self.top, outlook.batches)]

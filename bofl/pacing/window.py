@@ -15,6 +15,7 @@ from bofl.pacing.estimates import Estimate
 LEAST_INTERVALS = 2  # a stall cannot be told from a slow setting in one
 FIRST_JITTER = 0.03  # assumed spread of a minibatch's time, worth one interval
 JITTER_MEMORY = 300  # intervals
+FEW_INTERVALS = 20  # until so many are seen, only a doubling counts as a stall
 LEAST_ERROR = 0.0015  # of any window's time or power: neighbouring minibatches and readings are never independent
 STALL_DEVIATIONS, LEAST_STALL = 5.0, 0.2  # above the lower quartile, as logarithms
 
@@ -55,8 +56,11 @@ class Jitter:
             return None
         paces = sorted((math.log(one.seconds / one.batches), one.batches, one.seconds) for one in window.intervals)
         usual, batches, _ = paces[len(paces) // 4]
-        limit = usual + max(LEAST_STALL, STALL_DEVIATIONS * math.sqrt(self.variance / batches))
+        least = LEAST_STALL if self.intervals > FEW_INTERVALS else math.log(2)
+        limit = usual + max(least, STALL_DEVIATIONS * math.sqrt(self.variance / batches))
         kept = [pace for pace in paces if pace[0] <= limit]
+        if len(kept) < LEAST_INTERVALS and self.intervals <= FEW_INTERVALS:
+            return None
         batches = sum(count for _, count, _ in kept)
         mean = math.log(sum(seconds for _, _, seconds in kept) / batches)
         self.intervals = min(self.intervals + len(kept) - 1, max(JITTER_MEMORY, len(kept)))

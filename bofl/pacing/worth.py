@@ -13,11 +13,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bofl.pacing.settings import Cost
+from bofl.pacing.settings import Array, Cost
 
-Array = NDArray[np.float64]
 # A setting that proves slower than thought also draws less, so only part of the error reaches its energy.
 ENERGY_FOLLOWS_TIME = 0.5
 

@@ -7,17 +7,12 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from bofl.pacing import Clocks, Cost
-from bofl.tables import Table, read_full_table, table_levels
-from bofl_sysfs import profiles
-from bofl_sysfs.emulator import board_levels, formula_workload
+from bofl.tables import Table, read_full_table
+from bofl.tables.formulas import formula_table
 
 BOARDS = ("agx-xavier", "orin-nano")
 WORKLOAD = "vit"
 IMAGES_OF_A_NODE = 720
-WINDOW_SECONDS = 2.0  # in place of the paper's 5 s
-MOST_LEVELS = {"cpu": 4, "gpu": 5, "emc": 4}
-LOWEST_SHARE_OF_TOP = 0.3
 TRAINING_SECONDS = 10.0  # of a round at top clocks, on the slower board
 LEAST_MINIBATCHES = 12
 FLOWER_SECONDS = 16.0  # a new process for each message, two of them on what may be two cores, and the way back
@@ -35,10 +30,10 @@ class Job:
 
 def make_job(table_path: Path | None, rounds: int) -> Job:
     if table_path is None:
-        tables = {board: _coarse(_formula_table(board)) for board in BOARDS}
+        tables = {board: formula_table(board, WORKLOAD) for board in BOARDS}
         source = "emulated from a formula"
     else:
-        tables = dict.fromkeys(BOARDS, _coarse(read_full_table(table_path)))
+        tables = dict.fromkeys(BOARDS, read_full_table(table_path))
         source = f"emulated from the measured table {table_path.name}"
     batch_seconds = max(table[max(table)].seconds for table in tables.values())
     wanted = max(LEAST_MINIBATCHES, round(TRAINING_SECONDS / batch_seconds))
@@ -48,21 +43,3 @@ def make_job(table_path: Path | None, rounds: int) -> Job:
     ratios = itertools.islice(itertools.cycle(DEADLINE_RATIOS), rounds)
     deadlines = [float(round(FLOWER_SECONDS + ratio * training_seconds)) for ratio in ratios]
     return Job(tables, source, epochs, batch_size, deadlines)
-
-
-def _formula_table(board: str) -> Table:
-    profile = profiles.board_profile(board)
-    rows = formula_workload(WORKLOAD, profile, board_levels(profile))
-    return {Clocks(*clocks): Cost(*cost) for clocks, cost in rows.items()}
-
-
-def _coarse(table: Table) -> Table:
-    """A few evenly spaced levels of each clock, chosen without looking at their costs."""
-    kept = {}
-    for domain, rates in table_levels(table).items():
-        upper = [hz for hz in rates if hz >= LOWEST_SHARE_OF_TOP * rates[-1]]
-        steps = MOST_LEVELS[domain] - 1
-        kept[domain] = {upper[round(step * (len(upper) - 1) / steps)] for step in range(steps + 1)}
-        if domain == "emc":
-            kept[domain].add(rates[0])  # the level that the agent leaves out
-    return {clocks: cost for clocks, cost in table.items() if all(hz in kept[d] for d, hz in clocks._asdict().items())}

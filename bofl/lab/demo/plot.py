@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +9,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from bofl.lab.demo.results import DemoRound
+from bofl.lab.plots import COLOURS, shade_phases
 
-PHASE_SHADES = {"exploration": "#fdebd0", "construction": "#e8e2f4", "exploitation": "#dff0e0"}
-PACED, BASELINE = "#1b6ca8", "#555555"
+PACED, BASELINE = COLOURS["adaptive"], COLOURS["max"]
 
 
 def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
@@ -35,9 +34,7 @@ def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
     for panel in (energy, time):
         panel.set_ylim(0, panel.get_ylim()[1] * 1.15)
         panel.legend(loc="upper right", ncols=2, frameon=False, markerscale=0.6)
-    for phase, group in itertools.groupby(rounds, lambda one: one.phase):
-        span = [one.round for one in group]
-        for panel in panels:
-            panel.axvspan(span[0] - 0.5, span[-1] + 0.5, color=PHASE_SHADES.get(phase, "white"), zorder=0, lw=0)
-        energy.text((span[0] + span[-1]) / 2, 1.02, phase, ha="center", transform=energy.get_xaxis_transform())
+    for panel in panels:
+        shade_phases(panel, [one.phase for one in rounds])
+    accuracy.legend(loc="lower right", ncols=3)
     figure.savefig(path, dpi=120)

@@ -10,32 +10,24 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
 from bofl import wire
-from bofl.lab.demo.job import WINDOW_SECONDS, Job
+from bofl.lab.demo.job import Job
 from bofl.lab.demo.results import DemoRound, demo_round
 from bofl.lab.deployment import START_SECONDS, Deployment
 from bofl.lab.processes import Processes
+from bofl.lab.progress import progress_bar
 from bofl.tables import write_table
 
 
 def run_job(job: Job, log_dir: Path) -> list[DemoRound]:
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-    columns = (
-        SpinnerColumn(),
-        BarColumn(20),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
     with (
         tempfile.TemporaryDirectory(prefix="bofl-") as scratch,
         Processes(log_dir, {}) as processes,
-        Progress(*columns, console=console, transient=True, refresh_per_second=2) as progress,
+        progress_bar() as progress,
     ):
-        console.print(f"Starting a SuperLink, two SuperNodes and two agents ({', '.join(job.tables)}; {job.source}).")
+        progress.console.print(
+            f"Starting a SuperLink, two SuperNodes and two agents ({', '.join(job.tables)}; {job.source})."
+        )
         bar = progress.add_task("starting", total=len(job.deadlines))
         folder = Path(scratch)
         results = folder / "results.jsonl"
@@ -43,7 +35,7 @@ def run_job(job: Job, log_dir: Path) -> list[DemoRound]:
         for board, table in job.tables.items():
             write_table(folder / f"{board}.json", table)
         deployment = Deployment(processes, folder)
-        deployment.start([f"{board}:{folder / board}.json" for board in job.tables], ["--window", WINDOW_SECONDS])
+        deployment.start([f"{board}:{folder / board}.json" for board in job.tables])
         deployment.run_app(_write_app(job, folder / "app", results))
 
         def finished(count: int) -> Callable[[], bool]:
@@ -58,7 +50,7 @@ def run_job(job: Job, log_dir: Path) -> list[DemoRound]:
         for number, deadline in enumerate(job.deadlines, 1):
             processes.wait_until(finished(number), deadline + START_SECONDS, "run")
             rounds.append(demo_round(**json.loads(results.read_text().splitlines()[number - 1])))
-            console.print(f"Round {number} of {len(job.deadlines)}: {rounds[-1].phase}")
+            progress.console.print(f"Round {number} of {len(job.deadlines)}: {rounds[-1].phase}")
             progress.advance(bar)
         return rounds
 
@@ -76,8 +68,8 @@ def _write_app(job: Job, app: Path, results: Path) -> Path:
 
 
 def _doing(socket_path: Path) -> str:
-    with contextlib.suppress(wire.AgentError), contextlib.closing(wire.Connection(str(socket_path))) as agent:
-        status = agent.ask("status")
+    with contextlib.suppress(wire.AgentError):
+        status = wire.ask_once(str(socket_path), "status")
         for round_ in status["rounds"]:
             return f"{round_['done']}/{round_['batches']}"
         return "searching" if status["search"]["busy"] else "waiting"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import least_squares
 
-from bofl.pacing.worth import Array
+from bofl.pacing.settings import Array
 
 MISFIT = 0.02  # about what these formulas leave unexplained on measured boards
 STEP = 1e-5  # for the slopes
@@ -20,8 +20,8 @@ STEP = 1e-5  # for the slopes
 
 class Shape(NamedTuple):
     formula: Callable[[Array, Array], Array]  # (parameters x sets x 1, inputs x settings) -> sets x settings
-    usual: tuple[float, ...]
-    spread: tuple[float, ...]
+    usual: tuple[float, ...]  # of each parameter
+    spread: tuple[float, ...]  # of its logarithm
 
 
 def _log_seconds(parameters: Array, inputs: Array) -> Array:
@@ -41,6 +41,7 @@ def _log_watts(parameters: Array, inputs: Array) -> Array:
     return np.log(watts)
 
 
+# Central values near those of the BoFL authors' tables, with spreads that reach loader- and memory-bound work.
 SECONDS = Shape(_log_seconds, (0.35, 0.75, 0.6, 0.05, 5.0, 2.0), (0.7, 0.4, 0.4, 0.8, 0.5, 0.5))
 WATTS = Shape(
     _log_watts,
@@ -50,8 +51,9 @@ WATTS = Shape(
 
 
 def fit(shape: Shape, inputs: Array, measured: list[int], values: Array, variances: Array) -> tuple[Array, Array]:
-    """The fitted formula at every setting, and its slopes by each parameter's prior deviation (settings x parameters).
+    """The formula made linear about its best fit: its value at the usual parameters, and its slopes.
 
+    The slopes are settings x parameters, for one spread of each, so that their products are the prior's covariance.
     The last column of `inputs` is top clocks, and `values` belong to the columns `measured`.
     """
     usual, spread = np.log(shape.usual), np.array(shape.spread)

@@ -19,12 +19,12 @@ from gpytorch.means import ZeroMean
 
 from bofl.pacing.front import lower_hull
 from bofl.pacing.search import prior
-from bofl.pacing.settings import Clocks, Cost
-from bofl.pacing.worth import Array, worth
+from bofl.pacing.settings import Array, Clocks, Cost
+from bofl.pacing.worth import worth
 
 PERCENT = 100  # GPyTorch's tolerances suit values near 1
 SETTINGS_AT_ONCE = 150  # a posterior comes with its whole covariance
-SHORTLIST, RIVALS = 30, 200
+SHORTLIST, RIVALS = 30, 200  # a round's worth of probes and more, and how many they are picked from
 
 
 class Departures(NamedTuple):
@@ -36,6 +36,7 @@ class Departures(NamedTuple):
     of_setting: float
 
 
+# Rounded from maximum-likelihood fits to the four tables of the BoFL authors. A job's few points cannot tell them.
 SECONDS = Departures(2.0, (0.35, 0.3, 0.3), (0.1, 0.4, 0.9), 0.3)
 WATTS = Departures(1.5, (0.4, 0.35, 0.35), (0.3, 1.3, 1.2), 0.7)
 
@@ -75,7 +76,7 @@ class Model:
             mean_module=ZeroMean(),
             outcome_transform=None,
         )
-        parts = [self._process.posterior(part) for part in self._x.split(SETTINGS_AT_ONCE)]
+        parts = [self._process.posterior(part) for part in torch.split(self._x, SETTINGS_AT_ONCE)]
         self.means = trend + np.vstack([part.mean for part in parts])[:, 0] / PERCENT
         self.variances = np.vstack([part.variance for part in parts])[:, 0] / PERCENT**2
 

@@ -1,0 +1,83 @@
+"""Each mechanism of `adaptive`, how to take it out, and the jobs on which it is meant to matter."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from unittest import mock
+
+import numpy as np
+
+from bofl.pacing import exploration
+from bofl.pacing.construction import Construction
+from bofl.pacing.deadlines import EDGES
+from bofl.pacing.estimates import Estimates
+from bofl.pacing.extras import Ahead
+from bofl.pacing.search import savings
+
+_ADD, _TAKE = Estimates.add, Construction.take
+_ANY_DEADLINE = (1 + (EDGES[:-1] + EDGES[1:]) / 2, np.full(len(EDGES) - 1, 1 / (len(EDGES) - 1)))
+
+
+class Ablation(NamedTuple):
+    jobs: str  # a name in CONDITIONS or in VARIATIONS
+    patches: dict[str, Any]  # by path below bofl.pacing
+
+
+def _first_window_only(estimates: Estimates, clocks: Any, *seen: Any) -> None:
+    if clocks not in estimates.windows or clocks == estimates.top:
+        _ADD(estimates, clocks, *seen)
+
+
+def _shortlist_only(construction: Construction, answer: dict[str, Any]) -> None:
+    _TAKE(construction, {**answer, "priors": answer["priors"][: -answer["measured"]]})
+
+
+def _no_shape(shape: Any, inputs: Any, *_: Any) -> tuple[Any, Any]:
+    """A plane in the logarithms of the clocks."""
+    return np.zeros(inputs.shape[1]), 0.5 * np.log(inputs[:3].T)
+
+
+def _departures(**changes: Any) -> dict[str, Any]:
+    return {f"search.savings.{name}": getattr(savings, name)._replace(**changes) for name in ("SECONDS", "WATTS")}
+
+
+ABLATIONS = {
+    "Starting points among the upper levels": Ablation(
+        "board", {"exploration.spread_over_upper_levels": lambda *both: exploration.random_order(*both)[:2]}
+    ),
+    "The physical shape": Ablation("board", {"search.prior.fit": _no_shape, **_departures(smooth=10.0)}),
+    "A quirk for each level": Ablation("board", _departures(of_level=(0.0, 0.0, 0.0))),
+    "Neighbours smooth a measurement": Ablation("board", {"construction.Construction.take": _shortlist_only}),
+    "Probes for this job's deadlines": Ablation(
+        "every deadline 1.03 to 1.06", {"deadlines.Deadlines.expected": lambda _: _ANY_DEADLINE}
+    ),
+    "A horizon that grows": Ablation("board", {"adaptive.FIRST_HORIZON_ROUNDS": math.inf}),
+    "Exploitation keeps measuring": Ablation("board", {"estimates.Estimates.add": _first_window_only}),
+    "The plan is corrected": Ablation("board", {"adaptive.LEG_SHARE": 1.0}),
+    "The sensor's lag is fitted": Ablation("board", {"sensor.LAGS_SECONDS": np.array([0.001])}),
+    "Stalls are left out of windows": Ablation("rough", {"window.STALL_DEVIATIONS": math.inf}),
+    "A margin for stalls": Ablation("rough", {"extras.Extras._learn_stalls": lambda *_: None}),
+    "Drift is followed": Ablation("rough", {"estimates.LEAST_SURPRISE": math.inf, "estimates.WANDER": 0.0}),
+    "Longer windows for uneven minibatches": Ablation(
+        "uneven minibatches (20% jitter)", {"pacer.LONGEST_WINDOW_SECONDS": 0.0, "gauge.TOP_ERROR": math.inf}
+    ),
+    "Other work is reserved": Ablation("validation unannounced", {"extras.Extras.ahead": lambda *_: Ahead(0, 0, 0)}),
+    "A known setting between probes": Ablation(
+        "later epochs cost half more", {"adaptive.PROBES_BETWEEN_CHECKS": math.inf}
+    ),
+    "A new search when deadlines move": Ablation("tight deadlines turn loose", {"construction.DEADLINE_SHIFT": 2.0}),
+    "A new start when the workload changes": Ablation(
+        "the workload turns loader-bound", {"estimates.WORKLOAD_CHANGE": math.inf}
+    ),
+}
+
+
+@contextlib.contextmanager
+def without(name: str | None) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for path, value in ABLATIONS[name].patches.items() if name else ():
+            stack.enter_context(mock.patch(f"bofl.pacing.{path}", value))
+        yield

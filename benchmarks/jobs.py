@@ -1,0 +1,31 @@
+"""The BoFL authors' jobs: their tables, their deadlines and what their own runs spent."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from bofl.tables import Table, read_full_table
+
+TABLES = ("AGX/CIFAR10", "AGX/ImageNet", "TX2/IMDB", "TX2/ImageNet")
+RATIOS = ("2.0", "3.0", "4.0")  # of the longest deadline to the fastest round
+LOWEST_AGX_CPU_HZ = 422_400_000  # the authors' runs leave out the four levels below
+
+
+class PublishedJob(NamedTuple):
+    table: Table
+    batches: int
+    deadlines: list[float]
+    joules: dict[str, list[float]]  # by round, for "Baseline", "Oracle" and "BoFL"
+
+
+@functools.cache
+def published_job(folder: Path, name: str, ratio: str) -> PublishedJob:
+    board, task = name.split("/")
+    table = read_full_table(folder / f"{name}.json")
+    table = {clocks: cost for clocks, cost in table.items() if board != "AGX" or clocks.cpu >= LOWEST_AGX_CPU_HZ}
+    run = json.loads((folder / board / "results" / f"{task}_{ratio}.json").read_text())
+    batches = round(run["min_ddl"] / table[max(table)].seconds)
+    return PublishedJob(table, batches, run["ddls"], {key: run[key] for key in ("Baseline", "Oracle", "BoFL")})

@@ -1,0 +1,109 @@
+"""Jobs unlike the authors': other minibatches, rounds, workloads, sensors and deadlines. The tests use them too."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from bofl.lab.conditions import CONDITIONS, Conditions
+from bofl.lab.replay import REALISTIC, Work
+from bofl.lab.trial import Trial, run_trial
+from bofl.pacing import Cost, Pacer
+from bofl.tables import Table, table_levels
+from bofl_sysfs.emulator import Formula
+
+BOARD = CONDITIONS["board"]
+LITTLE_WARM_UP = replace(BOARD, warm_up_seconds=0.1)
+EARLIER_ROUNDS = 12
+
+
+def made_up(cpu: float, gpu: float, emc: float) -> Callable[[Table], Table]:
+    """A workload on the table's grid whose parts are busy for these times. The search's prior is another formula."""
+    formula = Formula(0.01, [cpu, gpu, emc], [4, 3], 4.5, [2, 3, 1.5], [6, 9, 4], [2.5, 3, 1.5])
+
+    def make(table: Table) -> Table:
+        top, scatter = max(table), random.Random(0)
+        costs = {clocks: formula.cost([hz / most for hz, most in zip(clocks, top, strict=True)]) for clocks in table}
+        made = {clocks: Cost(seconds, joules * scatter.gauss(1, 0.005)) for clocks, (seconds, joules) in costs.items()}
+        return lasting(table[top].seconds)(made)
+
+    return make
+
+
+def lasting(top_seconds: float) -> Callable[[Table], Table]:
+    def scale(table: Table) -> Table:
+        factor = top_seconds / table[max(table)].seconds
+        return {clocks: Cost(seconds * factor, joules * factor) for clocks, (seconds, joules) in table.items()}
+
+    return scale
+
+
+def _fixed_memory(table: Table) -> Table:
+    top = max(table)
+    return {clocks._replace(emc=0): cost for clocks, cost in table.items() if clocks.emc == top.emc}
+
+
+def _validation(sizes: Sequence[float], announced: bool) -> Work:
+    """Four epochs, a fifth of each being validation."""
+    epoch = len(sizes) // 4
+    between = dict.fromkeys((epoch, 2 * epoch, 3 * epoch), epoch / 4)
+    if announced:
+        return Work(sizes, 0, between, epoch / 4)
+    return Work([size + between.get(done, 0) for done, size in enumerate(sizes)], 0, tail=epoch / 4)
+
+
+def _resized(size_of: Callable[[int, int], float]) -> Callable[[Sequence[float]], Work]:
+    return lambda sizes: Work([size * size_of(done, len(sizes)) for done, size in enumerate(sizes)], 0)
+
+
+@dataclass(frozen=True)
+class Variation:
+    table: Callable[[Table], Table] = dict
+    shape: Callable[[Sequence[float]], Work] = _resized(lambda done, batches: 1.0)
+    conditions: Conditions = BOARD
+    batches: int | None = None
+    rounds: int = 30
+    ratios: tuple[float, float] = (1.0, 2.5)  # deadlines are drawn between these multiples of top clocks' time
+    earlier: Variation | None = None  # what the pacer went through first, which is not scored
+
+    def run(self, table: Table, batches: int, seed: int, policy: str = "adaptive") -> Trial:
+        pacer = Pacer(table_levels(self.table(table)), policy, seed=seed)
+        if self.earlier:
+            self.earlier.run_with(pacer, table, batches, seed + 1)
+        return self.run_with(pacer, table, batches, seed)
+
+    def run_with(self, pacer: Pacer, table: Table, batches: int, seed: int) -> Trial:
+        table, batches, draw = self.table(table), self.batches or batches, random.Random(seed)
+        top_seconds = table[max(table)].seconds
+        least = self.shape([1.0] * batches).amount * top_seconds
+        deadlines = [least * draw.uniform(*self.ratios) for _ in range(self.rounds)]
+        plain = self.conditions.rounds(batches, top_seconds, deadlines, seed)
+        works = [replace(self.shape(work.sizes), deadline=work.deadline) for work in plain]
+        return run_trial(table, pacer, self.conditions, works, seed)
+
+
+TIGHT = Variation(ratios=(1.03, 1.06))
+VARIATIONS = {
+    "as the authors'": Variation(),
+    "minibatches of 5 ms": Variation(lasting(0.005), batches=4000),
+    "minibatches of 5 s": Variation(lasting(5.0), batches=20),
+    "five minibatches of 5 s": Variation(lasting(5.0), batches=5, rounds=60),
+    "five minibatches of 0.2 s": Variation(lasting(0.2), batches=5, rounds=100, conditions=LITTLE_WARM_UP),
+    "50 minibatches of 20 ms": Variation(lasting(0.02), batches=50, rounds=100, conditions=LITTLE_WARM_UP),
+    "100,000 minibatches of 10 ms": Variation(lasting(0.01), batches=100_000, rounds=3),
+    "uneven minibatches (20% jitter)": Variation(conditions=replace(BOARD, jitter=0.2, fair_spare=0.1)),
+    "loader-bound (formula)": Variation(made_up(0.2, 0.08, 0.05)),
+    "memory-bound (formula)": Variation(made_up(0.04, 0.07, 0.2)),
+    "fixed memory clock": Variation(_fixed_memory),
+    "sensor with no lag": Variation(conditions=replace(BOARD, instruments=replace(REALISTIC, lag_seconds=0.0))),
+    "sensor that lags 1 s": Variation(conditions=replace(BOARD, instruments=replace(REALISTIC, lag_seconds=1.0))),
+    "every deadline 1.03 to 1.06": TIGHT,
+    "validation between passes": Variation(shape=lambda sizes: _validation(sizes, announced=True)),
+    "validation unannounced": Variation(shape=lambda sizes: _validation(sizes, announced=False)),
+    "work after the last step": Variation(shape=lambda sizes: Work(sizes, 0, tail=0.15 * len(sizes))),
+    "optimiser step every 16": Variation(shape=_resized(lambda done, _: 3.0 if done % 16 == 15 else 1.0)),
+    "later epochs cost half more": Variation(shape=_resized(lambda done, batches: 1.5 if 3 * done >= batches else 1.0)),
+    "tight deadlines turn loose": Variation(ratios=(2.0, 3.0), earlier=replace(TIGHT, rounds=EARLIER_ROUNDS)),
+    "the workload turns loader-bound": Variation(made_up(0.2, 0.08, 0.05), earlier=Variation(rounds=EARLIER_ROUNDS)),
+}

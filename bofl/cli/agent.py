@@ -1,0 +1,22 @@
+"""How commands ask the agent."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from bofl import wire
+from bofl.cli.output import CommandError
+
+
+def add_socket_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--socket", default=wire.socket_path(), metavar="PATH", help="the agent's; default: %(default)s"
+    )
+
+
+def ask(options: argparse.Namespace, kind: str, **fields: Any) -> dict[str, Any]:
+    try:
+        return wire.ask_once(options.socket, kind, **fields)
+    except wire.AgentError as error:
+        raise CommandError(error) from error

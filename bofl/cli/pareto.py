@@ -1,0 +1,139 @@
+"""Show the Pareto front of a table or a learnt profile, and the plan for a deadline."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Iterator
+
+from bofl import extras
+from bofl.cli import agent, values
+from bofl.cli.output import CommandError, figure, table
+
+if TYPE_CHECKING:
+    from bofl.pacing import Clocks
+    from bofl.tables import Table
+
+EXTRA = "agent"
+STANDARD_OUTPUT = Path("-")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a table (JSON or CSV), a profile, or a task's name as bofl status shows it")
+    add("--deadline", type=values.number(0.001, 1e8), metavar="S", help="plan a round that is due in S seconds")
+    add("--batches", type=values.whole(1, 10**9), metavar="N", help="the round's minibatches")
+    add("--plot", type=Path, metavar="FILE", help="draw the front, as PNG, SVG or PDF")
+    add(
+        "--csv", type=Path, nargs="?", const=STANDARD_OUTPUT, metavar="FILE", help="write the front as CSV, or print it"
+    )
+    agent.add_socket_argument(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from bofl.pacing.front import lower_hull, pareto_front
+    from bofl.tables import spreadsheet
+
+    if (options.deadline is None) != (options.batches is None):
+        raise CommandError("a plan needs both --deadline and --batches")
+    if options.json and options.csv == STANDARD_OUTPUT:
+        raise CommandError("--json and --csv cannot both be printed: give --csv a file")
+    costs, source = _read(options), Path(options.source)
+    if source.exists() and any(
+        path and path.exists() and path.samefile(source) for path in (options.csv, options.plot)
+    ):
+        raise CommandError(f"that would overwrite {source}: choose another name")
+    front, hull = pareto_front(costs), lower_hull(costs)
+    top = tuple(map(max, zip(*costs)))
+    result = {
+        "source": options.source,
+        "settings": len(costs),
+        "top": next((_row(costs, clocks) for clocks in costs if clocks == top), None),
+        "front": [{**_row(costs, clocks), "on_hull": clocks in hull} for clocks in front],
+        "plan": options.deadline and _plan(costs, options.batches, options.deadline),
+    }
+    if options.plot:
+        _plot(costs, result, source.name, options.plot)
+    if options.csv == STANDARD_OUTPUT:
+        print(spreadsheet.render(front), end="")
+        return
+    if options.csv:
+        options.csv.write_text(spreadsheet.render(front))
+    print(json.dumps(result, indent=2) if options.json else "\n".join(_lines(result)))
+
+
+def _read(options: argparse.Namespace) -> Table:
+    from bofl.tables import TableError, profiles, read_table
+
+    try:
+        if Path(options.source).exists() or Path(options.source).suffix.lower() in (".json", ".csv"):
+            return read_table(Path(options.source))
+        return profiles.decode(agent.ask(options, "export", task=options.source)["profile"]).costs()
+    except TableError as error:
+        raise CommandError(error) from error
+    except CommandError as error:
+        raise CommandError(f"{options.source!r} is not a file, nor a task that can be had: {error}") from error
+
+
+def _row(costs: Table, clocks: Clocks) -> dict[str, Any]:
+    return {**clocks._asdict(), **costs[clocks]._asdict()}
+
+
+def _plan(costs: Table, batches: int, deadline: float) -> dict[str, Any]:
+    from bofl.pacing.exploitation import plan
+
+    counts = plan(costs, batches, deadline)
+    if counts is None:
+        least = batches * min(costs.values()).seconds
+        raise CommandError(f"no plan meets {deadline:g} s: {batches} minibatches take at least {least:.6g} s")
+    return {
+        "deadline": deadline,
+        "batches": batches,
+        "seconds": sum(count * costs[clocks].seconds for clocks, count in counts.items()),
+        "joules": sum(count * costs[clocks].joules for clocks, count in counts.items()),
+        "steps": [{**_row(costs, clocks), "batches": count} for clocks, count in counts.items()],
+    }
+
+
+def _plot(costs: Table, result: dict[str, Any], title: str, path: Path) -> None:
+    if lack := extras.lacking("plots"):
+        raise CommandError(lack)
+    from bofl.lab.plots import front_figure
+
+    plan = result["plan"]
+    mean = plan and (plan["seconds"] / plan["batches"], plan["joules"] / plan["batches"])
+    try:
+        front_figure(costs, title, mean).savefig(path, dpi=130)
+    except ValueError as error:
+        raise CommandError(f"cannot draw {path}: {error}") from error
+
+
+def _lines(result: dict[str, Any]) -> Iterator[str]:
+    top, plan = result["top"], result["plan"]
+
+    def clocks(row: dict[str, Any]) -> list[str]:
+        return [figure(row[domain] / 1e6 or None, "{:.0f}") for domain in ("cpu", "gpu", "emc")]
+
+    def against_top(row: dict[str, Any], name: str, batches: int = 1) -> str:
+        return figure(top and row[name] / batches / top[name] - 1, "{:+.1%}")
+
+    headings = ["CPU MHz", "GPU MHz", "EMC MHz"]
+    yield f"{result['settings']} settings, {len(result['front'])} on the front. Costs of one minibatch:\n"
+    yield table(
+        [*headings, "Time ms", "vs top", "Energy J", "vs top", "Hull"],
+        [
+            [
+                *clocks(row),
+                *(f"{1000 * row['seconds']:.1f}", against_top(row, "seconds")),
+                *(f"{row['joules']:#.4g}", against_top(row, "joules")),
+                "*" * row["on_hull"],
+            ]
+            for row in result["front"]
+        ],
+    )
+    if plan:
+        yield f"\nPlan for {plan['batches']} minibatches in {plan['deadline']:g} s:\n"
+        yield table([*headings, "Minibatches"], [[*clocks(step), step["batches"]] for step in plan["steps"]])
+        saving = f" ({against_top(plan, 'joules', plan['batches'])} against top clocks)" if top else ""
+        yield f"\n{plan['seconds']:.2f} s and {plan['joules']:.1f} J{saving}"

@@ -1,0 +1,1 @@
+"""`bofl experiment`: energy against deadline for several policies."""

@@ -1,0 +1,105 @@
+"""An experiment with the user's own command, on the agent's board."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from bofl import wire
+from bofl.lab.conditions import CONDITIONS
+from bofl.lab.experiment.results import Case, Results
+from bofl.lab.processes import ProcessError
+from bofl.lab.progress import progress_bar
+from bofl.lab.replay import Work
+from bofl.lab.training import Reports, scratch_task, train_until
+from bofl.lab.trial import ALL_KNOWING, Score, Scorer, Trial
+from bofl.tables import Table, TableError, profiles
+
+BLIND_TO_DEADLINES = ("max", "governor")  # so one job of each serves every deadline
+
+
+def run_all(
+    command: Sequence[str],
+    socket: str,
+    folder: Path,
+    table: Table | None,
+    policies: Sequence[str],
+    ratios: Sequence[float],
+    repeats: int,
+    rounds: int,
+) -> Results:
+    status = wire.ask_once(socket, "status")
+    cases = list(dict.fromkeys(itertools.starmap(Case, itertools.product(sorted(ratios), policies, range(repeats)))))
+
+    def job_of(case: Case) -> Case:
+        return case._replace(ratio=0.0) if case.policy in BLIND_TO_DEADLINES else case
+
+    first = Case(0.0, "max", 0)  # it sets the deadlines, and is the baseline
+    jobs = list(dict.fromkeys([first, *(job_of(case) for case in cases if case.policy not in ALL_KNOWING)]))
+    runs: dict[Case, tuple[Reports, Table]] = {}
+    top_seconds = 0.0
+    with progress_bar() as progress:
+        bar = progress.add_task("", total=len(jobs) * rounds)
+        for job in jobs:
+            progress.update(bar, description=job.policy + f" at {job.ratio:g}x" * bool(job.ratio))
+
+            def enough(reports: Reports) -> bool:
+                progress.update(bar, completed=len(runs) * rounds + min(rounds, len(reports)))
+                return len(reports) >= rounds
+
+            searched = wire.ask_once(socket, "status")["search"]["joules"]
+            with scratch_task(socket) as task:
+                deadline = job.ratio * top_seconds or wire.LONGEST_SECONDS / 10
+                reports = train_until(enough, command, folder, socket, task, job.policy, deadline)[:rounds]
+                _check(reports, job.policy)
+                reports[0]["joules"] += wire.ask_once(socket, "status")["search"]["joules"] - searched
+                runs[job] = reports, _found(socket, task)
+            top_seconds = statistics.median(report["seconds"] for report in runs[first][0])
+
+    baseline = runs[first][0]
+    trials = {}
+    for case in cases:
+        reports, found = runs.get(job_of(case), (baseline, {}))
+        scores = [_score(case, case.ratio * top_seconds, table, *pair) for pair in zip(reports, baseline, strict=True)]
+        trials[case] = Trial(scores, found)
+    source = f"{'emulated for' if status['emulated'] else 'measured on'} a {status['title']}"
+    method = (
+        f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "
+        f"the median round at top clocks, {top_seconds:.1f} s. Energy is the whole board's during the rounds; what "
+        "the search used between them is added to round 1."
+    )
+    return Results(
+        source, method + " The oracle and best-single are computed from the table." * bool(table), table, trials
+    )
+
+
+def _check(reports: Reports, policy: str) -> None:
+    for report in reports:
+        if report["joules"] is None or not (report["paced"] or policy == "governor"):
+            raise ProcessError(f"a round of {policy} cannot be compared: {report['reason'] or 'its energy is unknown'}")
+
+
+def _found(socket: str, task: str) -> Table:
+    with contextlib.suppress(wire.AgentError, TableError):  # a job may end with nothing measured
+        return profiles.decode(wire.ask_once(socket, "export", task=task)["profile"]).costs()
+    return {}
+
+
+def _score(
+    case: Case, deadline: float, table: Table | None, report: dict[str, float], at_top: dict[str, float]
+) -> Score:
+    score = Score(deadline, report["seconds"], report["joules"], at_top["joules"], None, report["seconds"] > deadline)
+    if table is not None:
+        # The round's whole work, warm-up included, in minibatches of the table.
+        scorer, work = (
+            Scorer(table, CONDITIONS["exact"]),
+            Work([at_top["seconds"] / table[max(table)].seconds], deadline),
+        )
+        if case.policy in ALL_KNOWING:
+            return scorer.score(work, ALL_KNOWING[case.policy](scorer, work))
+        score = dataclasses.replace(score, oracle_joules=scorer.oracle(work).joules)
+    return dataclasses.replace(score, phase=report["phase"])  # type: ignore[arg-type]

@@ -1,0 +1,57 @@
+"""Measures a table: the agent runs each setting for a window while the user's command trains."""
+
+from __future__ import annotations
+
+import random
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bofl import wire
+from bofl.lab.processes import ProcessError
+from bofl.lab.progress import progress_bar
+from bofl.lab.training import Reports, scratch_task, train_until
+from bofl.pacing import Clocks, Cost
+from bofl.pacing.settings import all_settings
+from bofl.tables import TableError, read_table, write_table
+
+NO_HURRY_SECONDS = 1e7
+FRUITLESS_ROUNDS = 10  # in a row, before the sweep gives up
+
+
+def sweep(command: Sequence[str], socket: str, path: Path, sample: int | None, seed: int) -> dict[str, Any]:
+    status = wire.ask_once(socket, "status")
+    *others, top = settings = all_settings(status["levels"])
+    table = read_table(path) if path.exists() else {}
+    if not table.keys() <= set(settings):
+        raise TableError(f"{path} has settings that this board, in this power mode, does not: choose another --out")
+    tempfile.TemporaryFile(dir=path.parent).close()  # before any time is spent on what cannot be saved
+    # In random order, so that a board that warms up does not tilt the table, and any part of it is a fair sample.
+    wanted = [top, *random.Random(seed).sample(others, len(others))][:sample]
+    waiting = [clocks for clocks in wanted if clocks not in table]
+    failed: list[Clocks] = []
+    rounds_at_last_news = 0
+
+    def finished(reports: Reports) -> bool:
+        nonlocal waiting, rounds_at_last_news
+        reply = wire.ask_once(socket, "survey", task=task, settings=waiting[: wire.MOST_SURVEYED])
+        if reply["measured"] or reply["failed"]:
+            table.update((Clocks(*row[:3]), Cost(*row[3:])) for row in reply["measured"])
+            failed.extend(Clocks(*row) for row in reply["failed"])
+            write_table(path, table)
+            waiting = [clocks for clocks in waiting if clocks not in table and clocks not in failed]
+            rounds_at_last_news = len(reports)
+            progress.update(bar, completed=len(wanted) - len(waiting))
+        if len(reports) > rounds_at_last_news + FRUITLESS_ROUNDS:
+            reason = reports[-1]["reason"] or "its rounds may be too short; give them a few seconds of minibatches"
+            raise ProcessError(f"nothing was measured in {FRUITLESS_ROUNDS} rounds: {reason}")
+        return not waiting
+
+    if waiting:
+        with progress_bar() as progress, scratch_task(socket) as task, tempfile.TemporaryDirectory() as logs:
+            bar = progress.add_task("settings", total=len(wanted), completed=len(wanted) - len(waiting))
+            progress.console.print(f"Measuring {len(waiting)} settings into {path}. Stop with Ctrl-C at any time.")
+            train_until(finished, command, Path(logs), socket, task, "survey", NO_HURRY_SECONDS)
+    board = status["title"] + " (emulated)" * status["emulated"]
+    return {"table": str(path), "board": board, "settings": len(settings), "measured": len(table), "failed": failed}

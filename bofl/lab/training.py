@@ -1,0 +1,58 @@
+"""Runs a user's training command against the agent, with the hook steered by its environment variables."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from bofl import wire
+from bofl.lab.processes import Processes
+
+Reports = list[dict[str, Any]]
+
+
+@contextlib.contextmanager
+def scratch_task(socket: str) -> Iterator[str]:
+    """A name of which the agent knows nothing, before or after."""
+    name = f"trial {uuid.uuid4().hex[:8]}"
+    try:
+        yield name
+    finally:
+        with contextlib.suppress(wire.AgentError):
+            wire.ask_once(socket, "forget", task=name)
+
+
+def train_until(
+    enough: Callable[[Reports], bool],
+    command: Sequence[str],
+    log_dir: Path,
+    socket: str,
+    task: str,
+    policy: str,
+    deadline: float | None,
+) -> Reports:
+    """Start the command as often as it takes, and stop it once its rounds' reports are `enough`."""
+    with tempfile.NamedTemporaryFile("r", prefix="bofl-reports-") as stream:
+        env = {"BOFL_SOCKET": socket, "BOFL_TASK": task, "BOFL_POLICY": policy, "BOFL_REPORTS": stream.name}
+        env["BOFL_DEADLINE"] = str(deadline or "")
+        reports: Reports = []
+
+        def done() -> bool:
+            reports.extend(json.loads(line) for line in Path(stream.name).read_text().split("\n")[len(reports) : -1])
+            return enough(reports)
+
+        while True:
+            before = len(reports)
+            with Processes(log_dir, env) as processes:
+                processes.start("training", command)
+                child = processes.running["training"]
+                processes.wait_until(lambda child=child: child.poll() == 0 or done(), float("inf"), "training")  # type: ignore[misc]
+                if done():
+                    return reports
+                if len(reports) == before:
+                    raise processes.error("training", "ran no round: it must train through bofl.paced or bofl.Round")

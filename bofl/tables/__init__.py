@@ -1,0 +1,60 @@
+"""The formats of measured tables and learnt profiles. docs/tools.md describes them."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from bofl.pacing import Clocks, Cost
+from bofl.tables import authors, profiles, spreadsheet
+from bofl.tables.rows import Table, TableError
+
+__all__ = ["Table", "TableError", "read_full_table", "read_table", "table_levels", "write_table"]
+
+LARGEST_TABLE_BYTES = 16 * 2**20  # some fifty times the largest board's grid
+
+
+def read_table(path: Path) -> Table:
+    """From the BoFL authors' JSON, a CSV file, or a learnt profile."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = stream.read(LARGEST_TABLE_BYTES + 1)
+        if len(text) > LARGEST_TABLE_BYTES:
+            raise TableError(f"it is over {LARGEST_TABLE_BYTES // 2**20} MiB, which is too large for a table")
+        if "\0" in text:
+            raise TableError("it is not UTF-8 text: save it as CSV UTF-8, or as JSON")
+        if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
+            return spreadsheet.parse(text)
+        # Pairs, since a dict would silently keep the last of two rows for one setting.
+        pairs = json.loads(text, object_pairs_hook=tuple)
+        if isinstance(pairs, tuple) and ("format", profiles.FORMAT) in pairs:
+            return profiles.decode(text).costs()
+        return authors.parse(pairs)
+    except OSError as error:
+        raise TableError(f"cannot read {path}: {error.strerror}") from error
+    except TableError as error:
+        raise TableError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise TableError(f"{path} is not JSON: {error}") from error
+
+
+def read_full_table(path: Path) -> Table:
+    """A table that can stand in for a board: it has a row for every combination of its levels."""
+    table = read_table(path)
+    wanted = math.prod(len(rates) for rates in table_levels(table).values())
+    if len(table) < wanted:
+        raise TableError(f"{path} has rows for {len(table)} of the {wanted} combinations of its levels, and needs all")
+    return table
+
+
+def write_table(path: Path, table: Mapping[Clocks, Cost]) -> None:
+    """As CSV if the name ends in .csv, else as the authors' JSON. The file is never left half written."""
+    draft = path.with_name(f".{path.name}.draft")
+    draft.write_text((spreadsheet if path.suffix.lower() == ".csv" else authors).render(table))
+    draft.replace(path)
+
+
+def table_levels(table: Mapping[Clocks, Cost]) -> dict[str, list[int]]:
+    return {domain: sorted({getattr(clocks, domain) for clocks in table}) for domain in Clocks._fields}

@@ -1,0 +1,78 @@
+"""A learnt profile: what the agent knows of one task on one board."""
+
+from __future__ import annotations
+
+import math
+from typing import Annotated, Any
+
+import msgspec
+
+from bofl import wire
+from bofl.pacing import Pacer
+from bofl.pacing.memory import Count, Positive
+from bofl.tables.rows import Table, TableError
+
+FORMAT, VERSION = "bofl-profile", 1
+MOST_SETTINGS = 50_000  # the largest board has 3,654
+
+
+class Totals(msgspec.Struct):
+    rounds: Count = 0
+    late_rounds: Count = 0
+    # Both are sums over the rounds for which both are known, and None before the first.
+    joules: Positive | None = None
+    top_joules: Positive | None = None
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class Profile(msgspec.Struct, kw_only=True):
+    format: str = FORMAT
+    version: int = VERSION
+    board: str
+    task: str
+    policy: str
+    levels: dict[str, list[Annotated[int, msgspec.Meta(ge=0, le=10**12)]]]
+    totals: Totals
+    state: dict[str, Any]
+
+    def pacer(self, **options: Any) -> Pacer:
+        try:
+            pacer = Pacer(self.levels, self.policy, **options)
+            pacer.restore(self.state)
+        except ValueError as error:
+            raise TableError(f"the profile is damaged: {error}") from None
+        return pacer
+
+    def costs(self) -> Table:
+        if costs := self.pacer().costs:
+            return costs
+        raise TableError(f"nothing has been measured yet for {self.task!r}")
+
+
+def encode(profile: Profile) -> bytes:
+    return msgspec.json.encode(profile) + b"\n"
+
+
+def decode(text: str | bytes) -> Profile:
+    try:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format == FORMAT and header.version > VERSION:
+            raise NewerProfileError(f"the profile has format {header.version}: use the release that wrote it")
+        profile = msgspec.json.decode(text, type=Profile)
+    except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
+        raise TableError(f"it is not a whole profile: {error}") from None
+    if (header.format, header.version) != (FORMAT, VERSION) or not all(
+        map(wire.is_name, (profile.task, profile.board))
+    ):
+        raise TableError("it is not a profile: its format, version, board or task is not valid")
+    if math.prod(map(len, profile.levels.values())) > MOST_SETTINGS:
+        raise TableError(f"the profile has more than {MOST_SETTINGS} settings")
+    return profile
+
+
+class NewerProfileError(TableError):
+    """Not damage: a later release can read it."""
