@@ -113,7 +113,11 @@ def ablation(board: Scoreboard, folder: Path) -> None:
     for name, (jobs, _) in ABLATIONS.items():
         seeds = SEEDS[:1] if jobs in CONDITIONS else SEEDS
         both = runs.of(jobs, seeds), runs.of(jobs, seeds, ablation=name)
-        pairs = [[_regret(one) for one in both], [_regret(one, EARLY) for one in both], [_late(one)[0] for one in both]]
+        pairs: list[list[float]] = [
+            [_regret(one) for one in both],
+            [_regret(one, EARLY) for one in both],
+            [_late(one)[0] for one in both],
+        ]
         cells = [f"{kept:.2f} → {gone:.2f}" for kept, gone in pairs[:2]] + ["{} → {}".format(*pairs[2])]
         rows.append([board.check(any(gone > kept for kept, gone in pairs), name), jobs, *cells])
     board.table("Ablation", ["Without", "Jobs", "Regret, %", "First ten rounds, %", "Late rounds"], rows)

@@ -53,6 +53,10 @@ def _validation(sizes: Sequence[float], announced: bool) -> Work:
     return Work([size + between.get(done, 0) for done, size in enumerate(sizes)], 0, tail=epoch / 4)
 
 
+def _plain(sizes: Sequence[float]) -> Work:
+    return Work(sizes, 0)
+
+
 def _resized(size_of: Callable[[int, int], float]) -> Callable[[Sequence[float]], Work]:
     return lambda sizes: Work([size * size_of(done, len(sizes)) for done, size in enumerate(sizes)], 0)
 
@@ -60,7 +64,7 @@ def _resized(size_of: Callable[[int, int], float]) -> Callable[[Sequence[float]]
 @dataclass(frozen=True)
 class Variation:
     table: Callable[[Table], Table] = dict
-    shape: Callable[[Sequence[float]], Work] = _resized(lambda done, batches: 1.0)
+    shape: Callable[[Sequence[float]], Work] = _plain
     conditions: Conditions = BOARD
     batches: int | None = None
     rounds: int = 30

@@ -42,8 +42,8 @@ def start_agent(short_dir):
 @pytest.fixture
 def quick_table(tmp_path):
     """A small grid with minibatches of 20 ms at top clocks."""
-    write_table(tmp_path / "table.json", formula_table(every=4, scale=0.02 / 0.1805))
-    return tmp_path / "table.json"
+    write_table(tmp_path / "quick.json", formula_table(every=4, scale=0.02 / 0.1805))
+    return tmp_path / "quick.json"
 
 
 @pytest.fixture

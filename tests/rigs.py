@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from bofl import wire
-from bofl.pacing import Clocks, Cost
+from bofl.pacing import Cost
+from bofl.tables import formulas, table_levels
 from bofl_sysfs import profiles
-from bofl_sysfs.emulator import EmulatedBoard, board_levels, formula_workload
+from bofl_sysfs.emulator import EmulatedBoard
 
 REPOSITORY = Path(__file__).parent.parent
 MEASUREMENTS = REPOSITORY.parent / "shared/measurements/bofl"
@@ -21,10 +22,13 @@ needs_measurements = pytest.mark.skipif(not MEASUREMENTS.is_dir(), reason="the B
 
 def formula_table(board="agx-xavier", workload="vit", every=1, scale=1.0):
     """A table from the emulator's formula, with each `every`th level from the top down, `scale` times as slow."""
-    profile = profiles.board_profile(board)
-    levels = {domain: rates[::-every][::-1] for domain, rates in board_levels(profile).items()}
-    rows = formula_workload(workload, profile, levels)
-    return {Clocks(*clocks): Cost(seconds * scale, joules * scale) for clocks, (seconds, joules) in rows.items()}
+    table = formulas.formula_table(board, workload)
+    kept = [set(rates[::-every]) for rates in table_levels(table).values()]
+    return {
+        clocks: Cost(seconds * scale, joules * scale)
+        for clocks, (seconds, joules) in table.items()
+        if all(hz in rates for hz, rates in zip(clocks, kept, strict=True))
+    }
 
 
 def emulated_board(name, **options):

@@ -1,5 +1,6 @@
 import pytest
 
+from bofl.pacing import Clocks
 from bofl.tables import TableError, read_full_table, read_table, write_table
 from rigs import formula_table
 
@@ -36,6 +37,47 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, text, message):
     (tmp_path / "table.json").write_text(text)
     with pytest.raises(TableError, match=message):
         read_table(tmp_path / "table.json")
+
+
+CLEAN = {
+    Clocks(2_265_600_000, 1_377_000_000, 2_133_000_000): (0.2, 5.0),
+    Clocks(960 * 10**6, 905_250_000, 8 * 10**8): (1.5, 4.5),
+}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cpu_hz,gpu_hz,emc_hz,seconds,joules\n2265600000,1377000000,2133000000,0.2,5\n9.6e8,905250000,800000000,1.5,4.5",
+        "\ufeffMy runs, May\r\n\r\nCPU (MHz);GPU [GHz];Memory clock MHz;Time/batch (ms);Power (mW);GPU load %\r\n"
+        "2.265,6;1,377;2133;200;25000;99\r\n;;;;;\r\n960;0,90525;800;1.500;3000;98\r\nTotal;2,3;2933;1700;28000;\r\n",
+        "note\tcpuFreqKHz\tGPU\tEMC\tlatency µs\tEnergy (mJ)\tGPU power (W)\n"
+        "a\t2,265,600\t1377\t2.133\t200000\t5000\t9\nb\t960000\t905.25 MHz\t0.8\t1500000\t4500\t2\nExported in May",
+    ],
+    ids=range(3),
+)
+def test_csv_as_people_save_it(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    assert read_table(tmp_path / "table.csv") == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("cpu,gpu,time,joules\n900,900,1,1", "'time' needs a unit"),
+        ("cpu,gpu,seconds\n900,900,1", "no header names the energy"),
+        ("cpu,gpu,seconds,time ms,joules\n900,900,1,1,1", "more than one column gives the time"),
+        ("cpu,gpu,seconds,joules\n900,900,1,1\n900,800,,1", "line 3"),
+        ("cpu,gpu,seconds,joules\n900,900,1,1\n900,900,1,2", "line 3 makes two different rows"),
+        ("cpu Hz,gpu,seconds,joules\n900,900,1,1", "check the units"),
+        ("cpu;gpu;time ms;joules\n900;900;1,234;1", "thousands or decimals"),
+        ("c\0p\0u\0", "CSV UTF-8"),
+    ],
+)
+def test_csv_that_cannot_be_read_for_sure_says_why(tmp_path, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(TableError, match=message):
+        read_table(tmp_path / "table.csv")
 
 
 def test_a_table_with_holes_cannot_stand_in_for_a_board(tmp_path):

@@ -19,18 +19,16 @@ LARGEST_TABLE_BYTES = 16 * 2**20  # some fifty times the largest board's grid
 def read_table(path: Path) -> Table:
     """From the BoFL authors' JSON, a CSV file, or a learnt profile."""
     try:
-        with path.open(encoding="utf-8-sig", errors="replace") as stream:
-            text = stream.read(LARGEST_TABLE_BYTES + 1)
-        if len(text) > LARGEST_TABLE_BYTES:
+        with path.open("rb") as stream:
+            data = stream.read(LARGEST_TABLE_BYTES + 1)
+        if len(data) > LARGEST_TABLE_BYTES:
             raise TableError(f"it is over {LARGEST_TABLE_BYTES // 2**20} MiB, which is too large for a table")
-        if "\0" in text:
-            raise TableError("it is not UTF-8 text: save it as CSV UTF-8, or as JSON")
-        if path.suffix.lower() != ".json" and not text.lstrip().startswith("{"):
-            return spreadsheet.parse(text)
+        if path.suffix.lower() != ".json" and not data.lstrip().startswith(b"{"):
+            return spreadsheet.parse(data.decode("utf-8-sig", errors="replace"))
         # Pairs, since a dict would silently keep the last of two rows for one setting.
-        pairs = json.loads(text, object_pairs_hook=tuple)
+        pairs = json.loads(data, object_pairs_hook=tuple)
         if isinstance(pairs, tuple) and ("format", profiles.FORMAT) in pairs:
-            return profiles.decode(text).costs()
+            return profiles.decode(data).costs()
         return authors.parse(pairs)
     except OSError as error:
         raise TableError(f"cannot read {path}: {error.strerror}") from error

@@ -43,6 +43,8 @@ Rows = list[tuple[int, dict[str, str]]]  # a line's number, and its cells by qua
 
 
 def parse(text: str) -> Table:
+    if "\0" in text:
+        raise TableError("it is not UTF-8 text: save it as CSV UTF-8")
     try:
         separator, columns, rows = _find_rows(unicodedata.normalize("NFKC", text))
     except csv.Error as error:

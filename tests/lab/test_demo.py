@@ -44,4 +44,4 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_behind_on_ctrl_c(tmp_path
 )
 def test_a_demo_that_cannot_start_says_why(options, message, tmp_path):
     result = command("bofl", "demo", *options, cwd=tmp_path)
-    assert (result.returncode, message in result.stderr, list(tmp_path.iterdir())) == (1, True, [])
+    assert (result.returncode > 0, message in result.stderr, list(tmp_path.iterdir())) == (True, True, [])

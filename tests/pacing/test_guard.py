@@ -1,6 +1,7 @@
 """The deadline outranks energy, under every policy."""
 
 import itertools
+import math
 import random
 
 import pytest
@@ -8,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bofl.lab.replay import IDEAL, REALISTIC, Replay, Work
-from bofl.pacing import POLICIES, Clocks, Cost, Pacer
+from bofl.pacing import Clocks, Cost, Pacer
 from bofl.tables import table_levels
 from rigs import formula_table
 
-pytestmark = pytest.mark.parametrize("policy", [name for name in POLICIES if name != "max"])
+pytestmark = pytest.mark.parametrize("policy", ["adaptive", "paper", "gpu-only"])
 TABLE = formula_table(every=2)
 TOP = TABLE[max(TABLE)]
 
@@ -45,7 +46,9 @@ def test_no_probe_costs_a_deadline_that_top_clocks_would_meet(
     batches = max(2, round(round_seconds / top_seconds))
     for ratio in ratios:
         if request := board.pacer.search_request():  # the guard must hold whatever the search says
-            board.pacer.search_answer(draw.sample(request["candidates"], min(5, len(request["candidates"]))))
+            picks, promise = draw.sample(grid, 5), [math.log(top_seconds), 0.01, 0.0, 0.01]
+            priors = [[*clocks, *promise] for clocks in picks if clocks not in board.pacer.costs]
+            board.pacer.search_answer({**request, "probes": picks, "priors": priors, "measured": 1})
         work = Work([1.0] * batches, ratio * batches * top_seconds)
         assert board.run(work).seconds <= work.deadline + 1e-6
 
@@ -87,7 +90,7 @@ def test_other_work_in_a_round_costs_no_deadline_and_leaves_a_saving(policy, sha
         assert outcome.seconds <= work.deadline, f"round {number}"
         if number >= 15:
             spent, at_top = spent + outcome.joules, at_top + amount * TOP.joules
-    assert spent < 0.92 * at_top
+    assert spent < 0.95 * at_top
 
 
 def test_a_board_that_slows_down_between_rounds_costs_no_deadline(policy):

@@ -1,0 +1,80 @@
+import csv
+import json
+import sys
+
+import pytest
+
+from bofl.tables import read_table, write_table
+from rigs import command, formula_table
+
+TRAIN = [sys.executable, "-c", "import bofl\nfor _ in range(2): list(bofl.paced(range(150), deadline=0.1))"]
+
+
+def savings(result):
+    assert result.returncode == 0, result.stderr
+    return {(row["ratio"], row["policy"]): row["saving_percent"] for row in json.loads(result.stdout)["summary"]}
+
+
+def test_a_replay_ranks_the_policies_and_writes_a_report_that_stands_alone(tmp_path):
+    table, out = tmp_path / "<b>&$x$.json", tmp_path / "out"
+    write_table(table, formula_table(every=2))
+    options = ["--ratios", 1.1, 2, "--seeds", 1, "--rounds", 15, "--out", out, "--json"]
+    saving = savings(command("bofl", "experiment", table, *options))
+    assert (
+        saving[2, "oracle"]
+        > saving[2, "adaptive"]
+        > saving[2, "paper"]
+        > saving[2, "max"]
+        == pytest.approx(0, abs=1e-6)
+    )
+    assert saving[2, "adaptive"] > saving[2, "gpu-only"] > 0
+    assert saving[2, "oracle"] > saving[1.1, "oracle"] > saving[1.1, "best-single"]
+    with (out / "rounds.csv").open() as stream:
+        rows = list(csv.DictReader(stream))
+    assert (len(rows), {row["late"] for row in rows}) == (2 * 6 * 15, {"False"})
+    page = (out / "report.html").read_text()
+    assert page.count('src="data:image/svg+xml') == page.count("src=") == 4
+    assert "&lt;b&gt;&amp;$x$.json" in page
+
+
+def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emulated_agent, quick_table, tmp_path):
+    options = ["--policies", "adaptive", "max", "governor", "oracle", "--ratios", 2, "--rounds", 3, "--out", tmp_path]
+    saving = savings(command("bofl", "experiment", "--live", "--table", quick_table, *options, "--json", "--", *TRAIN))
+    assert saving[2, "oracle"] > 10
+    assert (saving[2, "max"], saving[2, "governor"]) == (0, pytest.approx(0, abs=5))
+    with (tmp_path / "rounds.csv").open() as stream:
+        paced = [row for row in csv.DictReader(stream) if row["policy"] == "adaptive"]
+    assert [(float(row["deadline"]) > 5, row["late"]) for row in paced] == [(True, "False")] * 3
+    assert "emulated for a Jetson AGX Xavier" in (tmp_path / "report.html").read_text()
+    assert emulated_agent.status()["tasks"] == []
+
+
+def test_a_sweep_measures_the_boards_true_costs_and_goes_on_where_it_stopped(emulated_agent, quick_table, tmp_path):
+    out, truth = tmp_path / "swept.csv", read_table(quick_table)
+    tables = []
+    for sample in (3, 6):
+        result = command("bofl", "sweep", "--sample", sample, "--out", out, "--", *TRAIN)
+        assert result.returncode == 0, result.stderr
+        tables.append(read_table(out))
+    assert ([len(table) for table in tables], max(truth) in tables[0]) == ([3, 6], True)
+    assert tables[0].items() <= tables[1].items()
+    for clocks, cost in tables[1].items():
+        assert tuple(cost) == pytest.approx(tuple(truth[clocks]), rel=0.1)
+    assert (emulated_agent.status()["pinned"], emulated_agent.status()["tasks"]) == (None, [])
+
+
+@pytest.mark.parametrize("tool", [["sweep"], ["experiment", "--live"]])
+@pytest.mark.parametrize(
+    ("training", "message"),
+    [(["no-such-program"], "no-such-program"), (["true"], "ran no round"), ([sys.executable, "-c", "1/0"], "Zero")],
+)
+def test_a_command_that_does_not_train_is_named(emulated_agent, tmp_path, tool, training, message):
+    result = command("bofl", *tool, "--", *training, cwd=tmp_path)
+    assert (result.returncode, message in result.stderr) == (1, True), result.stderr
+
+
+def test_a_sweep_never_adds_to_another_boards_table(emulated_agent, tmp_path):
+    write_table(tmp_path / "tx2.json", formula_table("tx2", every=4))
+    before = (tmp_path / "tx2.json").read_text()
+    assert "choose another --out" in command("bofl", "sweep", "--out", tmp_path / "tx2.json", "--", *TRAIN).stderr
+    assert (tmp_path / "tx2.json").read_text() == before

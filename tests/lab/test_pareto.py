@@ -1,0 +1,64 @@
+import json
+
+import pytest
+
+import bofl
+from bofl.tables import read_table
+from rigs import command
+
+TABLE = """cpu MHz;gpu MHz;emc MHz;time ms;power W
+900;900;900;100;10
+900;600;900;200;3
+600;600;900;150;6
+600;900;900;300;9
+"""
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "table.csv").write_text(TABLE)
+    return tmp_path / "table.csv"
+
+
+def test_the_front_and_the_plan_as_json_csv_and_a_plot(table, tmp_path):
+    outputs = ["--csv", tmp_path / "front.csv", "--plot", tmp_path / "front.png"]
+    result = json.loads(
+        command("bofl", "pareto", table, "--deadline", 1.601, "--batches", 10, "--json", *outputs).stdout
+    )
+    assert [(row["seconds"], row["on_hull"]) for row in result["front"]] == [(0.1, True), (0.15, False), (0.2, True)]
+    assert [(step["gpu"], step["batches"]) for step in result["plan"]["steps"]] == [(900_000_000, 4), (600_000_000, 6)]
+    assert (result["plan"]["seconds"], result["plan"]["joules"]) == pytest.approx((1.6, 7.6))
+    assert [cost.joules for cost in read_table(tmp_path / "front.csv").values()] == pytest.approx([1, 0.9, 0.6])
+    assert (tmp_path / "front.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_terminal_table_compares_with_top_clocks(table):
+    assert (
+        "7.6 J (-24.0% against top clocks)"
+        in command("bofl", "pareto", table, "--deadline", 1.601, "--batches", 10).stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--deadline", 0.5, "--batches", 10], "take at least 1 s"),
+        (["--deadline", 5], "both --deadline and --batches"),
+        (["--deadline", "soon", "--batches", 1], "pass a number"),
+        (["--plot", "front.docx"], "cannot draw"),
+        (["--csv", "none/front.csv"], "No such file"),
+        (["--csv", "table.csv"], "would overwrite"),
+    ],
+)
+def test_what_cannot_be_done_is_named(table, options, message):
+    result = command("bofl", "pareto", table, *options, cwd=table.parent)
+    assert (result.returncode > 0, message in result.stderr, "Traceback" in result.stderr) == (True, True, False)
+    assert table.read_text() == TABLE
+
+
+def test_a_task_that_the_agent_has_learnt(emulated_agent):
+    list(bofl.paced(range(200), deadline=30, task="my task"))
+    result = json.loads(command("bofl", "pareto", "my task", "--json").stdout)
+    assert result["settings"] > 1
+    assert result["top"]["seconds"] == pytest.approx(0.02, rel=0.1)
+    assert "no task named 'other'" in command("bofl", "pareto", "other").stderr

@@ -1,0 +1,134 @@
+"""`adaptive` on formula tables, in jobs of every shape."""
+
+import dataclasses
+import json
+
+import pytest
+
+from benchmarks.variations import BOARD, VARIATIONS, Variation, made_up
+from bofl.lab.conditions import CONDITIONS
+from bofl.lab.replay import Work, Worker
+from bofl.lab.trial import Trial, new_pacer, run_trial
+from bofl.pacing import Clocks, Cost, Pacer
+from bofl.tables import table_levels
+from rigs import formula_table
+
+TABLE = formula_table(every=2)
+TOP = TABLE[max(TABLE)]
+BATCHES = 160
+
+
+def job(rounds=20, conditions=BOARD, ratios=(1.1, 2.0, 1.3, 3.0)):
+    deadlines = [ratios[n % len(ratios)] * BATCHES * TOP.seconds for n in range(rounds)]
+    return list(conditions.rounds(BATCHES, TOP.seconds, deadlines, seed=0))
+
+
+def trained(policy="adaptive"):
+    pacer = new_pacer(TABLE, policy, BOARD, seed=0)
+    run_trial(TABLE, pacer, BOARD, job(), seed=0)
+    return pacer
+
+
+def restored(pacer, policy="adaptive"):
+    new = Pacer(table_levels(TABLE), policy)
+    new.restore(json.loads(json.dumps(pacer.state())))
+    return new
+
+
+@pytest.mark.parametrize("name", VARIATIONS)
+def test_no_round_is_late_and_most_of_the_possible_saving_is_had(name):
+    variation = VARIATIONS[name]
+    if variation.rounds == 30:
+        variation = dataclasses.replace(variation, rounds=18)
+    rounds = variation.run(TABLE, BATCHES, seed=0).rounds
+    assert [number for number, one in enumerate(rounds) if one.late] == []
+    last = rounds[-(len(rounds) // 3) :]
+    saved, possible = (sum(one.top_joules - getattr(one, key) for one in last) for key in ("joules", "oracle_joules"))
+    assert saved > 0.65 * possible
+
+
+def test_it_wastes_far_less_than_paper_and_the_search_ends():
+    trials = {}
+    for policy in ("paper", "adaptive"):
+        pacer = new_pacer(TABLE, policy, BOARD, seed=0)
+        trials[policy] = run_trial(TABLE, pacer, BOARD, job(30), seed=0)
+    assert trials["adaptive"].regret_percent() < trials["paper"].regret_percent() / 2
+    phases = [one.phase for one in trials["adaptive"].rounds]
+    assert list(dict.fromkeys(phases)) == ["exploration", "construction", "exploitation"]
+    assert (phases[-10:], pacer.search_request()) == (["exploitation"] * 10, None)
+
+
+def test_a_search_that_answers_late_still_pays():
+    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0, inline_search=False)
+    trial = run_trial(TABLE, pacer, BOARD, job(), seed=0, worker=Worker(joules_a_cpu_second=0))
+    assert Trial(trial.rounds[10:], {}).regret_percent() < 1.5
+
+
+def test_rounds_go_on_in_time_when_the_search_never_answers():
+    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0, inline_search=False)
+    trial = run_trial(TABLE, pacer, BOARD, job(6), seed=0)
+    assert pacer.searching
+    assert not any(one.late for one in trial.rounds)
+
+
+def test_heat_is_followed_without_a_new_search_and_a_new_workload_gets_one():
+    pacer = trained()
+    hot = {clocks: Cost(1.15 * seconds, 1.15 * joules) for clocks, (seconds, joules) in TABLE.items()}
+    trial = run_trial(hot, pacer, BOARD, job(6, ratios=(1.3, 2.0, 3.0)), seed=1)
+    assert {one.phase for one in trial.rounds} == {"exploitation"}
+    assert pacer.costs[pacer.top].seconds == pytest.approx(1.15 * TOP.seconds, rel=0.03)
+    trial = run_trial(made_up(0.2, 0.08, 0.05)(TABLE), pacer, BOARD, job(12), seed=2)
+    assert "construction" in {one.phase for one in trial.rounds}
+    assert Trial(trial.rounds[-4:], {}).regret_percent() < 2.5
+
+
+def test_with_idle_power_known_it_fills_the_deadline():
+    def seconds(conditions):
+        pacer = new_pacer(TABLE, "adaptive", conditions, seed=0)
+        return run_trial(TABLE, pacer, conditions, job(10, ratios=(2.2,)), seed=0).rounds[-1].seconds
+
+    assert seconds(CONDITIONS["idle"]) > 1.2 * seconds(BOARD)
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "paper", "gpu-only"])
+def test_a_restored_pacer_knows_the_same_and_starts_warm(policy):
+    old = trained(policy)
+    new = restored(old, policy)
+    assert new.costs == old.costs
+    warm, going_on = (run_trial(TABLE, pacer, BOARD, job(8, ratios=(2.0, 1.3)), seed=3) for pacer in (new, old))
+    assert warm.regret_percent() < going_on.regret_percent() + 1
+    assert new.phase == "exploitation"
+
+
+@pytest.mark.parametrize("slower", [1.0, 3.0, 0.3])
+def test_a_foreign_state_costs_no_deadline(slower):
+    """What was learnt to be thrifty is now very slow, and the round has grown a long tail."""
+    pacer = restored(trained())
+    table = {c: Cost(TOP.seconds * slower * (1 if c == max(TABLE) else 30), 5.0 * slower) for c in TABLE}
+    works = [Work([1.0] * BATCHES, 1.3 * BATCHES * TOP.seconds * slower, tail=30)] * 4
+    assert not any(one.late for one in run_trial(table, pacer, BOARD, works, seed=0).rounds)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"measured": [[1, 2, 3, 0.0, 1.0, 0.0, 1.0, 1]]},
+        {"measured": [], "failed": [min(TABLE)]},
+        {"drift": [float("nan"), 0]},
+        {"past_rounds": [[10, [0.0], [0.0]]]},
+        {"phase": "rest"},
+    ],
+)
+def test_a_damaged_state_is_refused(change):
+    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0)
+    run_trial(TABLE, pacer, BOARD, job(1), seed=0)
+    with pytest.raises(ValueError, match=r"\w+"):
+        Pacer(table_levels(TABLE)).restore({**pacer.state(), **change})
+
+
+@pytest.mark.parametrize("levels", [1, 2])
+def test_a_board_with_next_to_no_choice_settles(levels):
+    top = max(TABLE)
+    table = {Clocks(0, c.gpu, 0): TABLE[c] for c in sorted(TABLE)[::-1] if c._replace(gpu=top.gpu) == top}
+    trial = Variation(rounds=6).run(dict(list(table.items())[:levels]), BATCHES, seed=0)
+    assert trial.rounds[-1].phase == "exploitation"
