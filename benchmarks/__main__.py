@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 from pathlib import Path
 
 from benchmarks.targets import Scoreboard
 
-MODULES = {"pacing": "pacing", "ablation": "pacing"}
+MODULES = {"pacing": "pacing", "ablation": "pacing", "faults": "faults", "overhead": "overhead"}
 NEED_TABLES = {"pacing", "ablation"}
 
 
@@ -24,6 +25,8 @@ def main() -> int:
         parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {', '.join(MODULES)}")
     if NEED_TABLES.intersection(names) and not (options.tables / "AGX/results").is_dir():
         parser.error("pass --tables DIR, the folder with AGX/ and TX2/ in a clone of github.com/hongpeng-guo/BoFL")
+    if "faults" in names and os.geteuid() != 0:
+        parser.error("faults needs root, to mount a small disk and fill it")
     board = Scoreboard()
     for name in names:
         measure = getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)

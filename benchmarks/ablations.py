@@ -61,9 +61,7 @@ ABLATIONS = {
     "Stalls are left out of windows": Ablation("rough", {"window.STALL_DEVIATIONS": math.inf}),
     "A margin for stalls": Ablation("rough", {"extras.Extras._learn_stalls": lambda *_: None}),
     "Drift is followed": Ablation("rough", {"estimates.LEAST_SURPRISE": math.inf, "estimates.WANDER": 0.0}),
-    "Longer windows for uneven minibatches": Ablation(
-        "uneven minibatches (20% jitter)", {"pacer.LONGEST_WINDOW_SECONDS": 0.0, "gauge.TOP_ERROR": math.inf}
-    ),
+    "Top clocks are measured until sure": Ablation("uneven minibatches (20% jitter)", {"gauge.TOP_ERROR": math.inf}),
     "Other work is reserved": Ablation("validation unannounced", {"extras.Extras.ahead": lambda *_: Ahead(0, 0, 0)}),
     "A known setting between probes": Ablation(
         "later epochs cost half more", {"adaptive.PROBES_BETWEEN_CHECKS": math.inf}

@@ -15,6 +15,8 @@ VERSION = 1
 DEFAULT_SOCKET = "/run/bofl/agent.sock"
 LARGEST_REQUEST_BYTES = 4096
 LONGEST_NAME = 200
+LARGEST_PROFILE_BYTES = 2 * 10**6
+SHORT_KEY = 8  # characters of a profile's key that name it
 MOST_SURVEYED = 32  # settings in one request
 LARGEST_COUNT = 10**12
 LONGEST_SECONDS = 10**8  # three years: anything longer is a date, not a duration
@@ -39,7 +41,13 @@ def is_seconds(value: Any) -> bool:
 
 
 def is_name(value: Any) -> bool:
-    return isinstance(value, str) and 0 < len(value) <= LONGEST_NAME and value.isprintable()
+    printable = isinstance(value, str) and 0 < len(value) <= LONGEST_NAME and value.isprintable()
+    # No file is ever named after a task. One that climbs out of a folder is refused for the sake of users' own tools.
+    return printable and ".." not in value.replace("\\", "/").split("/")
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
 
 
 def _is_flag(value: Any) -> bool:
@@ -69,10 +77,12 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": _is_flag},
     "resume": {},
     "peek": {},
+    "hold": {"settings": _is_settings},
     "end": {"done": is_count},
     "status": {},
-    "export": {"task": is_name},
-    "forget": {"task": is_name},
+    "export": {"task": is_name, "user": _optional(is_count)},
+    "import": {"part": _is_text, "last": _is_flag, "replace": _is_flag, "user": _optional(is_count)},
+    "forget": {"task": is_name, "user": _optional(is_count)},
     "survey": {"task": is_name, "settings": _is_settings},
 }
 
@@ -125,7 +135,8 @@ class Connection:
     def ask(self, kind: str, **fields: Any) -> dict[str, Any]:
         try:
             # Scripts that restore the default for SIGPIPE must not be killed by a dead agent.
-            self._socket.sendall(encode({"type": kind, **fields}), getattr(socket, "MSG_NOSIGNAL", 0))
+            with contextlib.suppress(BrokenPipeError):  # the agent may have left an error to read
+                self._socket.sendall(encode({"type": kind, **fields}), getattr(socket, "MSG_NOSIGNAL", 0))
             self._replies_due += 1
             # More than one is due after a KeyboardInterrupt in an earlier exchange.
             while self._received.count(b"\n") < self._replies_due:

@@ -5,8 +5,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from benchmarks.agents import Agent, write_tree
 from bofl.tables import write_table
-from rigs import Agent, emulated_board, formula_table, read_tree, write_tree
+from rigs import emulated_board, formula_table, read_tree
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -29,8 +30,8 @@ def _never_the_real_agent(monkeypatch, short_dir):
 def start_agent(short_dir):
     agents = []
 
-    def start(*options):
-        agents.append(Agent(short_dir, *options))
+    def start(*options, **more):
+        agents.append(Agent(short_dir, *options, **more))
         return agents[-1]
 
     yield start

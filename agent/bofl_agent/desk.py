@@ -1,52 +1,82 @@
-"""Answers the requests that are not part of a round."""
+"""Answers one connection's requests that are not part of a round. A user sees only their own; root sees all."""
 
 from __future__ import annotations
 
+import base64
 import os
 from typing import Any
 
 from bofl import wire
 from bofl.pacing import Clocks
-from bofl.tables import profiles
+from bofl.tables import TableError, profiles
 from bofl_agent.station import Station
-from bofl_agent.tasks import Task
 from bofl_sysfs.emulator import EmulatedBoard
 
 
-def status(station: Station, uid: int) -> dict[str, Any]:
-    return {"pid": os.getpid(), "emulated": isinstance(station.pins.board.files, EmulatedBoard), **station.status(uid)}
+class Desk:
+    def __init__(self, station: Station, uid: int) -> None:
+        self._station, self._tasks, self._uid = station, station.tasks, uid
+        self._upload = bytearray()
+        self.answers: dict[str, Any] = {
+            "status": self._status,
+            "export": self._export,
+            "import": self._import,
+            "forget": self._forget,
+            "survey": self._survey,
+        }
 
+    def _status(self) -> dict[str, Any]:
+        emulated = isinstance(self._station.pins.board.files, EmulatedBoard)
+        return {"pid": os.getpid(), "emulated": emulated, **self._station.status(self._uid)}
 
-def export(station: Station, uid: int, task: str) -> dict[str, Any]:
-    return {
-        "profile": profiles.encode(_named(station, uid, task)[-1].profile(station.pins.board.profile.name)).decode()
-    }
+    def _export(self, task: str, user: int | None) -> dict[str, Any]:
+        found = self._tasks.find(self._owner(user), self._keys(task, user)[-1])
+        if found is None:
+            raise wire.WireError(f"the profile of {task!r} cannot be read; bofl status says why")
+        return {"profile": profiles.encode(found.profile()).decode()}
 
+    def _import(self, part: str, last: bool, replace: bool, user: int | None) -> dict[str, Any]:
+        try:
+            self._upload += base64.b64decode(part, validate=True)
+            if len(self._upload) > wire.LARGEST_PROFILE_BYTES:
+                raise TableError(f"a profile may be at most {wire.LARGEST_PROFILE_BYTES} bytes long")
+            if not last:
+                return {}
+            data, self._upload = bytes(self._upload), bytearray()
+            task = self._tasks.adopt(self._owner(user), profiles.decode(data), replace)
+        except ValueError as error:
+            raise wire.WireError(str(error)) from None
+        return {**task.status(), "fits": task.levels == self._station.pins.levels}
 
-def forget(station: Station, uid: int, task: str) -> dict[str, Any]:
-    forgotten = len(_named(station, uid, task))
-    station.tasks.forget(uid, task)
-    return {"forgotten": forgotten}
+    def _forget(self, task: str, user: int | None) -> dict[str, Any]:
+        keys = self._keys(task, user)
+        for key in keys:
+            self._tasks.forget(self._owner(user), key)
+        return {"forgotten": len(keys)}
 
+    def _survey(self, task: str, settings: list[list[int]]) -> dict[str, Any]:
+        """The task's rounds are to measure these settings next. The reply says which of them are done."""
+        pacer = self._tasks.get(self._uid, task, "survey", self._station.pins.levels).pacer
+        try:
+            pacer.search_answer({"probes": settings})
+        except ValueError:
+            problems = "; ".join(self._station.pins.board.problems) or "has its power mode changed?"
+            raise wire.WireError(f"the board does not have all of those settings: {problems}") from None
+        costs, failed, wanted = pacer.costs, pacer.failed, [Clocks(*clocks) for clocks in settings]
+        return {
+            "measured": [[*clocks, *costs[clocks]] for clocks in wanted if clocks in costs],
+            "failed": [clocks for clocks in wanted if clocks in failed and clocks not in costs],
+        }
 
-def survey(station: Station, uid: int, task: str, settings: list[list[int]]) -> dict[str, Any]:
-    """The task's rounds are to measure these settings next. The reply says which of them are done."""
-    pacer = station.tasks.get(uid, task, "survey", station.pins.levels).pacer
-    try:
-        pacer.search_answer({"probes": settings})
-    except ValueError:
-        raise wire.WireError("the board does not have all of those settings: has its power mode changed?") from None
-    costs, failed, wanted = pacer.costs, pacer.failed, [Clocks(*clocks) for clocks in settings]
-    return {
-        "measured": [[*clocks, *costs[clocks]] for clocks in wanted if clocks in costs],
-        "failed": [clocks for clocks in wanted if clocks in failed and clocks not in costs],
-    }
+    def _owner(self, user: int | None) -> int:
+        if user not in (None, self._uid) and self._uid != 0:
+            raise wire.WireError("only root may act on another user's profiles")
+        return self._uid if user is None else user
 
-
-def _named(station: Station, uid: int, name: str) -> list[Task]:
-    if tasks := station.tasks.named(uid, name):
-        return tasks
-    raise wire.WireError(f"this user has no task named {name!r}; bofl status lists the tasks")
-
-
-ANSWERS: dict[str, Any] = {"status": status, "export": export, "forget": forget, "survey": survey}
+    def _keys(self, task: str, user: int | None) -> list[str]:
+        """By name, or by the start of a key. The most recently used comes last."""
+        own = [one for one in self._tasks.statuses() if one["uid"] == self._owner(user)]
+        named = [one["key"] for one in own if task in (one["name"], one["key"][: wire.SHORT_KEY])]
+        if not named:
+            raise wire.WireError(f"this user has no task named {task!r}; bofl profiles lists them")
+        return named

@@ -10,13 +10,13 @@ from bofl_agent.peer import Peer
 from bofl_agent.tasks import Task
 
 EXCHANGE_SECONDS = 0.1  # held back for the last messages, and for a board too busy to run the agent at once
-ABANDONED_SECONDS = 60.0  # of silence past the deadline; the clocks go back until the client speaks again
+LONGEST_SILENCE_SECONDS = 300.0  # at any time: a stopped process must not hold the board for a long deadline
 
 
 class LiveRound:
     """It only measures until `pace` gives it a task, and holds top clocks once `give_way` takes the pacer back."""
 
-    def __init__(self, peer: Peer, now: float, policy: str, request: dict[str, Any]) -> None:
+    def __init__(self, peer: Peer, now: float, policy: str, request: dict[str, Any], silence_seconds: float) -> None:
         self.peer, self.policy, self.ledger = peer, policy, Ledger(now)
         self.name: str | None = request["task"]
         self.batches: int | None = request["batches"]
@@ -26,7 +26,8 @@ class LiveRound:
         self.paused_at: float | None = None
         self.reason: str | None = None
         self.fault = False  # the reason is something for the user to mend
-        self._request = request
+        self.held: Clocks | None = None  # by `bofl doctor --exercise`
+        self._request, self._silence_seconds = request, silence_seconds
         self._pacer: Pacer | None = None
         self._phase: str | None = None
         self._clocks: Clocks | None = None
@@ -44,13 +45,18 @@ class LiveRound:
     def pacer(self) -> Pacer | None:
         return self._pacer
 
-    def wanted_clocks(self, now: float) -> Clocks | None:
+    def abandoned(self, now: float) -> bool:
+        """Until the client speaks again."""
+        overdue = self.deadline is not None and now > max(self.deadline, self.heard_at) + self._silence_seconds
+        return overdue or now > self.heard_at + (self._silence_seconds if self.held else LONGEST_SILENCE_SECONDS)
+
+    def wanted_clocks(self, now: float, hurry: bool) -> Clocks | None:
         """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
-        if self.deadline is None or now > max(self.deadline, self.heard_at) + ABANDONED_SECONDS:
+        if self.abandoned(now):
             return None
-        if self.paused_at is not None and not (self._hurried_in_pause and now < self.deadline):
+        if self.paused_at is not None and not (self._hurried_in_pause and now < (self.deadline or 0.0)):
             return None
-        return self._clocks
+        return self.held or (self._pacer.top if hurry and self._pacer else self._clocks)
 
     def pace(self, now: float, task: Task) -> None:
         assert self.deadline is not None
@@ -67,6 +73,8 @@ class LiveRound:
 
     def give_way(self, reason: str) -> None:
         """Top clocks for the rest of the round, and nothing more learnt from it."""
+        if self.held is not None:
+            self.held, self.reason = None, reason
         if self._pacer is not None:
             self._pacer.discard_window()
             self._pacer.abandon_round()
@@ -76,9 +84,15 @@ class LiveRound:
         self.give_way(reason)
         self._clocks, self.reason, self.fault = None, reason, True
 
-    def tick(self, now: float, watts: float | None, spoilt: bool) -> None:
+    def start_over(self, reason: str) -> None:
+        """The board's levels have changed, so the rest of the round needs another pacer."""
+        self.give_way(reason)
+        self.task, self._clocks, self.reason = None, None, reason
+
+    def tick(self, now: float, watts: float | None, sound_clocks: Clocks | None) -> None:
+        """`sound_clocks` are the ones in force, unless something spoils what is measured under them."""
         if self._pacer is not None:
-            if spoilt:
+            if sound_clocks != self._clocks:
                 self._pacer.discard_window()
             self._clocks = self._pacer.power(now, watts)
 
@@ -121,6 +135,16 @@ class LiveRound:
             "phase": self._phase,
             "reason": self.reason or self._why_only_measured(),
             "fault": self.fault,
+        }
+
+    def status(self, now: float) -> dict[str, Any]:
+        return {
+            "pid": self.peer.pid,
+            "task": self.name,
+            "done": self.done,
+            "batches": self.batches,
+            "seconds_left": self.deadline and self.deadline - now,
+            "paused": self.paused_at is not None,
         }
 
     def _why_only_measured(self) -> str | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import math
 import sys
 from pathlib import Path
@@ -18,9 +17,8 @@ def main() -> int:
         return 1
     from bofl_agent import startup
 
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s: %(message)s")
     try:
-        startup.run(options)
+        (startup.restore if options.action else startup.run)(options)
     except startup.FAILURES as error:
         print(f"bofl-agent: {error}", file=sys.stderr)
         return 1
@@ -33,7 +31,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("action", nargs="?", choices=["restore"], help="put back the settings that a killed agent left, and exit")
-    add("--socket", type=Path, default=wire.socket_path(), metavar="PATH", help="default: %(default)s")
+    add("--config", type=Path, metavar="FILE", help="default: /etc/bofl/agent.toml, if it is there")
+    add("--socket", type=Path, metavar="PATH", help=f"default: {wire.socket_path()}")
     add("--state-dir", type=Path, metavar="DIR", help="default: /var/lib/bofl, or a temporary folder with --emulate")
     add(
         "--window",
@@ -42,11 +41,11 @@ def _parser() -> argparse.ArgumentParser:
         help="how long each setting is measured; default: the policy's choice",
     )
     board = parser.add_mutually_exclusive_group().add_argument
-    board("--root", type=Path, default="/", metavar="DIR", help="put before /sys and /proc for the board's files")
+    board("--root", type=Path, default="/", metavar="DIR", help="put before /sys, /proc and /etc for the board's files")
     board(
         "--emulate",
         metavar="BOARD[:WORKLOAD]",
-        help="pace an emulated board, such as orin-nano or tx2:lstm; WORKLOAD may be a measured table's path",
+        help="such as orin-nano, tx2:lstm or agx-orin@39; BOARD may be a bundle, and WORKLOAD a table",
     )
     return parser
 

@@ -6,58 +6,117 @@ import logging
 from pathlib import Path
 
 from bofl.pacing import Clocks
-from bofl_sysfs import BoardError, Files, SavedSettings, discover
+from bofl_agent.config import Floors
+from bofl_sysfs import BoardError, ClockError, Files, SavedSettings, discover
+from bofl_sysfs.throttling import Throttling
 
 _log = logging.getLogger(__name__)
 READ_BACK_DELAY_SECONDS = 0.05  # the slowest clock of an Orin Nano shows after 14 ms
-READ_BACK_EVERY_SECONDS = 1.0  # several times in a window
+SLIP_SECONDS = 0.5  # a clock that is off its pin for so long cannot be controlled
+LEFT_ALONE_SECONDS = 600.0  # after a clock's second failure. After its first, it is tried again in the next round.
 
 
 class Pins:
-    def __init__(self, files: Files, state_dir: Path) -> None:
-        self.saved = SavedSettings(files, state_dir)
+    def __init__(self, files: Files, state_dir: Path, floors: Floors) -> None:
+        self.saved, self._floors = SavedSettings(files, state_dir), floors
         if self.saved.restore():
             _log.warning("put back the settings that an earlier agent left pinned")
-        self.board = discover(files)
+        self.board, self._throttling = discover(files), Throttling(files)
         self.clocks: Clocks | None = None
         self.owed = False  # the board's own settings are on disk, not in force
-        self._holds, self._check_at = True, 0.0
+        self.heat: str | None = None  # as last seen
+        self._pinned_at, self._events = 0.0, 0
+        self._slipping: dict[str, float] = {}  # by domain, since when
+        self._failure: BoardError | None = None
+        self._left_alone: dict[str, tuple[str, float]] = {}  # by domain: the problem, and until when
+        self._failed_before: set[str] = set()
 
-    def refresh(self) -> None:
-        """Read the levels again, since the power mode may have changed. Under a pin, the limits are not the mode's."""
+    def refresh(self) -> bool:
+        """Read the levels again, since the power mode may have changed. False while heat hides its own limits."""
         if not self.owed:
-            self.board = discover(self.board.files)
+            self.heat = self._throttling.heat()
+            if self.heat is None:
+                problems = {domain: problem for domain, (problem, _) in self._left_alone.items()}
+                self.board = discover(self.board.files, self.board.profile, problems)
+                self.heat = self._throttling.heat()
+        return self.owed or self.heat is None
 
     @property
     def levels(self) -> dict[str, list[int]]:
-        """The board's levels less the lowest memory clock, which can stall a board if it is locked under load."""
-        levels = self.board.levels
-        return {**levels, "emc": levels["emc"][1:] or levels["emc"]}
+        """The board's levels from the floors up. Its lowest memory clock can stall it if locked under load."""
+        levels = {}
+        for domain, rates in self.board.levels.items():
+            floor_mhz = getattr(self._floors, f"{domain}_mhz")
+            usable = rates[1:] if floor_mhz is None else [hz for hz in rates if hz >= floor_mhz * 1e6 - 1]
+            levels[domain] = usable or rates[-1:]
+        return levels
 
     def pin(self, clocks: Clocks, now: float) -> None:
-        if clocks == self.clocks:
+        """Raises BoardError if that fails, or if `inspect` found that the pin in force has."""
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+        if clocks == self.clocks or (self.clocks is None and not self._save()):
             return
-        if self.clocks is None:
-            self.saved.restore()  # in case the last attempt failed
-            self.owed = False
-            self.refresh()
-            self.saved.save(self.board)
-        before, self.clocks, self.owed = self.clocks, None, True
-        self.board.pin({name: hz for name, hz in clocks._asdict().items() if not before or hz != getattr(before, name)})
-        self.clocks, self._holds, self._check_at = clocks, True, now + READ_BACK_DELAY_SECONDS
+        if self.clocks is not None:
+            self._give_way_to_others()
+        before, self.clocks = self.clocks, None
+        changes = {name: hz for name, hz in clocks._asdict().items() if not before or hz != getattr(before, name)}
+        self.saved.note(self.board.pinned(changes))
+        self.board.pin(changes)
+        self.clocks, self._pinned_at = clocks, now
 
     def release(self) -> None:
         """If this fails, the settings stay owed, and the next call tries again."""
-        self.clocks = None
+        self.clocks, self._failure, self._slipping = None, None, {}
         if self.owed:
             self.saved.restore()
             self.owed = False
 
-    def holds(self, now: float) -> bool:
-        if self.clocks is not None and now >= self._check_at:
-            try:
-                self._holds = self.board.holds(self.clocks._asdict())
-            except BoardError:
-                self._holds = False
-            self._check_at = now + READ_BACK_EVERY_SECONDS
-        return self.clocks is None or self._holds
+    def inspect(self, now: float) -> str | None:
+        """Why what was measured since the last inspection does not belong to the pinned setting, if it does not."""
+        if self.clocks is None:
+            return None
+        events, self._events = self._events, self._throttling.over_current_events()
+        self.heat = self._throttling.heat()
+        try:
+            self._give_way_to_others()
+            if self.heat is not None:
+                return f"the board was throttling for heat ({self.heat})"
+            if now >= self._pinned_at + READ_BACK_DELAY_SECONDS and (slip := self._slip(self.clocks, now)):
+                return slip
+        except BoardError as error:
+            self._failure = error
+            return str(error)
+        return "the board was throttling for over-current" if self._events > events else None
+
+    def leave_alone(self, error: ClockError, now: float) -> None:
+        self._left_alone[error.domain] = (str(error), now + LEFT_ALONE_SECONDS * (error.domain in self._failed_before))
+        self._failed_before.add(error.domain)
+
+    def try_clocks_again(self, now: float) -> None:
+        self._left_alone = {domain: entry for domain, entry in self._left_alone.items() if entry[1] > now}
+
+    def _save(self) -> bool:
+        self.release()  # in case the last attempt failed
+        if not self.refresh():
+            return False
+        self.saved.save(self.board)
+        self.owed, self._events = True, self._throttling.over_current_events()
+        if self._throttling.heat() is not None:  # it began while the limits were being read
+            self.release()
+        return self.owed
+
+    def _give_way_to_others(self) -> None:
+        if self.saved.mode_changed():
+            raise BoardError("the power mode changed, so the clocks were left to it for the rest of the round")
+        if (foreign := self.saved.foreign_limits()) and not (self.heat or self._throttling.heat()):
+            raise BoardError(f"the clocks did not stay as they were set: something else changed {min(foreign)}")
+
+    def _slip(self, clocks: Clocks, now: float) -> str | None:
+        slips = self.board.slips(clocks._asdict())
+        self._slipping = {domain: self._slipping.get(domain, now) for domain in slips}
+        for domain, slip in slips.items():
+            if now - self._slipping[domain] >= SLIP_SECONDS:
+                raise ClockError(domain, slip)
+        return next((f"the {domain} clock did not stay as it was set: {slip}" for domain, slip in slips.items()), None)

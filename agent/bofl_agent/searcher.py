@@ -22,8 +22,8 @@ _ONE_THREAD_NO_GPU = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA
 
 
 class Searcher:
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks = tasks
+    def __init__(self, tasks: Tasks, user: str) -> None:
+        self._tasks, self._user = tasks, user
         self._needed = asyncio.Event()
         self._worker: asyncio.subprocess.Process | None = None
         self._meter: Meter | None = None
@@ -60,9 +60,9 @@ class Searcher:
                     await self._end_worker()
                     continue
                 self._needed.clear()
-                for task in self._tasks.all():
+                for task in self._tasks.loaded():
                     await self._serve(task)
-                if not any(task.pacer.phase == "construction" for task in self._tasks.all()):
+                if not any(task.pacer.phase == "construction" for task in self._tasks.loaded()):
                     await self._end_worker()
         finally:
             await self._end_worker()
@@ -77,7 +77,8 @@ class Searcher:
             answer = await asyncio.wait_for(self._ask(json.dumps(request).encode() + b"\n"), LONGEST_SEARCH_SECONDS)
             task.pacer.search_answer(json.loads(answer))
             self._searches += 1
-        except (OSError, ValueError, asyncio.TimeoutError) as error:
+            self._tasks.keep(task)
+        except (OSError, ValueError, LookupError, TypeError, asyncio.TimeoutError) as error:
             _log.warning("the search for %r failed and will be tried again: %r", task.name, error)
             self._failed = True
             await self._end_worker()
@@ -89,12 +90,12 @@ class Searcher:
         if self._worker is None or self._worker.returncode is not None:
             # From "/", since `-m` would import from the folder that the agent was started in, as root.
             self._worker = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "bofl_agent.worker"),
+                *(sys.executable, "-m", "bofl_agent.worker", self._user),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 cwd="/",
                 limit=LARGEST_ANSWER_BYTES,
-                env={**os.environ, **_ONE_THREAD_NO_GPU},
+                env={**os.environ, **_ONE_THREAD_NO_GPU, "NOTIFY_SOCKET": ""},
             )
         assert self._worker.stdin
         assert self._worker.stdout

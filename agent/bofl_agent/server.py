@@ -12,45 +12,61 @@ import socket
 from pathlib import Path
 
 from bofl import wire
+from bofl_agent.config import Config
 from bofl_agent.lock import StartError
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
 from bofl_agent.session import Session
 from bofl_agent.station import Station
+from bofl_agent.store import Store
+from bofl_agent.systemd import report_alive
 
 _log = logging.getLogger(__name__)
-GROUP = "bofl"
+CONNECTIONS_OF_A_USER = 32
 
 
-async def serve(pins: Pins, path: Path, window_seconds: float | None) -> None:
+async def serve(pins: Pins, path: Path, state_dir: Path, config: Config) -> None:
     """Run until told to stop, or until a part fails. Either way the clocks go back."""
-    station, stop = Station(pins, window_seconds), asyncio.Event()
+    store = Store(state_dir)
+    station, stop = Station(pins, store, config), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    sessions: dict[asyncio.StreamWriter, asyncio.Task[None]] = {}
+    sessions: dict[asyncio.Task[None], int] = {}  # each one's user
 
     def connected(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        session = Session(station, Peer.of(writer.get_extra_info("socket")))
-        sessions[writer] = asyncio.create_task(session.serve(reader, writer))
-        sessions[writer].add_done_callback(lambda _: sessions.pop(writer))
+        peer = Peer.of(writer.get_extra_info("socket"))
+        if sum(uid == peer.uid for uid in sessions.values()) >= CONNECTIONS_OF_A_USER:
+            writer.write(wire.encode({"error": f"a user may have at most {CONNECTIONS_OF_A_USER} connections"}))
+            writer.close()
+            return
+        session = asyncio.create_task(Session(station, peer).serve(reader, writer))
+        sessions[session] = peer.uid
+        session.add_done_callback(sessions.pop)
 
-    server = await asyncio.start_unix_server(connected, sock=_listen(path), limit=wire.LARGEST_REQUEST_BYTES)
+    listener = _listen(path, config.group)
+    server = await asyncio.start_unix_server(connected, sock=listener, limit=wire.LARGEST_REQUEST_BYTES)
     _log.info("listening on %s", path)
-    parts = [asyncio.create_task(part) for part in (stop.wait(), station.sampler.run(), station.searcher.run())]
+    parts = [
+        asyncio.create_task(part)
+        for part in (stop.wait(), station.sampler.run(), station.searcher.run(), report_alive())
+    ]
     try:
         ended, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
     finally:
         server.close()
         path.unlink(missing_ok=True)
-        for task in (everything := [*sessions.values(), *parts]):
+        for task in (everything := [*sessions, *parts]):
             task.cancel()
         await asyncio.gather(*everything, return_exceptions=True)
-        pins.release()
+        try:
+            pins.release()
+        finally:
+            store.close()
 
 
-def _listen(path: Path) -> socket.socket:
-    """Open to the agent's own user, and to the group bofl if there is one."""
+def _listen(path: Path, group: str) -> socket.socket:
+    """Open to the agent's own user, and to the group if there is one."""
     if path.is_socket():
         path.unlink()  # a dead agent's: the lock is ours
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
@@ -61,7 +77,7 @@ def _listen(path: Path) -> socket.socket:
         raise StartError(f"cannot listen on {path}: {error.strerror or error}; pass another --socket") from error
     path.chmod(0o600)  # nobody can connect before `listen`
     with contextlib.suppress(KeyError, PermissionError):
-        os.chown(path, -1, grp.getgrnam(GROUP).gr_gid)
+        os.chown(path, -1, grp.getgrnam(group).gr_gid)
         path.chmod(0o660)
     listener.listen()
     return listener

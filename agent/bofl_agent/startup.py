@@ -1,4 +1,4 @@
-"""From options to a running agent: the board's files, the folders and the locks."""
+"""From options to a running agent: the settings, the board's files, the folders and the locks."""
 
 from __future__ import annotations
 
@@ -6,68 +6,110 @@ import argparse
 import asyncio
 import contextlib
 import logging
+import os
+import pwd
 import tempfile
 from pathlib import Path
 
-from bofl.tables import TableError, read_full_table
+import msgspec
+
+from bofl import wire
+from bofl_agent.config import Config, read_config
 from bofl_agent.lock import StartError, hold_lock
-from bofl_agent.pins import Pins
-from bofl_agent.server import serve
-from bofl_sysfs import BoardError, Files, RealFiles, SavedSettings, discover, profiles
-from bofl_sysfs.emulator import EmulatedBoard, board_levels, formula_workload
+from bofl_agent.systemd import start_logging
+from bofl_sysfs import BoardError, Files, RealFiles, SavedSettings, discover
+from bofl_sysfs.emulator import EmulatedBoard, emulate
 
 _log = logging.getLogger(__name__)
-FAILURES = (BoardError, StartError, TableError)
+FAILURES = (BoardError, StartError)
 STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
 DEFAULT_WORKLOAD = "vit"
 
 
+def restore(options: argparse.Namespace) -> None:
+    """It needs neither a known board nor a sound config, and loads little, since it runs after every stop."""
+    start_logging("info")
+    try:
+        config = read_config(options.config)
+    except StartError as error:
+        _log.warning("%s", error)
+        config = Config()
+    state_dir = options.state_dir or Path(config.state_dir or STATE_DIR)
+    restored = False
+    if state_dir.exists() and not options.emulate:
+        files = RealFiles(options.root)
+        _claim(files, state_dir, None)
+        restored = SavedSettings(files, state_dir).restore()
+    print("restored the board's settings" if restored else "nothing to restore")
+
+
 def run(options: argparse.Namespace) -> None:
+    from bofl_agent.pins import Pins
+    from bofl_agent.server import serve
+
+    # The installed agent's file is not for an emulated board, which would take its socket and its state.
+    config = Config() if options.emulate and not options.config else read_config(options.config)
+    config = msgspec.structs.replace(config, window_seconds=options.window or config.window_seconds)
+    start_logging(config.log_level)
+    _check_search_user(config.search_user)
     files: Files = _emulated_board(options.emulate) if options.emulate else RealFiles(options.root)
     try:
         discover(files)  # before anything is made on a machine that is no Jetson
     except BoardError as error:
         raise StartError(f"{error}; to try BoFL without a board, pass --emulate orin-nano") from error
+    socket = options.socket or Path(config.socket or wire.socket_path())
     with contextlib.ExitStack() as cleanup:
-        state_dir = options.state_dir or (
-            Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bofl-"))) if options.emulate else STATE_DIR
-        )
-        _claim(options, state_dir)
-        if options.action == "restore":
-            print(
-                "restored the board's settings" if SavedSettings(files, state_dir).restore() else "nothing to restore"
-            )
-            return
-        pins = Pins(files, state_dir)
-        counts = ", ".join(f"{len(rates)} {domain}" for domain, rates in pins.levels.items())
+        state_dir = options.state_dir or config.state_dir
+        if state_dir is None and options.emulate:
+            state_dir = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bofl-"))
+        state_dir = Path(state_dir or STATE_DIR)
+        _claim(files, state_dir, socket)
+        pins = Pins(files, state_dir, config.floors)
+        counts = ", ".join(f"{len(rates) if rates[0] else 'no'} {domain}" for domain, rates in pins.levels.items())
         _log.info("%s%s, with %s levels", pins.board.profile.title, " (emulated)" * bool(options.emulate), counts)
         for problem in pins.board.problems:
             _log.warning("%s", problem)
-        asyncio.run(serve(pins, options.socket, options.window))
+        asyncio.run(serve(pins, socket, state_dir, config))
+
+
+def _check_search_user(name: str) -> None:
+    try:
+        usable = os.geteuid() != 0 or pwd.getpwnam(name).pw_uid != 0
+    except KeyError:
+        usable = False
+    if not usable:
+        raise StartError(f"search_user = {name!r} must name a user other than root")
 
 
 def _emulated_board(spec: str) -> EmulatedBoard:
-    name, _, workload = spec.partition(":")
-    profile = profiles.board_profile(name)
-    if "." in workload or "/" in workload:
-        return EmulatedBoard(profile, dict(read_full_table(Path(workload)).items()))
-    return EmulatedBoard(profile, formula_workload(workload or DEFAULT_WORKLOAD, profile, board_levels(profile)))
+    from bofl.tables import TableError, read_full_table
 
-
-def _claim(options: argparse.Namespace, state_dir: Path) -> None:
+    board, _, workload = spec.partition(":")
+    if "." not in workload and "/" not in workload:
+        return emulate(board, workload or DEFAULT_WORKLOAD)
     try:
-        if not options.emulate:
+        return emulate(board, dict(read_full_table(Path(workload)).items()))
+    except TableError as error:
+        raise StartError(error) from error
+
+
+def _claim(files: Files, state_dir: Path, socket: Path | None) -> None:
+    try:
+        if files.is_this_machine:
             # The real board's lock is a file that only root can open, so that no user can keep the agent out.
-            real = options.root.resolve() == Path("/")
-            if real:
-                BOARD_LOCK.parent.mkdir(mode=0o755, exist_ok=True)
-            hold_lock(BOARD_LOCK if real else options.root, "this board")
+            BOARD_LOCK.parent.mkdir(mode=0o755, exist_ok=True)
+            hold_lock(BOARD_LOCK, "this board")
+        elif isinstance(files, RealFiles):
+            hold_lock(files.root, "this board")
         state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Whoever can write there chooses what is written to the clocks.
+        if (facts := state_dir.stat()).st_uid != os.geteuid() or facts.st_mode & 0o022:
+            raise StartError(f"the state folder {state_dir} must belong to this user, and be writable by no other")
         hold_lock(state_dir / "state.lock", f"the state folder {state_dir}")
-        if options.action != "restore":
-            options.socket.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            hold_lock(Path(f"{options.socket}.lock"), f"the socket {options.socket}")
+        if socket is not None:
+            socket.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+            hold_lock(Path(f"{socket}.lock"), f"the socket {socket}")
     except OSError as error:
-        fix = "pass a --socket and --state-dir that you may write" if options.emulate else "run the agent as root"
+        fix = "run the agent as root" if files.is_this_machine else "pass a --socket and --state-dir that you may write"
         raise StartError(f"cannot use {error.filename}: {error.strerror}; {fix}") from error

@@ -9,40 +9,58 @@ from typing import Any
 from bofl.hook.arguments import POLICIES
 from bofl.pacing import DEFAULT_POLICY
 from bofl.wire import WireError
+from bofl_agent.config import Config
 from bofl_agent.live_round import LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
 from bofl_agent.sampler import Sampler
 from bofl_agent.searcher import Searcher
+from bofl_agent.store import Store
 from bofl_agent.tasks import Tasks
-from bofl_sysfs import BoardError
+from bofl_sysfs import BoardError, ClockError
 
 _log = logging.getLogger(__name__)
+INSPECT_EVERY_SECONDS = 1.0  # and before any window is filed
+RESTORE_RETRY_SECONDS = 0.5
 _OVERLAP = "top clocks, since another round ran on this board at the same time"
 
 
 class Station:
-    def __init__(self, pins: Pins, window_seconds: float | None) -> None:
-        self.pins, self.tasks = pins, Tasks(window_seconds)
-        self.sampler = Sampler(self._read_watts, self._tick)
-        self.searcher = Searcher(self.tasks)
+    def __init__(self, pins: Pins, store: Store, config: Config) -> None:
+        self.pins, self._config = pins, config
         self._rounds: list[LiveRound] = []
+        self.tasks = Tasks(
+            store,
+            pins.board.profile.name,
+            lambda: [round_.task for round_ in self._rounds],
+            window_seconds=config.window_seconds,
+            verify=lambda: self._inspect(time.monotonic()),
+        )
+        self.sampler = Sampler(self._read_watts, self._tick)
+        self.searcher = Searcher(self.tasks, config.search_user)
+        self.reading: tuple[float, float] | None = None  # the latest: when, and watts
+        self._inspected_at = self._restore_at = 0.0
         self._restore_failure: str | None = None
 
     def open(self, peer: Peer, request: dict[str, Any]) -> LiveRound:
-        policy = request["policy"] or DEFAULT_POLICY
+        policy, now = request["policy"] or DEFAULT_POLICY, time.monotonic()
         if policy not in POLICIES:
             raise WireError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
-        round_ = LiveRound(peer, time.monotonic(), policy, request)
-        self._rounds.append(round_)
+        if not self._rounds:
+            self.pins.try_clocks_again(now)
+        self._rounds.append(LiveRound(peer, now, policy, request, self._config.silence_seconds))
         self.sampler.wake()
-        return round_
+        return self._rounds[-1]
 
     def close(self, round_: LiveRound, finished: bool) -> dict[str, Any]:
-        self._rounds.remove(round_)
         now = time.monotonic()
-        summary = round_.end(now, finished)
-        self.settle()
+        try:
+            summary = round_.end(now, finished)
+        finally:
+            self._rounds.remove(round_)
+            self.settle()
+        if round_.task is not None:
+            self.tasks.keep(round_.task)
         self.searcher.round_ended()
         joules = "unknown energy" if summary["joules"] is None else f"{summary['joules']:.1f} J"
         outcome = (summary["reason"] or summary["phase"]) if finished else "the client vanished"
@@ -55,62 +73,46 @@ class Station:
         for round_ in self._rounds:
             if round_.ready:
                 self._start_pacing(now, round_)
-        running = self._running()
-        if len(running) > 1:
+        if len(running := self._running(now)) > 1:
             for round_ in running:
                 round_.give_way(_OVERLAP)
-        wishes = [clocks for round_ in self._rounds if (clocks := round_.wanted_clocks(now))]
-        try:
-            if wishes:
-                self.pins.pin(max(wishes), now)
-        except BoardError as error:
-            _log.error("%s", error)
-            for round_ in self._rounds:
-                if round_.task is not None:
-                    round_.leave_alone(str(error))
-            wishes = []
+        # The pacer's margins do not hold on a board that is throttling, so it gets all the speed that is left.
+        wishes = [clocks for round_ in self._rounds if (clocks := round_.wanted_clocks(now, bool(self.pins.heat)))]
         if not wishes:
-            self._release()
+            self._release(now)
+        else:
+            try:
+                self.pins.pin(max(wishes), now)
+            except BoardError as error:
+                self._pin_failed(error, now)
         for round_ in self._rounds:
             round_.ledger.switch(now, self.pins.clocks if round_.paused_at is None else None)
 
     def status(self, uid: int) -> dict[str, Any]:
-        """Root sees every user's rounds and tasks; others see their own."""
         now, board = time.monotonic(), self.pins.board
         return {
             "board": board.profile.name,
             "title": board.profile.title,
             "levels": self.pins.levels,
-            "problems": [*board.problems, *filter(None, [self._restore_failure])],
+            "board_levels": board.levels,
+            "problems": [*board.problems, *filter(None, [self._restore_failure]), *self.tasks.problems(uid)],
             "pinned": self.pins.clocks and self.pins.clocks._asdict(),
             "saved_settings": str(self.pins.saved.path) if self.pins.owed else None,
-            "rounds": [
-                {
-                    "pid": round_.peer.pid,
-                    "task": round_.name,
-                    "done": round_.done,
-                    "batches": round_.batches,
-                    "seconds_left": round_.deadline and round_.deadline - now,
-                    "paused": round_.paused_at is not None,
-                }
-                for round_ in self._rounds
-                if uid in (0, round_.peer.uid)
-            ],
-            "tasks": [task.status() for task in self.tasks.all() if uid in (0, task.uid)],
+            "rounds": [round_.status(now) for round_ in self._rounds if uid in (0, round_.peer.uid)],
+            "tasks": [task for task in self.tasks.statuses() if uid in (0, task["uid"])],
             "search": self.searcher.status(),
         }
 
-    def _running(self) -> list[LiveRound]:
-        return [round_ for round_ in self._rounds if round_.paused_at is None]
+    def _running(self, now: float) -> list[LiveRound]:
+        return [round_ for round_ in self._rounds if round_.paused_at is None and not round_.abandoned(now)]
 
     def _start_pacing(self, now: float, round_: LiveRound) -> None:
         assert round_.name is not None
-        try:
-            self.pins.refresh()
-            if self.pins.board.sensor is None or not any(self.pins.board.controls.values()):
-                raise BoardError("; ".join(self.pins.board.problems))
-        except BoardError as error:
-            round_.leave_alone(str(error))
+        if not self.pins.refresh():
+            round_.reason = f"the board was throttling for heat ({self.pins.heat}), which hides its own limits"
+            return
+        if self.pins.board.sensor is None or not any(self.pins.board.controls.values()):
+            round_.leave_alone("; ".join(self.pins.board.problems))
             return
         task = self.tasks.get(round_.peer.uid, round_.name, round_.policy, self.pins.levels)
         for other in self._rounds:
@@ -118,19 +120,41 @@ class Station:
                 other.give_way(_OVERLAP)
         round_.pace(now, task)
 
-    def _release(self) -> None:
+    def _pin_failed(self, error: BoardError, now: float) -> None:
+        """Without one clock, the rounds go on with the others. After anything else, they go on unpaced."""
+        _log.error("%s", error)
+        self._release(now)
+        for round_ in self._rounds:
+            if isinstance(error, ClockError) and round_.task is not None and not self.pins.owed:
+                round_.start_over(str(error))
+            elif round_.task is not None or round_.held is not None:
+                round_.leave_alone(str(error))
+        if isinstance(error, ClockError):
+            self.pins.leave_alone(error, now)
+            self.settle()
+
+    def _release(self, now: float) -> None:
+        if now < self._restore_at and self.pins.clocks is None:
+            return
         try:
             self.pins.release()
             self._restore_failure = None
         except BoardError as error:
             if str(error) != self._restore_failure:
                 _log.error("cannot put the clocks back, and will keep trying: %s", error)
-            self._restore_failure = str(error)
+            self._restore_failure, self._restore_at = str(error), now + RESTORE_RETRY_SECONDS
+
+    def _inspect(self, now: float) -> bool:
+        self._inspected_at, trouble = now, self.pins.inspect(now)
+        for round_ in self._rounds if trouble else ():
+            if round_.pacer is not None:
+                round_.reason = f"{trouble}, so some measurements were discarded"
+        return trouble is None
 
     def _read_watts(self) -> float | None:
         sensor = self.pins.board.sensor
         try:
-            return (sensor.watts() or None) if sensor else None  # a running board never draws 0 W
+            return sensor.watts() if sensor else None
         except BoardError:
             return None
 
@@ -138,16 +162,15 @@ class Station:
         """Returns whether more ticks are needed."""
         now = time.monotonic()
         if watts is not None:
+            self.reading = (now, watts)
             # Each joule is counted once: for the rounds that run, else for those that pause, else for the search.
-            payers = self._running() or self._rounds
+            payers = self._running(now) or self._rounds
             for round_ in self._rounds:
                 round_.ledger.meter.add(now, watts / len(payers) if round_ in payers else 0.0)
             self.searcher.add_reading(now, 0.0 if payers else watts)
-        held = self.pins.holds(now)
+        sound = now < self._inspected_at + INSPECT_EVERY_SECONDS or self._inspect(now)
         for round_ in self._rounds:
-            if not held and round_.pacer is not None:
-                round_.reason = "the clocks did not stay as they were set, so some measurements were discarded"
-            round_.tick(now, watts, spoilt=self.searcher.busy or not held)
+            round_.tick(now, watts, self.pins.clocks if sound and not (self.searcher.busy or self.pins.heat) else None)
         self.settle()
         if any(round_.pacer and round_.pacer.searching for round_ in self._rounds):
             self.searcher.needed_in_a_round()

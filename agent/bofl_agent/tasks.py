@@ -1,21 +1,28 @@
-"""What the agent has learnt: one pacer for each user, task, policy and set of levels."""
+"""What the agent has learnt: one pacer for each user, board, task, policy and set of levels."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from bofl.pacing import Pacer
+from bofl.tables import TableError
 from bofl.tables.profiles import Profile, Totals
+from bofl_agent.store import Store, key_of
 
-MOST_TASKS_OF_A_USER = 64  # the least recently used is forgotten, so that careless names cannot fill the memory
+MOST_IN_MEMORY = 8  # pacers, of about 0.5 MB each; the rest are read from disk when they are next used
+MOST_STORED_FOR_A_USER = 500  # so that careless names cannot fill the disk; later ones are learnt but not stored
+UNSTORED_POLICIES = ("survey",)
 
 
-@dataclass
+@dataclass(eq=False)
 class Task:
     uid: int
+    key: str
+    board: str
     name: str
     policy: str
     levels: dict[str, list[int]]
@@ -30,19 +37,16 @@ class Task:
             totals.joules = (totals.joules or 0.0) + summary["joules"]
             totals.top_joules = (totals.top_joules or 0.0) + summary["top_joules"]
 
-    def profile(self, board: str) -> Profile:
-        state = self.pacer.state()
-        return Profile(
-            board=board, task=self.name, policy=self.policy, levels=self.levels, totals=self.totals, state=state
-        )
+    def profile(self) -> Profile:
+        named: dict[str, Any] = {"board": self.board, "task": self.name, "policy": self.policy}
+        return Profile(**named, levels=self.levels, totals=self.totals, state=self.pacer.state())
 
     def status(self) -> dict[str, Any]:
         joules, top_joules = self.totals.joules, self.totals.top_joules
         return {
-            "uid": self.uid,
-            "name": self.name,
-            "policy": self.policy,
+            **{name: getattr(self, name) for name in ("uid", "key", "name", "policy")},
             **msgspec.structs.asdict(self.totals),
+            "top": self.pacer.top._asdict(),
             "phase": self.pacer.phase,
             "settings_measured": len(self.pacer.costs),
             "saving_percent": 100 * (1 - joules / top_joules) if joules and top_joules else None,
@@ -50,26 +54,88 @@ class Task:
 
 
 class Tasks:
-    def __init__(self, window_seconds: float | None) -> None:
-        self._window_seconds = window_seconds
-        self._tasks: dict[tuple[object, ...], Task] = {}  # least recently used first
+    def __init__(
+        self, store: Store, board: str, in_use: Callable[[], Collection[object]], **pacer_options: Any
+    ) -> None:
+        self._store, self._board, self._in_use = store, board, in_use
+        self._options = {**pacer_options, "inline_search": False}
+        # Both have the least recently used first.
+        self._loaded: dict[tuple[int, str], Task] = {}
+        self._stored: dict[tuple[int, str], dict[str, Any]] = {}  # the status of each
+        for uid, key in store.stored():
+            if task := self._read(uid, key):
+                self._stored[uid, key] = task.status()
 
     def get(self, uid: int, name: str, policy: str, levels: dict[str, list[int]]) -> Task:
-        key = (uid, name, policy, *map(tuple, levels.values()))
-        if key not in self._tasks:
-            pacer = Pacer(levels, policy, window_seconds=self._window_seconds, inline_search=False)
-            self._tasks[key] = Task(uid, name, policy, levels, pacer)
-        self._tasks[key] = self._tasks.pop(key)
-        for old in [other for other, task in self._tasks.items() if task.uid == uid][:-MOST_TASKS_OF_A_USER]:
-            del self._tasks[old]
-        return self._tasks[key]
+        key = key_of(self._board, name, policy, levels)
+        task = self.find(uid, key) or Task(
+            uid, key, self._board, name, policy, levels, Pacer(levels, policy, **self._options)
+        )
+        self._loaded.pop((uid, key), None)
+        idle = [place for place, other in self._loaded.items() if other not in self._in_use()]
+        for place in idle[:-MOST_IN_MEMORY]:
+            del self._loaded[place]
+        self._loaded[uid, key] = task
+        return task
 
-    def named(self, uid: int, name: str) -> list[Task]:
+    def find(self, uid: int, key: str) -> Task | None:
+        if task := self._loaded.get((uid, key)):
+            return task
+        task = self._read(uid, key) if (uid, key) in self._stored else None
+        if task is None:
+            self._stored.pop((uid, key), None)
+        return task
+
+    def keep(self, task: Task) -> bool:
+        """Store it, unless it was forgotten meanwhile or its user has too many."""
+        place = (task.uid, task.key)
+        if self._loaded.get(place) is not task or task.policy in UNSTORED_POLICIES or not self._has_room(*place):
+            return False
+        self._stored.pop(place, None)
+        self._stored[place] = task.status()
+        self._store.write(*place, task.profile())
+        return True
+
+    def adopt(self, uid: int, profile: Profile, replace: bool) -> Task:
+        """Raises TableError if it is damaged, or there is no place for it."""
+        key = key_of(self._board, profile.task, profile.policy, profile.levels)
+        pacer = profile.pacer(**self._options)
+        if not replace and ((uid, key) in self._loaded or (uid, key) in self._stored):
+            raise TableError(f"there is a profile of {profile.task!r} already: pass --replace to overwrite it")
+        if not self._has_room(uid, key):
+            raise TableError(f"this user has {MOST_STORED_FOR_A_USER} profiles already: forget some")
+        self.get(uid, profile.task, profile.policy, profile.levels)
+        task = Task(uid, key, self._board, profile.task, profile.policy, profile.levels, pacer, profile.totals)
+        self._loaded[uid, key] = task
+        self.keep(task)
+        return task
+
+    def forget(self, uid: int, key: str) -> None:
+        self._loaded.pop((uid, key), None)
+        if self._stored.pop((uid, key), None):
+            self._store.write(uid, key, None)
+
+    def loaded(self) -> list[Task]:
+        return list(self._loaded.values())
+
+    def statuses(self) -> list[dict[str, Any]]:
         """The most recently used comes last."""
-        return [task for task in self._tasks.values() if (task.uid, task.name) == (uid, name)]
+        stored = [status for place, status in self._stored.items() if place not in self._loaded]
+        return stored + [task.status() for task in self._loaded.values()]
 
-    def forget(self, uid: int, name: str) -> None:
-        self._tasks = {key: task for key, task in self._tasks.items() if (task.uid, task.name) != (uid, name)}
+    def problems(self, uid: int) -> list[str]:
+        full = f"this user has {MOST_STORED_FOR_A_USER} profiles, so no more are stored: see bofl profiles forget"
+        return [*self._store.problems.copy().values(), *[full] * (not self._has_room(uid, ""))]
 
-    def all(self) -> list[Task]:
-        return list(self._tasks.values())
+    def _has_room(self, uid: int, key: str) -> bool:
+        return (uid, key) in self._stored or sum(owner == uid for owner, _ in self._stored) < MOST_STORED_FOR_A_USER
+
+    def _read(self, uid: int, key: str) -> Task | None:
+        if (profile := self._store.read(uid, key)) is None:
+            return None
+        try:
+            pacer = profile.pacer(**self._options)
+        except TableError as error:
+            self._store.set_aside(uid, key, error)
+            return None
+        return Task(uid, key, profile.board, profile.task, profile.policy, profile.levels, pacer, profile.totals)

@@ -20,8 +20,12 @@ class Tempo:
         self._on_done = on_done
         self._since: tuple[float, int] | None = None
 
-    def reported(self, now: float, done: int) -> dict[str, float]:
-        self._on_done(done)
+    def reported(self, now: float, done: int, reply_first: bool) -> dict[str, float]:
+        """With `reply_first`, training does not wait while the pacer thinks and the clocks are written."""
+        if reply_first:
+            asyncio.get_running_loop().call_soon(self._on_done, done)
+        else:
+            self._on_done(done)
         stride = 1
         if self._since is not None and done > self._since[1] and now > self._since[0]:
             stride = math.ceil(REPORT_SECONDS * (done - self._since[1]) / (now - self._since[0]))
@@ -48,7 +52,7 @@ class EmulatedTempo(Tempo):
         self._timer: asyncio.TimerHandle | None = None
         self._awaited = 0
 
-    def reported(self, now: float, done: int) -> dict[str, float]:
+    def reported(self, now: float, done: int, reply_first: bool) -> dict[str, float]:
         self._load.allow(done)
         if self._timer is not None and done > self._awaited:
             self._on_done(self._awaited)

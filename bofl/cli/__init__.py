@@ -7,10 +7,18 @@ import os
 import sys
 
 from bofl import extras
-from bofl.cli import demo, experiment, pareto, status, sweep
+from bofl.cli import demo, doctor, experiment, pareto, profiles, status, sweep
 from bofl.cli.output import CommandError
 
-COMMANDS = {"demo": demo, "status": status, "pareto": pareto, "experiment": experiment, "sweep": sweep}
+COMMANDS = {
+    "demo": demo,
+    "doctor": doctor,
+    "status": status,
+    "profiles": profiles,
+    "pareto": pareto,
+    "experiment": experiment,
+    "sweep": sweep,
+}
 INTERRUPTED = 130
 
 

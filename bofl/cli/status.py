@@ -7,7 +7,7 @@ import json
 from typing import Any, Iterator
 
 from bofl.cli import agent
-from bofl.cli.output import figure, table
+from bofl.cli.output import figure, span, table
 
 EXTRA = None
 
@@ -23,7 +23,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _lines(status: dict[str, Any]) -> Iterator[str]:
     yield f"Board    {status['title']}{' (emulated)' if status['emulated'] else ''}"
-    yield "Levels   " + ", ".join(_span(domain, rates) for domain, rates in status["levels"].items())
+    yield "Levels   " + ", ".join(span(domain, rates) for domain, rates in status["levels"].items())
     if status["pinned"]:
         rates = ", ".join(f"{domain} {hz / 1e6:.0f}" for domain, hz in status["pinned"].items() if hz)
         yield f"Clocks   pinned at {rates} MHz; the board's own are saved in {status['saved_settings']}"
@@ -41,10 +41,6 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"Search   {state}; {search['searches']} so far, {search['joules']:.0f} J outside rounds"
     yield ""
     yield _task_table(status["tasks"]) if status["tasks"] else "No round has been paced yet."
-
-
-def _span(domain: str, rates: list[int]) -> str:
-    return f"{domain} {len(rates)} ({rates[0] / 1e6:.0f}-{rates[-1] / 1e6:.0f} MHz)" if rates[0] else f"{domain} none"
 
 
 def _task_table(tasks: list[dict[str, Any]]) -> str:

@@ -35,7 +35,9 @@ def checked_count(name: str, count: Any) -> int:
 
 def checked_task(task: Any) -> str | None:
     if task is not None and not wire.is_name(task):
-        raise ValueError(f"task={task!r} is not a name: pass 1 to {wire.LONGEST_NAME} printable characters")
+        raise ValueError(
+            f"task={task!r} is not a name: pass 1 to {wire.LONGEST_NAME} printable characters, and no '../'"
+        )
     return None if task is None else str(task)
 
 

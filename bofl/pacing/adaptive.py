@@ -111,6 +111,7 @@ class AdaptivePolicy(Policy):
         if self.searching and answer["start"] == self._starts:
             self._construction.take(answer)
             self.searching = False
+            self.failed.clear()  # the search left them out this once; what spoilt them may have passed
 
     def remember(self, memory: Memory) -> None:
         super().remember(memory)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from bofl.pacing.estimates import Estimate, Estimates
 from bofl.pacing.extras import PastRound
@@ -19,7 +20,8 @@ TOP_ERROR = 0.03  # every deadline rests on the time at top clocks, so they are 
 
 
 class Gauge:
-    def __init__(self, top: Clocks) -> None:
+    def __init__(self, top: Clocks, verify: Callable[[], bool]) -> None:
+        self._verify = verify
         self.estimates, self.sensor, self.jitter = Estimates(top), Sensor(), Jitter()
         self.guard = Guard(self.estimates, self.jitter)
         self._window = Window(math.inf)
@@ -32,11 +34,9 @@ class Gauge:
         if now > self._window.changed_at:
             self._window.add_reading(now, watts)
 
-    def add_interval(self, clocks: Clocks, interval: Interval) -> None:
+    def add_interval(self, interval: Interval) -> None:
         """Plain minibatches at one setting."""
         self._window.add_interval(interval)
-        if expected := self.estimates.batch_seconds(clocks):
-            self.guard.note_pace(interval.seconds / interval.batches / expected)
 
     def add_other(self, interval: Interval, batch_seconds: float | None, slow_seconds: float) -> None:
         """Any other interval. It spent `slow_seconds` at a setting whose minibatches take `batch_seconds`."""
@@ -55,7 +55,8 @@ class Gauge:
     def file(self, clocks: Clocks, spoilt: bool = False) -> Cost | None:
         """End the window, and return what it measured. The next one follows on under the same load."""
         window, self._window = self._window, Window(self._window.changed_at)
-        seconds = None if spoilt else self.jitter.log_seconds(window)
+        sound = not spoilt and len(window.intervals) >= LEAST_INTERVALS and self._verify()
+        seconds = self.jitter.log_seconds(window) if sound else None
         watts = seconds and self.sensor.log_watts(window.readings)
         if seconds:
             self.estimates.add(clocks, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))

@@ -7,7 +7,7 @@ exceptions come at a power tick and lead to top clocks: the guard's, and giving 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,7 +32,6 @@ POLICIES: dict[str, type[Policy]] = {
 }
 DEFAULT_POLICY = "adaptive"
 WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
-WINDOW_ERROR, LONGEST_WINDOW_SECONDS = 0.03, 5.0  # uneven minibatches lengthen it, until their mean is this good
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
 # A probe is given up after this many windows, or minibatches at top clocks if those are longer.
 # The slowest settings of real boards take 15 times as long as top clocks.
@@ -60,7 +59,8 @@ class Pacer:
     clock. Call `power` at least every 0.1 s in a round, with None if there is no reading: the guard
     acts on those ticks. `idle_watts` is subtracted from every setting's power, which suits only a
     round whose length this board does not set. An inline search holds up the call that starts it, so
-    in real time turn it off and serve `search_request` elsewhere.
+    in real time turn it off and serve `search_request` elsewhere. `verify` is called before a window is
+    filed, and returns False if its clocks did not hold.
     """
 
     def __init__(
@@ -72,6 +72,7 @@ class Pacer:
         *,
         window_seconds: float | None = None,
         inline_search: bool = True,
+        verify: Callable[[], bool] = lambda: True,
     ) -> None:
         if policy not in POLICIES:
             raise ValueError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
@@ -79,7 +80,7 @@ class Pacer:
             raise ValueError("idle_watts must be 0 or more, and window_seconds more than 0")
         settings = all_settings(levels)
         self.top = self._clocks = settings[-1]
-        self._gauge = Gauge(self.top)
+        self._gauge = Gauge(self.top, verify)
         self._guard, self._estimates = self._gauge.guard, self._gauge.estimates
         self._policy = POLICIES[policy](Setup(settings, seed, self._estimates, self._gauge.jitter))
         self._policy.idle_watts = idle_watts
@@ -235,9 +236,7 @@ class Pacer:
         return self._round is not None and bool(self._round.legs) and self._round.legs[0].batches is None
 
     def _window_seconds(self) -> float:
-        for_power = WINDOW_SECONDS + WINDOW_LAGS * self._gauge.sensor.lag_seconds
-        for_time = self._gauge.jitter.variance / WINDOW_ERROR**2 * (self._estimates.batch_seconds(self.top) or 0.0)
-        return self._policy.window_seconds or max(for_power, min(for_time, LONGEST_WINDOW_SECONDS))
+        return self._policy.window_seconds or WINDOW_SECONDS + WINDOW_LAGS * self._gauge.sensor.lag_seconds
 
     def _patience_seconds(self) -> float:
         windows, minibatches = PROBE_PATIENCE
@@ -247,10 +246,12 @@ class Pacer:
         round_ = self._round
         assert round_ is not None
         interval = Interval(round_.done, done - round_.done, now - round_.reported_at)
+        if round_.done and interval.batches and (expected := self._estimates.batch_seconds(self._clocks)):
+            self._guard.note_pace(interval.seconds / interval.batches / expected)
         if round_.done >= self._guard.extras.batches:
             self._guard.extras.add(round_.done, 0, interval.seconds)  # more minibatches than declared
         elif round_.plain and interval.seconds > 0:
-            self._gauge.add_interval(self._clocks, interval)
+            self._gauge.add_interval(interval)
         elif not round_.plain:
             self._file_window()
             slow_until, batch_seconds = round_.raised or (now, self._estimates.batch_seconds(self._clocks))

@@ -51,9 +51,7 @@ class Jitter:
     intervals: int = 1
 
     def log_seconds(self, window: Window) -> Estimate | None:
-        """The time of a minibatch in this window."""
-        if len(window.intervals) < LEAST_INTERVALS:
-            return None
+        """The time of a minibatch in this window, which must have two intervals or more."""
         paces = sorted((math.log(one.seconds / one.batches), one.batches, one.seconds) for one in window.intervals)
         usual, batches, _ = paces[len(paces) // 4]
         least = LEAST_STALL if self.intervals > FEW_INTERVALS else math.log(2)

@@ -1,14 +1,15 @@
-"""The two ways that a Jetson's clocks are pinned: a pair of limits, or a lock in the BPMP's debugfs."""
+"""The two ways that a Jetson's clocks are pinned: a pair of limits, or a lock in debugfs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from bofl_sysfs.files import BoardError, Files, read_number, read_numbers, read_text, write_number
 
-BPMP = "/sys/kernel/debug/bpmp/debug"
+DEBUG = "/sys/kernel/debug"
+BPMP = f"{DEBUG}/bpmp/debug"
 EMC_CAPS = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap", f"{BPMP}/clk/emc/max_rate")
+RATE_TOLERANCE = 0.02  # lists are in whole kHz, and a counter reads 3192 MHz at 3199
 
 
 class Control(Protocol):
@@ -19,10 +20,13 @@ class Control(Protocol):
     def settings(self) -> dict[str, int]:
         """The files that `pin` changes, with their present values."""
 
+    def pinned(self, hz: int) -> dict[str, int]:
+        """What `pin` writes to them."""
+
     def pin(self, hz: int) -> None: ...
 
-    def holds(self, hz: int) -> bool:
-        """Whether the files still show the pin."""
+    def slip(self, hz: int) -> str | None:
+        """How the clock differs from a pin at `hz`, if it does."""
 
     def current_hz(self) -> int: ...
 
@@ -36,11 +40,15 @@ class Limits:
         self._min, self._max, self._current = (f"{folder}/{prefix}{name}_freq" for name in ("min", "max", "cur"))
         # Power modes have no files of their own: their cap is whatever the upper limit holds.
         cap = self._ceiling = read_number(files, self._max)
+        read_number(files, self._min)
         rates = read_numbers(files, f"{folder}/{prefix}available_frequencies")
-        self.levels = [rate * self._unit_hz for rate in rates if rate <= cap]
+        self.levels = [rate * self._unit_hz for rate in rates if 0 < rate <= cap]
 
     def settings(self) -> dict[str, int]:
         return {path: read_number(self._files, path) for path in (self._min, self._max)}
+
+    def pinned(self, hz: int) -> dict[str, int]:
+        return dict.fromkeys((self._min, self._max), hz // self._unit_hz)
 
     def pin(self, hz: int) -> None:
         rate = hz // self._unit_hz
@@ -50,56 +58,76 @@ class Limits:
             if path == self._max:
                 self._ceiling = rate
 
-    def holds(self, hz: int) -> bool:
-        return set(self.settings().values()) == {hz // self._unit_hz}
+    def slip(self, hz: int) -> str | None:
+        for path, rate in self.settings().items():
+            if rate != hz // self._unit_hz:
+                return f"{path} reads {rate}, not {hz // self._unit_hz}"
+        # A CPU only echoes the request here. An idle GPU may show less than its pin, but never more.
+        running = read_numbers(self._files, self._current) if self._unit_hz == 1 else []
+        return _runs_at(running[0], hz) if running and running[0] > hz else None
 
     def current_hz(self) -> int:
         return read_number(self._files, self._current) * self._unit_hz
 
 
 class MemoryLock:
-    """The memory clock (EMC) up to L4T 36."""
-
-    RATE, LOCK, HALT = f"{BPMP}/clk/emc/rate", f"{BPMP}/clk/emc/mrq_rate_locked", f"{BPMP}/bwmgr/bwmgr_halt"
+    """The memory clock (EMC) in debugfs: flags that take it from its governor, then a rate."""
 
     def __init__(self, files: Files) -> None:
-        self._files = files
-        read_number(files, self.LOCK)
-        # Where there is a bandwidth manager, it overrides the lock unless it is halted.
-        self._flags = [self.LOCK] if read_text(files, self.HALT) is None else [self.LOCK, self.HALT]
-        tables = [int(name) for name in files.names(f"{BPMP}/emc/tables/regular") if name.isdecimal()]
-        listed = [khz * 1000 for khz in read_numbers(files, f"{BPMP}/emc/possible_rates") or sorted(tables)]
+        self._files, self._counter = files, None
+        if files.names(override := f"{DEBUG}/clk/override.emc"):  # a Nano, which has no BPMP
+            self._flags = [f"{override}/clk_state"]
+            self._request, self._rate = f"{override}/clk_update_rate", f"{override}/clk_rate"
+            ends, listed = f"{DEBUG}/tegra_bwmgr/emc_", []
+        else:
+            self._flags, self._request = [f"{BPMP}/clk/emc/mrq_rate_locked"], f"{BPMP}/clk/emc/rate"
+            self._rate, ends = self._request, f"{BPMP}/clk/emc/"
+            # An Orin's bandwidth manager overrides the lock unless it is halted, while the rate still echoes it.
+            if read_text(files, halt := f"{BPMP}/bwmgr/bwmgr_halt") is not None:
+                self._flags.append(halt)
+                self._counter = f"{BPMP}/clk/emc/pto_counter"
+            tables = [int(name) for name in files.names(f"{BPMP}/emc/tables/regular") if name.isdecimal()]
+            listed = [khz * 1000 for khz in read_numbers(files, f"{BPMP}/emc/possible_rates") or sorted(tables)]
+        read_number(files, self._flags[0])
+        listed = listed or sorted({hz for end in ("min", "max") for hz in read_numbers(files, f"{ends}{end}_rate")})
         caps = [cap for path in EMC_CAPS for cap in read_numbers(files, path) if cap]  # 0 means no cap
-        self.levels = [hz for hz in listed if all(hz <= cap for cap in caps)]
+        self.levels = [hz for hz in listed if hz and all(hz <= cap for cap in caps)]
 
     def settings(self) -> dict[str, int]:
-        values = {path: read_number(self._files, path) for path in (self.RATE, *reversed(self._flags))}
+        rate = next(iter(read_numbers(self._files, self._request)), 0) or self.current_hz()
+        flags = {path: read_number(self._files, path) for path in reversed(self._flags)}
         # An unlocked rate is a passing state. Putting the lowest one back under load could stall the board.
-        if not values[self.LOCK] and values[self.RATE] <= self.levels[0]:
-            del values[self.RATE]
-        return values
+        return {self._request: rate, **flags} if flags[self._flags[0]] or rate > self.levels[0] else flags
+
+    def pinned(self, hz: int) -> dict[str, int]:
+        return {**dict.fromkeys(self._flags, 1), self._request: hz}
 
     def pin(self, hz: int) -> None:
-        for flag in self._flags:
-            write_number(self._files, flag, 1)
-        write_number(self._files, self.RATE, hz)
+        for path, value in self.pinned(hz).items():
+            write_number(self._files, path, value)
 
-    def holds(self, hz: int) -> bool:
-        # The lists are in whole kHz, and the clock tree reports its own rounding of them.
-        return abs(self.current_hz() - hz) < hz / 100 and all(read_number(self._files, flag) for flag in self._flags)
+    def slip(self, hz: int) -> str | None:
+        for flag in self._flags:
+            if not read_number(self._files, flag):
+                return f"{flag} was cleared"
+        counted = read_numbers(self._files, self._counter) if self._counter else []
+        return next(filter(None, (_runs_at(rate, hz) for rate in (self.current_hz(), *filter(None, counted)))), None)
 
     def current_hz(self) -> int:
-        return read_number(self._files, self.RATE)
+        return read_number(self._files, self._rate)
 
 
-def write_back(files: Files, settings: Mapping[str, int]) -> None:
-    """Write saved values in a safe order, whatever the board holds now. One failure does not stop the rest."""
-    # A pin never exceeds the saved upper limit, so upper limits can always go first. The rest keep their order.
-    failures = []
-    for path in sorted(settings, key=lambda path: not path.endswith("max_freq")):
-        try:
-            write_number(files, path, settings[path])
-        except BoardError as error:
-            failures.append(str(error))
-    if failures:
-        raise BoardError("; ".join(failures))
+def open_memory(files: Files) -> Control:
+    """From L4T 38 the memory clock is a devfreq device."""
+    if files.names(folder := "/sys/class/devfreq/bwmgr"):
+        return Limits(files, folder, cpufreq=False)
+    try:
+        return MemoryLock(files)
+    except BoardError as error:
+        raise BoardError(f"{error}; it needs root, and debugfs mounted on {DEBUG}") from error
+
+
+def _runs_at(running_hz: int, hz: int) -> str | None:
+    if abs(running_hz - hz) > RATE_TOLERANCE * hz:
+        return f"it runs at {running_hz / 1e6:.0f} MHz when set to {hz / 1e6:.0f}"
+    return None

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
+
+LARGEST_FILE_BYTES = 2**16  # nvpmodel.conf is the largest, at some 20 kB
 
 
 class BoardError(Exception):
@@ -13,6 +17,8 @@ class BoardError(Exception):
 
 class Files(Protocol):
     """Reads and writes raise OSError as the kernel does."""
+
+    is_this_machine: bool
 
     def read(self, path: str) -> str: ...
 
@@ -24,18 +30,19 @@ class Files(Protocol):
 
 class RealFiles:
     def __init__(self, root: Path = Path("/")) -> None:
-        self.root = root
+        self.root, self.is_this_machine = root, root.resolve() == Path("/")
+        self._prefix = str(root).rstrip("/")  # a Path takes longer to join than a file takes to read
 
     # Both are unbuffered: a buffered write reports its error only at close, and a buffered read hides EAGAIN.
     def read(self, path: str) -> str:
-        descriptor = os.open(self.root / path.lstrip("/"), os.O_RDONLY)
+        descriptor = os.open(self._prefix + path, os.O_RDONLY)
         try:
-            return os.read(descriptor, 4096).decode(errors="replace").strip("\0\n ")
+            return os.read(descriptor, LARGEST_FILE_BYTES).decode("utf-8-sig", errors="replace").strip("\0\r\n ")
         finally:
             os.close(descriptor)
 
     def write(self, path: str, value: int) -> None:
-        descriptor = os.open(self.root / path.lstrip("/"), os.O_WRONLY | os.O_TRUNC)
+        descriptor = os.open(self._prefix + path, os.O_WRONLY | os.O_TRUNC)
         try:
             os.write(descriptor, f"{value}\n".encode())
         finally:
@@ -43,9 +50,35 @@ class RealFiles:
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(os.listdir(self.root / folder.lstrip("/")))
+            return sorted(os.listdir(self._prefix + folder))
         except OSError:
             return []
+
+
+class SnapshotFiles:
+    """Files as they once were: by path, the text or the number of the error that a read gave."""
+
+    is_this_machine = False
+
+    def __init__(self, snapshot: Mapping[str, str | int]) -> None:
+        self._snapshot = snapshot
+
+    def read(self, path: str) -> str:
+        value = self._snapshot.get(path, errno.ENOENT)
+        if isinstance(value, int):
+            raise OSError(value, os.strerror(value))
+        return value
+
+    def write(self, path: str, value: int) -> None:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    def names(self, folder: str) -> list[str]:
+        return names_below(self._snapshot, folder)
+
+
+def names_below(paths: Iterable[str], folder: str) -> list[str]:
+    prefix = folder.rstrip("/") + "/"
+    return sorted({path[len(prefix) :].split("/")[0] for path in paths if path.startswith(prefix)})
 
 
 def read_text(files: Files, path: str) -> str | None:

@@ -1,42 +1,92 @@
-"""The whole board's power, from its INA3221 monitors under either kernel driver."""
+"""The whole board's power: from its INA3221 or INA238 monitors, else from jetson-stats."""
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
+from bofl_sysfs import jetson_stats
 from bofl_sysfs.files import BoardError, Files, read_number, read_text
 
-DRIVERS = "/sys/bus/i2c/drivers"
+I2C = "/sys/bus/i2c"
 # The monitor averages, and follows a load step with about this time constant. Measured on Orin Nanos only.
 SENSOR_LAG_SECONDS = 0.45
+FIRST_READ_TRIES = 3  # the oldest driver answers EAGAIN now and then
 
 
-class PowerSensor:
-    def __init__(self, files: Files, total_rails: Sequence[str]) -> None:
-        """Raises BoardError unless every rail of the total is there and gives a reading."""
-        self._files = files
-        found = dict(_rails(files))
-        if missing := [rail for rail in total_rails if rail not in found]:
-            raise BoardError(f"no power sensor: {DRIVERS} has no INA3221 rail named {', '.join(missing)}")
-        self._rails = [found[rail] for rail in total_rails]
-        self.watts()
+class PowerSource(Protocol):
+    name: str
 
     def watts(self) -> float:
-        # One file gives mW; two give mV and mA.
-        return sum(math.prod(read_number(self._files, path) / 1000 for path in paths) for paths in self._rails)
+        """Raises BoardError where there is no reading."""
 
 
-def _rails(files: Files) -> Iterator[tuple[str | None, list[str]]]:
-    """Each channel's name, and the files whose product is its power."""
-    for chip in files.names(f"{DRIVERS}/ina3221x"):
-        for device in files.names(f"{DRIVERS}/ina3221x/{chip}"):
-            if device.startswith("iio:device"):
-                folder = f"{DRIVERS}/ina3221x/{chip}/{device}"
-                for n in range(3):
-                    yield read_text(files, f"{folder}/rail_name_{n}"), [f"{folder}/in_power{n}_input"]
-    for chip in files.names(f"{DRIVERS}/ina3221"):
-        for device in files.names(f"{DRIVERS}/ina3221/{chip}/hwmon"):
-            folder = f"{DRIVERS}/ina3221/{chip}/hwmon/{device}"
+class Rail(NamedTuple):
+    chip: str
+    paths: list[str]  # their product is the power
+    watts_a_unit: float
+
+
+class RailSum:
+    def __init__(self, files: Files, rails: Sequence[Rail]) -> None:
+        self._files, self._rails, self.name = files, rails, rails[0].chip
+
+    def watts(self) -> float:
+        units = [math.prod(read_number(self._files, path) for path in rail.paths) for rail in self._rails]
+        watts = sum(count * rail.watts_a_unit for count, rail in zip(units, self._rails, strict=True))
+        if watts <= 0:
+            raise BoardError(f"the {self.name} reads {watts:g} W, which no running board draws")
+        return watts
+
+
+def find_power_source(files: Files, total_rails: Sequence[str]) -> PowerSource:
+    """A source counts only after one real reading. Raises BoardError if there is none."""
+    found = find_rails(files)
+    if missing := [rail for rail in total_rails if rail not in found]:
+        cause = f"{I2C} has no rail named {', '.join(missing)}" + f", only {', '.join(found)}" * bool(found)
+    else:
+        source = RailSum(files, [found[rail] for rail in total_rails])
+        for _ in range(FIRST_READ_TRIES):
+            try:
+                source.watts()
+                return source
+            except BoardError as error:
+                cause = str(error)
+    if files.is_this_machine:
+        with contextlib.suppress(BoardError):
+            return jetson_stats.connect(tuple(total_rails))
+    fix = "name the right rails in /etc/bofl/board.toml, or install jetson-stats beside the agent"
+    raise BoardError(f"no power sensor: {cause}; {fix}")
+
+
+def find_rails(files: Files) -> dict[str, Rail]:
+    rails: dict[str, Rail] = {}
+    for name, rail in _rails(files):
+        if name and name != "NC":
+            rails.setdefault(name, rail)  # the module's monitors have lower addresses than a carrier's
+    return rails
+
+
+def _rails(files: Files) -> Iterator[tuple[str | None, Rail]]:
+    def inside(folder: str, prefix: str = "") -> list[str]:
+        return [f"{folder}/{name}" for name in files.names(folder) if name.startswith(prefix)]
+
+    for chip in inside(f"{I2C}/drivers/ina3221x"):
+        for folder in inside(chip, "iio:device"):
+            for n in range(3):
+                yield (
+                    read_text(files, f"{folder}/rail_name_{n}"),
+                    Rail("INA3221", [f"{folder}/in_power{n}_input"], 1e-3),
+                )
+    for chip in inside(f"{I2C}/drivers/ina3221"):
+        for folder in inside(f"{chip}/hwmon"):
             for n in range(1, 4):
-                yield read_text(files, f"{folder}/in{n}_label"), [f"{folder}/in{n}_input", f"{folder}/curr{n}_input"]
+                paths = [f"{folder}/in{n}_input", f"{folder}/curr{n}_input"]  # mV and mA
+                yield read_text(files, f"{folder}/in{n}_label"), Rail("INA3221", paths, 1e-6)
+    # Thor's INA238 has no label, and sits on the input.
+    named = [chip for chip in inside(f"{I2C}/devices") if read_text(files, f"{chip}/name") == "ina238"]
+    folders = [folder for chip in (*named, *inside(f"{I2C}/drivers/ina238")) for folder in inside(f"{chip}/hwmon")]
+    for folder in folders or [one for one in inside("/sys/class/hwmon") if read_text(files, f"{one}/name") == "ina238"]:
+        yield "VIN", Rail("INA238", [f"{folder}/power1_input"], 1e-6)

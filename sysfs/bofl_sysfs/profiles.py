@@ -1,9 +1,10 @@
-"""Reads the data in `bofl_profiles`."""
+"""Reads the data in `bofl_profiles`, and a user's own description of a board."""
 
 from __future__ import annotations
 
+import functools
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -19,9 +20,14 @@ else:
 class Profile:
     name: str
     title: str
-    compatible: list[str]  # part numbers, any of which names this board in the device tree
     total_rails: list[str]  # their sum is the whole board's power
-    emulation: dict[str, Any]
+    compatible: list[str] = field(default_factory=list)  # part numbers, any of which names it in the device tree
+    socs: list[str] = field(default_factory=list)
+    emulation: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    return dict(tomllib.loads(text))
 
 
 def names(kind: str) -> list[str]:
@@ -32,8 +38,28 @@ def names(kind: str) -> list[str]:
 def load(kind: str, name: str) -> dict[str, Any]:
     if name not in names(kind):
         raise BoardError(f"{name!r} is not among the {kind}: choose from {', '.join(names(kind))}")
-    return dict(tomllib.loads((resources.files("bofl_profiles") / kind / f"{name}.toml").read_text("utf-8")))
+    return parse_toml((resources.files("bofl_profiles") / kind / f"{name}.toml").read_text("utf-8"))
 
 
 def board_profile(name: str) -> Profile:
     return Profile(name=name, **load("boards", name))
+
+
+@functools.cache
+def boards() -> list[Profile]:
+    return [board_profile(name) for name in names("boards")]
+
+
+def own_profile(text: str, path: str) -> Profile:
+    try:
+        fields = parse_toml(text)
+    except (ValueError, RecursionError) as error:
+        raise BoardError(f"{path} is not TOML: {error}") from None
+    title, rails = fields.pop("title", None), fields.pop("total_rails", None)
+    if fields:
+        raise BoardError(f"{path} has the unknown key {next(iter(fields))!r}: it takes title and total_rails")
+    if not isinstance(title, str) or not title.isprintable():
+        raise BoardError(f'{path} needs a title, such as title = "Our Orin carrier"')
+    if not (isinstance(rails, list) and rails and all(isinstance(rail, str) for rail in rails)):
+        raise BoardError(f'{path} needs the rails that add up to the total, such as total_rails = ["VDD_IN"]')
+    return Profile("own", title, list(dict.fromkeys(rails)))

@@ -13,8 +13,9 @@ import psutil
 import pytest
 
 import bofl
+from benchmarks.agents import wait_for
 from bofl import wire
-from rigs import command, read_tree, wait_for
+from rigs import command, read_tree
 
 CLIENT_WITH_A_WORKER = """
 import os, time, bofl

@@ -8,7 +8,7 @@ import pytest
 from tqdm import tqdm
 
 import bofl
-from rigs import wait_for
+from benchmarks.agents import wait_for
 
 BATCHES = list(range(10))
 

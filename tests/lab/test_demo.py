@@ -8,7 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from rigs import command, wait_for
+from benchmarks.agents import wait_for
+from rigs import command
 
 
 def test_the_demo_trains_under_real_flower_and_writes_its_figures(tmp_path, quick_table):

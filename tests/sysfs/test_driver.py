@@ -5,9 +5,10 @@ import time
 
 import pytest
 
+from benchmarks.agents import write_tree
 from bofl_sysfs import BoardError, RealFiles, SavedSettings, discover, profiles
 from bofl_sysfs.emulator import board_levels
-from rigs import emulated_board, write_tree
+from rigs import emulated_board
 
 every_board = pytest.mark.parametrize("name", ["agx-xavier", "tx2", "agx-orin", "orin-nano"])
 CPU = "/sys/devices/system/cpu/cpufreq"

@@ -1,7 +1,9 @@
 """An emulated Jetson: its files with the kernel's rules, and a workload that follows its clocks."""
 
-from bofl_sysfs.emulator.board import EmulatedBoard, board_levels
+from bofl_sysfs.emulator.board import EmulatedBoard
+from bofl_sysfs.emulator.layout import board_levels
 from bofl_sysfs.emulator.load import Load
+from bofl_sysfs.emulator.making import emulate
 from bofl_sysfs.emulator.workload import Formula, Workload, formula_workload
 
-__all__ = ["EmulatedBoard", "Formula", "Load", "Workload", "board_levels", "formula_workload"]
+__all__ = ["EmulatedBoard", "Formula", "Load", "Workload", "board_levels", "emulate", "formula_workload"]

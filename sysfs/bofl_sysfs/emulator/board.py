@@ -1,65 +1,59 @@
-"""The emulated board's files, laid out as its L4T release lays them out."""
+"""The emulated board: a snapshot of files, brought to life with the kernel's rules."""
 
 from __future__ import annotations
 
 import errno
+import re
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import setitem
 
+from bofl_sysfs.bundle import Snapshot
 from bofl_sysfs.emulator.kernel import LimitedClock, MemoryClock, failure
+from bofl_sysfs.emulator.layout import BPMP, DEBUG, DEVFREQ, WATTS, Levels, power_modes
 from bofl_sysfs.emulator.load import Load, Physics
 from bofl_sysfs.emulator.workload import Workload
-from bofl_sysfs.profiles import Profile
+from bofl_sysfs.files import names_below
 
-# Paths are spelt out here, not shared with the driver, so that a slip in either shows in the tests.
-_CPU = "/sys/devices/system/cpu"
-_BPMP = "/sys/kernel/debug/bpmp/debug"
-RAIL_MILLIVOLTS, STEP_MILLIAMPS = 5000, 8
-
-
-def board_levels(profile: Profile) -> dict[str, list[int]]:
-    """The rates that the emulated board has unless a table supplies them, in Hz."""
-    facts = profile.emulation
-    cpu = facts["cpu_khz"]
-    return {
-        "cpu": [khz * 1000 for khz in (*range(cpu["first"], cpu["last"], cpu["step"]), cpu["last"])],
-        "gpu": [round(mhz * 1e6) for mhz in facts["gpu_mhz"]],
-        "emc": [round(mhz * 1e6) for mhz in facts["emc_mhz"]],
-    }
+READING_STEPS = {r"/curr\d_input": 8, r"/in_power\d_input": 40, "/power1_input": 1000}  # mA, mW and uW
+EMC_CAPS = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
 
 
 class EmulatedBoard:
-    """Implements `Files`. Its levels are those of the workload."""
+    """Implements `Files`. The snapshot's readings were taken at `snapshot_watts`."""
+
+    is_this_machine = False
 
     def __init__(
-        self, profile: Profile, workload: Workload, clock: Callable[[], float] = time.monotonic, seed: int = 0
+        self,
+        snapshot: Snapshot,
+        workload: Callable[[Levels], Workload],
+        snapshot_watts: float = WATTS,
+        clock: Callable[[], float] = time.monotonic,
+        seed: int = 0,
     ) -> None:
-        facts = profile.emulation
-        self._l4t: int = facts["l4t"]
+        self._snapshot, self._clock = snapshot, clock
+        self._old_kernel = bool(re.match(r"# R(2\d|3[0-2])\b", str(snapshot.get("/etc/nv_tegra_release"))))
         self._readers: dict[str, Callable[[], object]] = {}
         self._writers: dict[str, Callable[[int], None]] = {}
-        cpu, gpu, emc = (sorted(set(rates)) for rates in zip(*workload, strict=True))
-        limited = partial(LimitedClock, clock=clock, old_kernel=self._l4t < 35)
-        self._clusters: list[LimitedClock] = []
-        self._gpu = limited(gpu, cpufreq=False)
-        self._emc = MemoryClock(emc, has_manager=self._l4t >= 36)
-        self.physics = Physics(workload, lambda: self.true_clocks(busy=True), clock, seed)
-
-        self._constant("/proc/device-tree/compatible", "\0".join(facts["compatible"]))
-        self._constant("/proc/sys/kernel/random/boot_id", uuid.uuid4())
-        online = sorted({core for cores in facts["cpu_policies"] for core in cores} - {*facts.get("offline_cpus", ())})
-        self._constant(f"{_CPU}/online", ",".join(map(str, online)))
-        for cores in facts["cpu_policies"]:
-            self._add_cluster(limited([hz // 1000 for hz in cpu], cpufreq=True), cores, online=cores[0] in online)
-        self._add_limits(f"/sys/class/devfreq/{facts['gpu_device']}/", self._gpu)
-        gpu_name = facts["gpu_device"].partition(".")[2]
-        self._constant(f"/sys/class/devfreq/{facts['gpu_device']}/device/of_node/name", gpu_name)
-        self._add_memory(facts["emc_list"])
-        for number, (chip, rails) in enumerate(facts["rails"].items()):
-            self._add_monitor(chip, number, rails)
+        self.clocks: dict[str, list[LimitedClock | MemoryClock]] = {"cpu": [], "gpu": [], "emc": []}
+        for path, value in {**snapshot, "/proc/sys/kernel/random/boot_id": str(uuid.uuid4())}.items():
+            self.set(path, value)
+        for path in snapshot:
+            if path.endswith("available_frequencies"):
+                self._add_limits(path.removesuffix("available_frequencies"))
+            for pattern, step in READING_STEPS.items():
+                if re.search(f"{pattern}$", path) and (numbers := self._numbers(path)):
+                    self._readers[path] = partial(self._reading, numbers[0] / snapshot_watts, step)
+        if not self.clocks["emc"]:
+            self._add_memory_lock()
+        levels = {
+            domain: sorted({rate * one.unit_hz for one in clocks for rate in one.rates}) or [0]
+            for domain, clocks in self.clocks.items()
+        }
+        self.physics = Physics(workload(levels), lambda: self.true_clocks(busy=True), clock, seed)
 
     def read(self, path: str) -> str:
         if path not in self._readers:
@@ -76,86 +70,113 @@ class EmulatedBoard:
             self._writers[path](value)
 
     def names(self, folder: str) -> list[str]:
-        prefix = folder.rstrip("/") + "/"
-        return sorted({path[len(prefix) :].split("/")[0] for path in self._readers if path.startswith(prefix)})
+        return names_below(self.paths(), folder)
 
     def paths(self) -> list[str]:
         return list(self._readers)
+
+    def writable_paths(self) -> list[str]:
+        return list(self._writers)
 
     def start_load(self) -> Load:
         return Load(self.physics)
 
     def true_clocks(self, *, busy: bool) -> tuple[int, int, int]:
         """What the hardware runs at, in Hz, whatever the files show."""
-        return min(cluster.rate(busy) for cluster in self._clusters) * 1000, self._gpu.rate(busy), self._emc.rate(busy)
+        cpu, gpu, emc = (
+            min((one.rate(busy) * one.unit_hz for one in group), default=0) for group in self.clocks.values()
+        )
+        return cpu, gpu, emc
 
-    def _constant(self, path: str, value: object) -> None:
-        self._readers[path] = lambda: value
+    def set(self, path: str, value: str | int) -> None:
+        """Make a file hold this text, or fail to be read with this error."""
+        self._readers[path] = partial(_refuse, value) if isinstance(value, int) else lambda: value
 
-    def _add_limits(self, prefix: str, clock: LimitedClock) -> None:
-        self._constant(f"{prefix}available_frequencies", " ".join(map(str, clock.rates)))
+    def heat(self, hot: bool) -> None:
+        """Start or end thermal throttling, which caps the CPU and GPU at about half their rates."""
+        with self.physics.lock:
+            self.physics.advance()
+            self.set("/sys/class/thermal/cooling_device0/cur_state", "5" if hot else "0")
+            for clock in (*self.clocks["cpu"], *self.clocks["gpu"]):
+                clock.cap = clock.rates[len(clock.rates) // 2 if hot else -1]
+
+    def set_power_mode(self, mode: int, caps_hz: Mapping[str, int]) -> None:
+        """As nvpmodel does: each clock's lower limit, then its upper one, and last the status."""
+        with self.physics.lock:
+            self.physics.advance()
+            for domain, clocks in self.clocks.items():
+                for clock in clocks:
+                    cap = caps_hz[domain] // clock.unit_hz if domain in caps_hz else clock.rates[-1]
+                    if isinstance(clock, MemoryClock):
+                        clock.set_cap(cap)
+                    else:
+                        clock.write("min", clock.rates[0])
+                        clock.write("max", cap)
+            self.set("/etc/nvpmodel.conf", power_modes(mode, caps_hz))
+            self.set("/var/lib/nvpmodel/status", f"pmode:{mode:04}")
+
+    def _numbers(self, path: str) -> list[int]:
+        text = self._snapshot.get(path)
+        return sorted(int(word) for word in text.split() if word.isdecimal()) if isinstance(text, str) else []
+
+    def _reading(self, units_a_watt: float, step: int) -> int:
+        return round(self.physics.sensed_watts() * units_a_watt / step) * step
+
+    def _add_limits(self, prefix: str) -> None:
+        folder, cpufreq = prefix.rpartition("/")[0], prefix.endswith("scaling_")
+        rates, lowest, highest = (
+            self._numbers(prefix + name) for name in ("available_frequencies", "min_freq", "max_freq")
+        )
+        if not (rates and lowest and highest) or self._snapshot.get(f"{folder}/affected_cpus") == "":
+            for limit in ("min", "max"):  # an offline cluster
+                self._writers[f"{prefix}{limit}_freq"] = partial(
+                    _refuse, errno.EINVAL if self._old_kernel else errno.EBUSY
+                )
+            return
+        clock = LimitedClock(rates, (lowest[0], highest[0]), self._clock, old_kernel=self._old_kernel, cpufreq=cpufreq)
         self._readers[f"{prefix}cur_freq"] = lambda: clock.rate(self.physics.busy)
         for limit in ("min", "max"):
             self._readers[f"{prefix}{limit}_freq"] = partial(clock.read, limit)
             self._writers[f"{prefix}{limit}_freq"] = partial(clock.write, limit)
+        if cpufreq or re.search(r"\.(gpu|gp10b|gv11b|ga10b)$|/gpu-gpc|/bwmgr$", folder):
+            self.clocks["cpu" if cpufreq else "emc" if folder == f"{DEVFREQ}/bwmgr" else "gpu"].append(clock)
 
-    def _add_cluster(self, clock: LimitedClock, cores: Sequence[int], *, online: bool) -> None:
-        folder = f"{_CPU}/cpufreq/policy{cores[0]}"
-        self._constant(f"{folder}/related_cpus", " ".join(map(str, cores)))
-        self._constant(f"{folder}/affected_cpus", " ".join(map(str, cores)) if online else "")
-        self._add_limits(f"{folder}/scaling_", clock)
-        if online:
-            self._clusters.append(clock)
-            return
-
-        def refuse(*_: int) -> None:
-            raise failure(errno.EBUSY if self._l4t >= 36 else errno.EINVAL)
-
-        self._writers.update({path: refuse for path in self._writers if path.startswith(f"{folder}/")})
-        if self._l4t >= 36:
-            self._readers.update({path: refuse for path in self._readers if path.startswith(f"{folder}/")})
-
-    def _add_memory(self, listing: str) -> None:
-        emc, folder = self._emc, f"{_BPMP}/clk/emc"
-        self._constant(f"{folder}/min_rate", emc.rates[0])
-        self._constant(f"{folder}/max_rate", emc.rates[-1])
-        self._readers[f"{folder}/rate"] = lambda: emc.shown_rate(self.physics.busy)
-        self._writers[f"{folder}/rate"] = emc.request
-        flags = {"locked": f"{folder}/mrq_rate_locked"}
-        if self._l4t >= 36:
-            flags["halted"] = f"{_BPMP}/bwmgr/bwmgr_halt"
-            cap_path = "/sys/kernel/nvpmodel_clk_cap/emc"
-            self._readers[cap_path] = lambda: emc.shown_rate(busy=True)  # the highest rate now reachable
+    def _add_memory_lock(self) -> None:
+        nano, bpmp, halt = f"{DEBUG}/clk/override.emc", f"{BPMP}/clk/emc", f"{BPMP}/bwmgr/bwmgr_halt"
+        if self._numbers(f"{nano}/clk_state"):
+            flags, request, shown = {"locked": f"{nano}/clk_state"}, f"{nano}/clk_update_rate", f"{nano}/clk_rate"
+            ends = f"{DEBUG}/tegra_bwmgr/emc_"
         else:
-            cap_path = "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap"
-            self._readers[cap_path] = lambda: 0 if emc.cap == emc.rates[-1] else emc.cap
-        self._writers[cap_path] = lambda hz: setattr(
-            emc, "cap", max((rate for rate in emc.rates if rate <= hz), default=emc.rates[-1])
+            flags, request, shown, ends = (
+                {"locked": f"{bpmp}/mrq_rate_locked"},
+                f"{bpmp}/rate",
+                f"{bpmp}/rate",
+                f"{bpmp}/",
+            )
+            flags.update({"halted": halt} if self._numbers(halt) else {})
+        listed = self._numbers(f"{BPMP}/emc/possible_rates") or map(int, self.names(f"{BPMP}/emc/tables/regular"))
+        rates = sorted(1000 * khz for khz in listed) or self._numbers(f"{ends}min_rate") + self._numbers(
+            f"{ends}max_rate"
         )
+        if not rates or not self._numbers(flags["locked"]):
+            return
+        emc = MemoryClock(rates, has_manager="halted" in flags)
+        self.clocks["emc"].append(emc)
         for flag, path in flags.items():
-            self._readers[path] = partial(emc.flags.get, flag)
-            self._writers[path] = partial(setitem, emc.flags, flag)
-        if listing == "tables":
-            for hz in emc.rates:
-                self._constant(f"{_BPMP}/emc/tables/regular/{hz // 1000}", "")
-        else:
-            self._constant(f"{_BPMP}/emc/possible_rates", " ".join(str(hz // 1000) for hz in emc.rates) + " (kHz)")
+            emc.flags[flag] = self._numbers(path)[0]
+            self._readers[path], self._writers[path] = partial(emc.flags.get, flag), partial(setitem, emc.flags, flag)
+        emc.request(next(iter(self._numbers(request)), 0))
+        self._readers[request], self._writers[request] = lambda: emc.requested, emc.request
+        self._readers[shown] = lambda: emc.shown_rate(self.physics.busy)
+        if f"{bpmp}/pto_counter" in self._snapshot:
+            self._readers[f"{bpmp}/pto_counter"] = lambda: round(0.998 * emc.rate(self.physics.busy))
+        # The newer file shows the highest rate now reachable, and the older one 0 for no cap.
+        caps = (lambda: emc.shown_rate(busy=True), lambda: 0 if emc.cap == rates[-1] else emc.cap)
+        for path, reader in zip(EMC_CAPS, caps, strict=True):
+            for cap in self._numbers(path):
+                emc.set_cap(cap)
+                self._readers[path], self._writers[path] = reader, emc.set_cap
 
-    def _add_monitor(self, chip: str, number: int, rails: Mapping[str, float]) -> None:
-        def milliamps(share: float) -> int:
-            return round(self.physics.sensed_watts() * share * 1e6 / RAIL_MILLIVOLTS / STEP_MILLIAMPS) * STEP_MILLIAMPS
 
-        def milliwatts(share: float) -> int:
-            return milliamps(share) * RAIL_MILLIVOLTS // 1000
-
-        for n, (rail, share) in enumerate(rails.items()):
-            if self._l4t < 35:
-                folder = f"/sys/bus/i2c/drivers/ina3221x/{chip}/iio:device{number}"
-                self._constant(f"{folder}/rail_name_{n}", rail)
-                self._readers[f"{folder}/in_power{n}_input"] = partial(milliwatts, share)
-            else:
-                folder = f"/sys/bus/i2c/drivers/ina3221/{chip}/hwmon/hwmon{number + 1}"
-                self._constant(f"{folder}/in{n + 1}_label", rail)
-                self._constant(f"{folder}/in{n + 1}_input", RAIL_MILLIVOLTS)
-                self._readers[f"{folder}/curr{n + 1}_input"] = partial(milliamps, share)
-                self._constant(f"{folder}/in7_label", "sum of shunt voltages")
+def _refuse(code: int, *_: int) -> None:
+    raise failure(code)

@@ -16,10 +16,19 @@ def failure(code: int) -> OSError:
 class LimitedClock:
     """A cpufreq policy or a devfreq device, under a governor that goes to its upper limit when busy."""
 
-    def __init__(self, rates: Sequence[int], clock: Callable[[], float], *, old_kernel: bool, cpufreq: bool) -> None:
+    def __init__(
+        self,
+        rates: Sequence[int],
+        limits: tuple[int, int],
+        clock: Callable[[], float],
+        *,
+        old_kernel: bool,
+        cpufreq: bool,
+    ) -> None:
         self.rates, self._clock, self._old_kernel = rates, clock, old_kernel
+        self.unit_hz, self.cap = 1000 if cpufreq else 1, rates[-1]  # the cap is the thermal framework's
         self._delay = WORK_QUEUE_SECONDS if cpufreq and not old_kernel else 0.0
-        self._requests = {"min": rates[0], "max": rates[-1]}
+        self._requests = dict(zip(("min", "max"), limits, strict=True))
         self._stale, self._stale_until = dict(self._requests), 0.0
 
     def write(self, limit: str, rate: int) -> None:
@@ -38,26 +47,30 @@ class LimitedClock:
         return next(rate for rate in self.rates if rate >= self._effective("max" if busy else "min"))
 
     def _effective(self, limit: str) -> int:
-        return min(self._requests[limit], self._requests["max"])
+        return min(self._requests[limit], self._requests["max"], self.cap)
 
 
 class MemoryClock:
-    """The BPMP's memory clock, which follows demand unless it is locked and any bandwidth manager is halted."""
+    """The memory clock in debugfs, which follows demand unless it is locked and any bandwidth manager is halted."""
 
     def __init__(self, rates: Sequence[int], *, has_manager: bool) -> None:
         self.rates, self._has_manager = rates, has_manager
-        self.cap = rates[-1]
+        self.unit_hz, self.cap = 1, rates[-1]
         self.flags = {"locked": 0, "halted": 0}
-        self._request = rates[0]
+        self.requested = rates[0]
 
     def request(self, hz: int) -> None:
-        self._request = min(next((rate for rate in self.rates if rate >= hz), self.rates[-1]), self.cap)
+        self.requested = min(next((rate for rate in self.rates if rate >= hz), self.rates[-1]), self.cap)
+
+    def set_cap(self, hz: int) -> None:
+        self.cap = max((rate for rate in self.rates if rate <= hz), default=self.rates[-1])
+        self.requested = min(self.requested, self.cap)
 
     def shown_rate(self, busy: bool) -> int:
         """A locked clock echoes the request, whether or not it holds."""
-        return self._request if self.flags["locked"] else self.rate(busy)
+        return self.requested if self.flags["locked"] else self.rate(busy)
 
     def rate(self, busy: bool) -> int:
         if self.flags["locked"] and (self.flags["halted"] or not self._has_manager):
-            return self._request
+            return self.requested
         return self.cap if busy else self.rates[0]

@@ -39,9 +39,11 @@ class Formula:
 
 def formula_workload(name: str, profile: Profile, levels: Mapping[str, Sequence[int]]) -> Workload:
     formula = Formula(**profiles.load("workloads", name))
-    slower, hungrier = profile.emulation["seconds_scale"], profile.emulation["watts_scale"]
-    rows = {}
+    slower, hungrier = (profile.emulation.get(name, 1.0) for name in ("seconds_scale", "watts_scale"))
+    rows, tops = {}, [levels[domain][-1] for domain in ("cpu", "gpu", "emc")]
     for cpu, gpu, emc in itertools.product(levels["cpu"], levels["gpu"], levels["emc"]):
-        seconds, joules = formula.cost((cpu / levels["cpu"][-1], gpu / levels["gpu"][-1], emc / levels["emc"][-1]))
+        seconds, joules = formula.cost(
+            [hz / top if top else 1.0 for hz, top in zip((cpu, gpu, emc), tops, strict=True)]
+        )
         rows[cpu, gpu, emc] = (seconds * slower, joules * slower * hungrier)
     return rows

@@ -1,0 +1,65 @@
+"""A real `bofl-agent` process, for the benchmarks and the tests."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bofl import wire
+from bofl_sysfs.emulator import EmulatedBoard
+
+Value = TypeVar("Value")
+
+
+def wait_for(condition: Callable[[], Value | None], seconds: float = 60) -> Value:
+    until = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > until:
+            raise TimeoutError(f"{condition.__qualname__} did not come true in {seconds:g} s")
+        time.sleep(0.02)
+    return result
+
+
+def write_tree(board: EmulatedBoard, root: Path) -> Path:
+    """Plain files that hold what the emulated board's files hold now."""
+    for path in board.paths():
+        target = root / path.lstrip("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(OSError):  # a sensor that is powered down
+            if not path.endswith("pto_counter"):  # it would not follow the rate
+                target.write_text(board.read(path) + "\n")
+    return root
+
+
+class Agent:
+    def __init__(self, folder: Path, *options: object, config: str = "", env: Mapping[str, str] | None = None) -> None:
+        self.socket, self.state, self.log = folder / "agent.sock", folder / "state", folder / "agent.log"
+        (folder / "agent.toml").write_text(config)  # never this machine's own
+        self.options = ["--socket", self.socket, "--state-dir", self.state, "--config", folder / "agent.toml", *options]
+        self.command = [sys.executable, "-m", "bofl_agent", *map(str, self.options)]
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self.command, stderr=log, env={**os.environ, **(env or {})})
+        wait_for(self._answers)
+
+    def connect(self) -> contextlib.closing[wire.Connection]:
+        return contextlib.closing(wire.Connection(str(self.socket)))
+
+    def status(self) -> dict[str, Any]:
+        return wire.ask_once(str(self.socket), "status")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def _answers(self) -> dict[str, Any] | None:
+        if self.process.poll() is not None:
+            raise ChildProcessError(self.log.read_text())
+        with contextlib.suppress(wire.AgentError):
+            return self.status()
+        return None

@@ -1,0 +1,101 @@
+"""What the hook and the agent cost the machine that they run on. The board is plain files, so no pause is added."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+import bofl
+from benchmarks.agents import Agent, wait_for, write_tree
+from benchmarks.targets import Scoreboard
+from bofl_sysfs.emulator import emulate
+
+LOOP_TARGETS = {0.05: 0.3, 0.005: 1.0}  # by a minibatch's seconds: the percent that the hook may add
+ROUND_SECONDS = 30.0
+MANY_ROUNDS, GROWTH_MEGABYTES = 10_000, 1.0
+_IMPORT = """
+import sys, time
+old, began = set(sys.modules), time.perf_counter()
+import bofl
+seconds = time.perf_counter() - began
+print(seconds, *{name.partition(".")[0] for name in set(sys.modules) - old} - sys.stdlib_module_names - {"bofl"})
+"""
+
+
+def overhead(board: Scoreboard) -> None:
+    imports = [subprocess.check_output([sys.executable, "-c", _IMPORT], text=True).split() for _ in range(15)]
+    rows = [
+        [
+            "`import bofl`, median of 15",
+            board.at_most(1000 * statistics.median(float(one[0]) for one in imports), 50, "{:.0f} ms"),
+        ],
+        ["Packages that it loads beyond the standard library", board.at_most(len(imports[0]) - 1, 0, "{}")],
+    ]
+    with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
+        root = write_tree(emulate("agx-orin"), Path(scratch) / "board")
+        agent = Agent(Path(scratch), "--root", root, config='log_level = "warning"')
+        cleanup.callback(agent.stop)
+        os.environ["BOFL_SOCKET"] = str(agent.socket)
+        daemon = psutil.Process(agent.process.pid)
+        for seconds, target in LOOP_TARGETS.items():
+            _settle(agent, seconds)
+            before, began = _cpu_seconds(daemon), time.monotonic()
+            added = _added_percent(seconds, ROUND_SECONDS)
+            busy = 100 * (_cpu_seconds(daemon) - before) / (time.monotonic() - began)
+            rows.append([f"Time added to minibatches of {1000 * seconds:g} ms", board.at_most(added, target)])
+            rows.append(["The agent's share of a core in that round", board.at_most(busy, 1.0)])
+        time.sleep(1)
+        before = _cpu_seconds(daemon)
+        time.sleep(ROUND_SECONDS)
+        rows.append(["Between rounds", board.at_most(100 * (_cpu_seconds(daemon) - before) / ROUND_SECONDS, 0.01)])
+        sizes = []
+        for count in (MANY_ROUNDS // 10, MANY_ROUNDS):
+            for _ in range(count):
+                loader = bofl.paced(range(3), deadline=60, task="loop 0.005")
+                assert list(loader)
+                assert loader.report
+                assert loader.report.paced, loader.report
+            sizes.append(sum(one.memory_info().rss for one in (daemon, *daemon.children())) / 1e6)
+        rows.append(["The settled agent's memory", board.at_most(sizes[-1], 100, "{:.0f} MB")])
+        rows.append(
+            [
+                f"Its growth over {MANY_ROUNDS:,} rounds",
+                board.at_most(sizes[1] - sizes[0], GROWTH_MEGABYTES, "{:.2f} MB"),
+            ]
+        )
+    board.table("Overhead", ["Figure", "Measured"], rows)
+
+
+def _settle(agent: Agent, seconds: float) -> None:
+    while (
+        not (tasks := [one for one in agent.status()["tasks"] if one["name"] == f"loop {seconds}"])
+        or tasks[0]["phase"] != "exploitation"
+    ):
+        _added_percent(seconds, 8.0)
+        wait_for(lambda: not agent.status()["search"]["busy"], 300)
+    wait_for(lambda: agent.status()["search"]["pid"] is None)
+
+
+def _added_percent(seconds: float, round_seconds: float) -> float:
+    """All the time outside the minibatches themselves, the round's start and end included. They keep a core busy."""
+    batches, inside = round(round_seconds / seconds), 0.0
+    began = time.perf_counter()
+    for _ in bofl.paced(range(batches), deadline=2 * round_seconds, task=f"loop {seconds}"):
+        start = time.perf_counter()
+        while (now := time.perf_counter()) < start + seconds:
+            pass
+        inside += now - start
+    return 100 * ((time.perf_counter() - began) / inside - 1)
+
+
+def _cpu_seconds(process: psutil.Process) -> float:
+    """From the scheduler, in nanoseconds: the usual count of ticks is too coarse."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9

@@ -1,0 +1,74 @@
+"""Check a board, and explain each problem with its fix. Without --exercise it only reads."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, Iterator
+
+from bofl import wire
+from bofl.cli import agent
+from bofl.cli.output import CommandError, figure, span, table
+
+EXTRA = "agent"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--root", type=Path, default="/", metavar="DIR", help="put before /sys, /proc and /etc for the board's files")
+    add("--bundle", type=Path, metavar="FILE", help="save the board's relevant files, for a bug report")
+    add(
+        "--exercise", action="store_true", help="through the agent: pin, verify and restore each clock; time the sensor"
+    )
+    agent.add_socket_argument(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from bofl.doctor import checkup, exercise
+    from bofl_sysfs import RealFiles, bundle
+
+    if not options.root.is_dir():
+        raise CommandError(f"--root {options.root} is not a folder")
+    files, status, result = RealFiles(options.root), None, {}
+    if options.exercise:
+        try:
+            result = exercise.exercise(options.socket)
+        except wire.AgentError as error:
+            raise CommandError(error) from error
+    else:
+        unreachable = None
+        if files.is_this_machine:
+            try:
+                status = wire.ask_once(options.socket, "status")
+            except wire.AgentError as error:
+                unreachable = str(error)
+        result = checkup.checkup(files, status, unreachable)
+    if options.bundle:
+        bundle.write_bundle(files, options.bundle)
+    print(json.dumps(result, indent=2) if options.json else "\n".join(_lines(result, options.bundle)))
+    if result["problems"]:
+        raise SystemExit(1)
+
+
+def _lines(result: dict[str, Any], bundle: Path | None) -> Iterator[str]:
+    yield f"Board    {result['title'] or 'unknown'}" + (f", L4T {result['l4t']}" if result.get("l4t") else "")
+    if result.get("power_mode"):
+        yield f"Mode     {result['power_mode']}"
+    yield "Levels   " + ", ".join(span(domain, rates) for domain, rates in result["levels"].items())
+    source = f" from the {result['power_source']}" if result.get("power_source") else ""
+    yield f"Power    {figure(result['power_watts'], '{:.2f} W')}{source}"
+    if "pins" in result:
+        yield f"Lag      {figure(result['lag_seconds'], '{:.2f} s')}, the sensor's time constant\n"
+        rows = [
+            [one["clock"], f"{one['hz'] / 1e6:.0f}", figure(one["shown_hz"] and one["shown_hz"] / 1e6, "{:.0f}")]
+            + ["yes" if one[check] else "NO" for check in ("held", "restored")]
+            for one in result["pins"]
+        ]
+        yield table(["Clock", "Set MHz", "Read MHz", "Held", "Restored"], rows, text_columns=[0]) + "\n"
+    for label, lines in (("Note", result["notes"]), ("Problem", result["problems"])):
+        yield from (f"{label:9}{line}" for line in lines)
+    if not result["problems"]:
+        yield "No problem found."
+    if bundle:
+        yield f"Saved {bundle}. To run on it: bofl-agent --emulate {bundle}"

@@ -1,0 +1,1 @@
+"""`bofl doctor`: what is wrong with a board, and how to mend it."""

@@ -1,0 +1,63 @@
+"""The read-only check of a board."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from bofl_sysfs import Board, BoardError, Files, discover, identity, modes
+from bofl_sysfs.profiles import Profile
+from bofl_sysfs.throttling import Throttling
+
+
+def checkup(files: Files, agent: dict[str, Any] | None, why_no_agent: str | None) -> dict[str, Any]:
+    """`agent` is the status of an agent on this machine."""
+    problems, known = [], True
+    try:
+        profile = identity.identify(files)
+    except BoardError as error:
+        problems.append(str(error))
+        profile, known = identity.by_rails(files) or Profile("", "", ["VDD_IN"]), False
+    board = discover(files, profile)
+    levels, watts, notes = board.levels, None, []
+    if agent is not None and not agent["emulated"]:
+        # It is root, so it sees debugfs, and under a pin only it knows the board's own limits.
+        problems += agent["problems"]
+        levels = agent["board_levels"] if agent["pinned"] or os.geteuid() else levels
+        notes += ["the agent is pacing a round"] * bool(agent["pinned"])
+    elif known or board.sensor or any(board.controls.values()):
+        problems += [*board.problems, *filter(None, [why_no_agent])]
+    else:
+        notes.append("to try BoFL without a board, run bofl demo")
+    with contextlib.suppress(BoardError):
+        watts = board.sensor.watts() if board.sensor else None
+    throttling, mode = Throttling(files), modes.current_mode(files)
+    if heat := throttling.heat():
+        problems.append(
+            f"the board is throttling for heat ({heat}), so its limits read low: check the fan, and let it cool"
+        )
+    if events := throttling.over_current_events():
+        notes.append(
+            f"{events} over-current throttling events since boot: measurements under them are discarded, "
+            "so if the count rises in training, choose a lower power mode with nvpmodel"
+        )
+    return {
+        "board": profile.name if known else None,
+        "title": profile.title if known else None,
+        "l4t": identity.l4t_release(files),
+        "power_mode": None if mode is None else modes.mode_name(files, mode) or str(mode),
+        "levels": {domain: [hz for hz in rates if hz] for domain, rates in levels.items()},
+        "power_watts": watts and round(watts, 6),
+        "power_source": board.sensor and board.sensor.name,
+        "problems": problems,
+        "notes": [*notes, *(() if agent and agent["pinned"] else _notes(board))],
+    }
+
+
+def _notes(board: Board) -> Iterator[str]:
+    with contextlib.suppress(BoardError):
+        for domain, controls in board.controls.items():
+            if any(len(one.levels) > 1 and one.slip(one.levels[-1]) is None for one in controls):
+                yield f"the {domain} clock is held at its top, as by jetson_clocks, so it saves nothing between rounds"

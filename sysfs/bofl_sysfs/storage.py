@@ -1,0 +1,24 @@
+"""Files in the state folder are whole or absent, and never lost."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from pathlib import Path
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    draft = path.with_suffix(".draft")
+    try:
+        with draft.open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)  # the folder needs no sync: a power cut that loses the rename leaves the old file whole
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def set_aside(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}.damaged-{number}") for number in itertools.count(1))
+    return path.rename(next(name for name in names if not name.exists()))

@@ -1,0 +1,39 @@
+"""Whether the kernel or the hardware holds the clocks below what they are set to."""
+
+from __future__ import annotations
+
+import re
+
+from bofl_sysfs.files import Files, read_numbers, read_text
+
+THERMAL, HWMON = "/sys/class/thermal", "/sys/class/hwmon"
+CUTS_CLOCKS = re.compile(r"cpufreq|devfreq-(\d|.*gpu)|(cpu|gpu)-balanced")  # not the fan, and not a mere alert
+HOT_MILLIDEGREES = 95_000  # Orins begin to throttle at 99 C; this covers a board whose cooling devices are unknown
+
+
+class Throttling:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        kinds = {f"{THERMAL}/{name}": read_text(files, f"{THERMAL}/{name}/type") or "" for name in files.names(THERMAL)}
+        self._coolers = {f"{one}/cur_state": kind for one, kind in kinds.items() if CUTS_CLOCKS.search(kind)}
+        # The PMIC's zone shows a constant 100 C.
+        self._zones = {
+            f"{one}/temp": kind for one, kind in kinds.items() if "zone" in one and "pmic" not in kind.lower()
+        }
+        monitors = [name for name in files.names(HWMON) if read_text(files, f"{HWMON}/{name}/name") == "soctherm_oc"]
+        self._counters = [f"{HWMON}/{name}/oc{n}_event_cnt" for name in monitors for n in (1, 2, 3)]
+
+    def heat(self) -> str | None:
+        """The sign that the board is throttling for heat. While it is, the limits' files show that cap."""
+        for path, kind in self._coolers.items():
+            if any(read_numbers(self._files, path)):
+                return f"{kind} is capping its clock"
+        for path, kind in self._zones.items():
+            for millidegrees in read_numbers(self._files, path):  # none from a sensor that is powered down
+                if millidegrees >= HOT_MILLIDEGREES:
+                    return f"{kind} is at {millidegrees / 1000:.0f} C"
+        return None
+
+    def over_current_events(self) -> int:
+        """Since boot. Each cuts the clocks for a moment, and no clock file shows it."""
+        return sum(count for path in self._counters for count in read_numbers(self._files, path))
