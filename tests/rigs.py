@@ -13,7 +13,22 @@ from bofl_sysfs.emulator import emulate
 
 REPOSITORY = Path(__file__).parent.parent
 MEASUREMENTS = REPOSITORY.parent / "shared/measurements/bofl"
+TRAINING_PYTHON = os.environ.get("TRAINING_PYTHON", sys.executable)
 needs_measurements = pytest.mark.skipif(not MEASUREMENTS.is_dir(), reason="the BoFL authors' tables are not here")
+
+
+def needs(condition, what):
+    """CI provides everything, so there a lack is a failure."""
+    return pytest.mark.skipif(not condition and not os.environ.get("CI"), reason=f"it needs {what}")
+
+
+needs_root = needs(os.geteuid() == 0, "root")
+
+
+def put(root, folder, **values):
+    (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
+    for name, value in values.items():
+        (root / folder.lstrip("/") / name).write_text(f"{value}\n")
 
 
 def formula_table(board="agx-xavier", workload="vit", every=1, scale=1.0):
@@ -44,5 +59,5 @@ def python(*arguments, **options):
 
 
 def command(name, *arguments, **options):
-    program = Path(sys.executable).with_name(name)
+    program = Path(sys.executable).parent / name
     return subprocess.run([program, *map(str, arguments)], capture_output=True, text=True, **options)

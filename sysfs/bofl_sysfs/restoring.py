@@ -7,6 +7,7 @@ what the agent wrote. If the mode changed and its cap happens to equal the pin, 
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Collection, Mapping
 
 from bofl_sysfs.board import is_offline
@@ -14,6 +15,7 @@ from bofl_sysfs.files import BoardError, Files, read_numbers, write_number
 from bofl_sysfs.modes import current_mode, mode_caps
 from bofl_sysfs.throttling import Throttling
 
+STALE_SECONDS = 0.02  # after this, a CPU limit surely shows the last write
 Written = Mapping[str, Collection[int]]  # by file: the values that it may show through the agent's doing
 
 
@@ -46,21 +48,32 @@ def put_back(files: Files, saved: Mapping[str, int], written: Written | None, mo
             values[path] = min(values[path], values.get(_upper(path), foreign.get(_upper(path), values[path])))
 
     # A pin never exceeds the saved upper limit, so those go first. A new mode's may be lower, and need a second pass.
-    failures = dict.fromkeys(sorted(values, key=lambda path: not path.endswith("max_freq")), "")
-    for _ in range(2):
-        for path in list(failures):
-            try:
-                write_number(files, path, values[path])
-            except BoardError as error:
-                # nvpmodel sets a cluster's limits whenever it brings that cluster back.
-                gone = new_mode != mode and "/policy" in path and is_offline(files, path.rpartition("/")[0])
-                if not gone and read_numbers(files, path) != [values[path]]:
-                    failures[path] = str(error)
-                    continue
+    failures = _write_each(files, {path: values[path] for path in sorted(values, key=_upper_first)})
+    if failures:
+        time.sleep(STALE_SECONDS)
+        failures = _write_each(files, {path: values[path] for path in failures})
+    for path in list(failures):
+        # nvpmodel sets a cluster's limits whenever it brings that cluster back.
+        gone = new_mode != mode and "/policy" in path and is_offline(files, path.rpartition("/")[0])
+        if gone or read_numbers(files, path) == [values[path]]:
             del failures[path]
     if failures:
         raise BoardError("; ".join(failures.values()))
     return values
+
+
+def _write_each(files: Files, values: Mapping[str, int]) -> dict[str, str]:
+    failures = {}
+    for path, value in values.items():
+        try:
+            write_number(files, path, value)
+        except BoardError as error:
+            failures[path] = str(error)
+    return failures
+
+
+def _upper_first(path: str) -> bool:
+    return not path.endswith("max_freq")
 
 
 def _upper(lower_limit: str) -> str:
@@ -75,4 +88,6 @@ def _cap(files: Files, caps: Mapping[str, int], path: str) -> int | None:
     cap = caps.get(f"cpu{cluster[1]}" if cluster else "emc" if "emc" in path or "bwmgr" in path else "gpu")
     if cap is None or cap > 0:
         return cap
+    if path.endswith("rate"):
+        return None
     return max(read_numbers(files, path.replace("max_freq", "available_frequencies")), default=None)

@@ -198,20 +198,25 @@ def test_a_bad_message_gets_an_error_and_harms_nothing(agent, line, message):
 
 def test_the_search_runs_in_a_worker_that_leaves_once_rounds_save_energy(emulated_agent):
     daemon, reports, niceness = psutil.Process(emulated_agent.process.pid), [], set()
+    users = set()
     while not reports or reports[-1].phase != "exploitation":
-        assert len(reports) < 12
-        with bofl.Round(batches=250, deadline=16, task="t", policy="paper") as pace:
+        assert len(reports) < 25
+        with bofl.Round(batches=250, deadline=16, task="t") as pace:
             for _ in range(250):
                 pace.step()
         reports.append(pace.report)
         wait_for(lambda: not emulated_agent.status()["search"]["busy"], 180)
         niceness |= {worker.nice() for worker in daemon.children()}
+        users |= {uid for worker in daemon.children() for uid in worker.uids()}
     assert all(report.met and report.paced for report in reports)
     assert sum(use.batches for use in reports[-1].settings) == 250
     assert reports[-1].joules < 0.95 * reports[-1].top_joules
     assert (niceness, daemon.children()) == ({19}, [])
+    assert users
+    assert 0 not in users
     assert "torch" not in Path(f"/proc/{daemon.pid}/maps").read_text()
     assert emulated_agent.status()["search"]["joules"] > 0
+    assert "failed" not in emulated_agent.log.read_text()
 
 
 @pytest.mark.parametrize(

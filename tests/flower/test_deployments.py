@@ -2,19 +2,18 @@
 
 import json
 import re
-import sys
 from pathlib import Path
 
 from bofl.lab.deployment import HOST, Deployment, free_ports, listening
 from bofl.lab.processes import Processes
-from rigs import REPOSITORY
+from rigs import REPOSITORY, TRAINING_PYTHON
 
 EXAMPLE = REPOSITORY / "examples/flower-digits"
 
 
 def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emulated_agent, tmp_path):
     port, results = next(free_ports(1)), tmp_path / "results.json"
-    job = [sys.executable, Path(__file__).with_name("old_style_job.py"), f"{HOST}:{port}"]
+    job = [TRAINING_PYTHON, Path(__file__).with_name("old_style_job.py"), f"{HOST}:{port}"]
     with Processes(tmp_path, {"FLWR_HOME": str(tmp_path)}) as processes:
         processes.start("server", [*job, "server", results])
         processes.wait_until(lambda: listening(port), 120, "server")

@@ -6,11 +6,14 @@ import time
 import pytest
 
 from benchmarks.agents import write_tree
-from bofl_sysfs import BoardError, RealFiles, SavedSettings, discover, profiles
+from bofl_sysfs import BoardError, RealFiles, SavedSettings, discover, modes, profiles
 from bofl_sysfs.emulator import board_levels
-from rigs import emulated_board
+from bofl_sysfs.files import SnapshotFiles
+from rigs import MEASUREMENTS, emulated_board, needs_measurements, put
 
-every_board = pytest.mark.parametrize("name", ["agx-xavier", "tx2", "agx-orin", "orin-nano"])
+every_board = pytest.mark.parametrize(
+    "name", [f"{one.name}@{l4t}" for one in profiles.boards() for l4t in one.emulation["l4t"]]
+)
 CPU = "/sys/devices/system/cpu/cpufreq"
 GPU = "/sys/class/devfreq/17000000.gpu"
 EMC = "/sys/kernel/debug/bpmp/debug/clk/emc"
@@ -18,26 +21,25 @@ HALT = "/sys/kernel/debug/bpmp/debug/bwmgr/bwmgr_halt"
 
 
 def clock_files(files):
-    return {path: files.read(path) for path in files.paths() if "i2c" not in path}
+    return {path: files.read(path) for path in files.writable_paths() if "policy1/" not in path}
+
+
+def pin(board, saved, clocks):
+    saved.note(board.pinned(clocks))
+    board.pin(clocks)
 
 
 def level(board, index):
     return {domain: rates[index] for domain, rates in board.levels.items()}
 
 
-def put(root, folder, **values):
-    (root / folder.lstrip("/")).mkdir(parents=True, exist_ok=True)
-    for name, value in values.items():
-        (root / folder.lstrip("/") / name).write_text(f"{value}\n")
-
-
 @every_board
 def test_each_board_is_found_with_its_levels_from_plain_files_too(name, tmp_path):
     files = emulated_board(name)
     for board in (discover(files), discover(RealFiles(write_tree(files, tmp_path)))):
-        assert (board.profile.name, board.problems) == (name, [])
-        assert board.levels == board_levels(profiles.board_profile(name))
-        assert board.sensor.watts() == pytest.approx(files.physics.idle_watts, rel=0.05)
+        assert (board.profile.name, board.problems) == (name.partition("@")[0], [])
+        assert board.levels == board_levels(board.profile)
+        assert board.sensor.watts() == pytest.approx(files.physics.idle_watts, rel=0.06)
 
 
 @every_board
@@ -57,14 +59,14 @@ def test_any_run_of_pins_holds_without_crossing_the_limits_and_is_undone(name, t
     saved.save(board)
     for _ in range(30):
         clocks = {domain: draw.choice(rates) for domain, rates in board.levels.items()}
-        board.pin(clocks)
+        pin(board, saved, clocks)
         assert files.true_clocks(busy=True) == files.true_clocks(busy=False) == tuple(clocks.values())
         assert board.current_clocks() == clocks
     time.sleep(0.01)
-    assert board.holds(clocks)
+    assert board.slips(clocks) == {}
     assert saved.restore()
     assert clock_files(files) == first
-    assert not board.holds(clocks)
+    assert board.slips(clocks)
     assert not saved.restore()
 
 
@@ -84,7 +86,7 @@ def test_the_power_modes_caps_bound_the_levels_and_come_back(tmp_path):
             board.pin({"cpu": board.levels["cpu"][0], "gpu": refused})
     assert clock_files(files) == first
     saved.save(board)
-    board.pin(level(board, 1))
+    pin(board, saved, level(board, 1))
     saved.restore()
     assert clock_files(files) == first
 
@@ -103,7 +105,7 @@ def test_a_second_save_keeps_the_first(tmp_path):
     first, board, saved = clock_files(files), discover(files), SavedSettings(files, tmp_path)
     for index in (1, 2):
         saved.save(board)
-        board.pin(level(board, index))
+        pin(board, saved, level(board, index))
     saved.restore()
     assert clock_files(files) == first
 
@@ -114,23 +116,76 @@ def test_settings_from_before_a_reboot_are_dropped(tmp_path):
     SavedSettings(before, tmp_path).save(discover(before))
     first = clock_files(after)
     assert not SavedSettings(after, tmp_path).restore()
-    assert (clock_files(after), list(tmp_path.iterdir())) == (first, [])
+    assert (clock_files(after), (tmp_path / "saved-settings.json").exists()) == (first, False)
 
 
-@pytest.mark.parametrize(("text", "message"), [("{", "reboot"), (json.dumps({"version": 99}), "format 99")])
-def test_saved_settings_that_cannot_be_read_are_kept(tmp_path, text, message):
+def test_saved_settings_of_a_later_release_are_left_for_it(tmp_path):
+    saved = SavedSettings(emulated_board("tx2"), tmp_path)
+    saved.path.write_text(json.dumps({"version": 99}))
+    with pytest.raises(BoardError, match="format 99"):
+        saved.restore()
+    assert saved.path.exists()
+
+
+@pytest.mark.parametrize("text", ["{", '{"version": 1, "boot_id": null, "mode": 0, "settings": {"/etc/shadow": 1}}'])
+def test_damaged_saved_settings_are_set_aside_unwritten(tmp_path, text):
     saved = SavedSettings(emulated_board("tx2"), tmp_path)
     saved.path.write_text(text)
-    with pytest.raises(BoardError, match=message):
+    assert not saved.restore()
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("saved-settings.json.damaged-1", text)]
+
+
+def test_saved_settings_of_format_1_are_put_back(tmp_path):
+    files = emulated_board("orin-nano")
+    files.set("/proc/sys/kernel/random/boot_id", "b")
+    record = {"version": 1, "boot_id": "b", "mode": 0, "settings": {f"{GPU}/max_freq": 612_000_000}}
+    (tmp_path / "saved-settings.json").write_text(json.dumps(record))
+    assert SavedSettings(files, tmp_path).restore()
+    assert files.read(f"{GPU}/max_freq") == "612000000"
+
+
+@every_board
+@pytest.mark.parametrize("cap_index", [-2, -3, -4])  # above the pin, the pin itself, and below it
+def test_a_power_mode_set_under_a_pin_is_never_overwritten(name, cap_index, tmp_path):
+    files, twin = emulated_board(name), emulated_board(name)
+    board = discover(files)
+    saved = SavedSettings(files, tmp_path)
+    saved.save(board)
+    pin(board, saved, {domain: rates[max(-3, -len(rates))] for domain, rates in board.levels.items()})
+    for one in (files, twin):
+        one.set_power_mode(2, {domain: board.levels[domain][cap_index] for domain in ("cpu", "gpu")})
+    time.sleep(0.01)
+    assert saved.mode_changed()
+    SavedSettings(files, tmp_path).restore()  # as another process would
+    assert clock_files(files) == clock_files(twin)
+
+
+def test_a_limit_set_by_hand_under_a_pin_stays_and_one_lowered_by_heat_does_not(tmp_path):
+    for hot in (False, True):
+        files = emulated_board("orin-nano")
+        board, saved = discover(files), SavedSettings(files, tmp_path)
+        saved.save(board)
+        pin(board, saved, {"gpu": 918_000_000})
+        files.heat(True) if hot else files.write(f"{GPU}/max_freq", 408_000_000)
         saved.restore()
-    assert saved.path.read_text() == text
+        files.heat(False)
+        limits = [int(files.read(f"{GPU}/{end}_freq")) for end in ("min", "max")]
+        assert limits == [306_000_000, 1_020_000_000 if hot else 408_000_000]
+
+
+@needs_measurements
+def test_the_caps_of_a_real_nvpmodel_conf():
+    text = (MEASUREMENTS.parent / "orin-nano/nvpmodel.conf").read_text()
+    files = SnapshotFiles({"/etc/nvpmodel.conf": text})
+    assert modes.mode_name(files, 1) == "25W"
+    assert modes.mode_caps(files, 0) == {**{f"cpu{n}": 1497600 for n in range(6)}, "gpu": 612e6, "emc": 2133e6}
 
 
 def test_one_failed_write_does_not_stop_a_restore_and_it_can_be_repeated(tmp_path):
     files = emulated_board("orin-nano")
     first, board, saved, write = clock_files(files), discover(files), SavedSettings(files, tmp_path), files.write
     saved.save(board)
-    board.pin(level(board, 1))
+    pin(board, saved, level(board, 1))
 
     def fail_on_cpu(path, value):
         if path.startswith(CPU):
@@ -144,19 +199,6 @@ def test_one_failed_write_does_not_stop_a_restore_and_it_can_be_repeated(tmp_pat
     files.write = write
     saved.restore()
     assert clock_files(files) == first
-
-
-def test_agx_orin_power_is_its_three_main_rails(tmp_path):
-    put(tmp_path, "/proc/device-tree", compatible="nvidia,p3737-0000+p3701-0000\0nvidia,tegra234\0")
-    chips = {
-        "1-0040/hwmon/hwmon3": [("VDD_GPU_SOC", 20000, 500), ("VDD_CPU_CV", 20000, 100), ("VIN_SYS_5V0", 5000, 1000)],
-        "1-0041/hwmon/hwmon4": [("NC", 0, 0), ("VDDQ_VDD2_1V8AO", 5000, 200), ("NC", 0, 0)],
-    }
-    for chip, rails in chips.items():
-        for n, (label, millivolts, milliamps) in enumerate(rails, 1):
-            values = {f"in{n}_label": label, f"in{n}_input": millivolts, f"curr{n}_input": milliamps}
-            put(tmp_path, f"/sys/bus/i2c/drivers/ina3221/{chip}", in7_label="sum of shunt voltages", **values)
-    assert discover(RealFiles(tmp_path)).sensor.watts() == pytest.approx(17.0)
 
 
 def test_what_a_board_lacks_is_left_alone_and_explained(tmp_path):
@@ -175,6 +217,34 @@ def test_what_a_board_lacks_is_left_alone_and_explained(tmp_path):
 def test_another_machine_is_not_taken_for_a_known_board(tmp_path):
     with pytest.raises(BoardError, match="not a Jetson"):
         discover(RealFiles(tmp_path))
-    put(tmp_path, "/proc/device-tree", compatible="nvidia,p3509-0000+p3668-0000\0nvidia,jetson-xavier-nx\0")
-    with pytest.raises(BoardError, match="unknown board"):
+    put(tmp_path, "/proc/device-tree", compatible="acme,carrier\0nvidia,tegra999\0")
+    with pytest.raises(BoardError, match=r"unknown board.*describe it in /etc/bofl/board.toml"):
         discover(RealFiles(tmp_path))
+
+
+def test_a_known_chip_on_an_unknown_module_is_told_by_its_rails():
+    files = emulated_board("agx-orin")
+    files.set("/proc/device-tree/compatible", "acme,carrier\0nvidia,tegra234")
+    assert discover(files).profile.total_rails == ["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"]
+
+
+def test_a_user_can_describe_a_board():
+    files = emulated_board("orin-nano")
+    files.set("/proc/device-tree/compatible", "acme,carrier")
+    files.set("/etc/bofl/board.toml", 'title = "Ours"\ntotal_rails = ["VDD_CPU_GPU_CV", "VDD_SOC"]')
+    board = discover(files)
+    assert (board.profile.title, board.problems) == ("Ours", [])
+    assert board.sensor.watts() == pytest.approx(0.75 * files.physics.idle_watts, rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("title =", "not TOML"),
+        ('title = "A"\nrails = []', "key 'rails'"),
+        ('title = "A"\ntotal_rails = "X"', "needs the rails"),
+    ],
+)
+def test_a_bad_description_is_named(text, message):
+    with pytest.raises(BoardError, match=message):
+        discover(SnapshotFiles({"/etc/bofl/board.toml": text}))

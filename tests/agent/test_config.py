@@ -1,0 +1,50 @@
+import re
+
+import pytest
+
+from bofl import wire
+from bofl_agent.config import Config, read_config
+from bofl_agent.lock import StartError
+from rigs import REPOSITORY, command
+
+
+def test_the_shipped_file_shows_every_key_at_its_default(tmp_path):
+    shipped, path = REPOSITORY / "systemd/agent.toml", tmp_path / "agent.toml"
+    assert read_config(shipped) == Config()
+    path.write_text(re.sub(r"(?m)^#(?=\w+ =)", "", shipped.read_text()))
+    assert read_config(path) == Config(socket=wire.DEFAULT_SOCKET, state_dir="/var/lib/bofl")
+    assert all(re.search(rf"(?m)^#*\[?{key}\b", shipped.read_text()) for key in Config.__struct_fields__)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("sockett = 1", "no key 'sockett'; try socket"),
+        ("[floors]\ngpu = 1", r"no key 'gpu' in \[floors\]; try gpu_mhz"),
+        ('[floors]\ngpu_mhz = "fast"', "floors.gpu_mhz is not valid: expected `float`, got `str`"),
+        ("[floors]\ngpu_mhz = 612000000", "floors.gpu_mhz is not valid"),
+        ("window_seconds = nan", "window_seconds is not valid"),
+        ('socket = "agent.sock"', "socket is not valid: expected an absolute path"),
+        ('log_level = "loud"', "log_level is not valid.*'loud'"),
+        ("group = bofl", "not TOML.*line 1"),
+    ],
+)
+def test_a_wrong_key_or_value_is_named(tmp_path, text, message):
+    (tmp_path / "agent.toml").write_text(text)
+    with pytest.raises(StartError, match=message):
+        read_config(tmp_path / "agent.toml")
+
+
+def test_restore_works_though_the_config_has_been_spoilt(agent, tree, short_dir):
+    with agent.connect() as connection:
+        connection.ask("begin", task="t", batches=9, seconds=60, passes=1, hurry=False)
+        agent.stop()
+    (short_dir / "agent.toml").write_text("[")
+    assert (tree.at_top, command("bofl-agent", "restore", *agent.options).returncode, tree.untouched) == (True, 0, True)
+
+
+def test_a_state_folder_that_others_may_write_is_refused(tmp_path, short_dir):
+    short_dir.chmod(0o777)
+    assert (
+        "writable by no other" in command("bofl-agent", "--emulate", "tx2", "--state-dir", short_dir, timeout=60).stderr
+    )

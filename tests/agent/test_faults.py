@@ -1,0 +1,18 @@
+"""One seeded run of each fault that `scripts/results faults` draws a thousand of."""
+
+import os
+import shutil
+
+import pytest
+
+from rigs import needs
+
+
+@needs(os.geteuid() == 0 and shutil.which("fusermount3"), "root and fuse3")
+@pytest.mark.parametrize("lane", [0, 1, 2])
+def test_after_any_fault_training_has_finished_and_the_board_is_as_it_was(lane):
+    from benchmarks.faults import KINDS, run_faults, trained_profile
+
+    board, kinds = ("tx2", "orin-nano", "thor")[lane], list(KINDS)[lane::3]
+    outcomes = run_faults(board, trained_profile(board), kinds, seed=lane)
+    assert [(kind, failure) for kind, _, failure in outcomes] == [(kind, None) for kind in kinds]

@@ -1,0 +1,52 @@
+"""The hook in a process of its own, with nothing but Python. TRAINING_PYTHON can name another one than the tests'."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from rigs import TRAINING_PYTHON
+
+SCRIPT = """
+import time, bofl
+loader = bofl.paced(range(10), epochs=3, deadline=60)
+for _ in range(3):
+    for batch in loader:
+        if batch == 7:
+            break
+    time.sleep(0.25)
+with bofl.Round(deadline=60, task="other") as pace:
+    for _ in range(20):
+        pace.step(total=20)
+"""
+
+
+def train(folder, **env):
+    env = {**os.environ, "BOFL_REPORTS": str(folder / "reports"), **env}
+    result = subprocess.run([TRAINING_PYTHON, "-c", SCRIPT], env=env, cwd=folder, capture_output=True, text=True)
+    return (
+        result.stderr
+        if result.returncode
+        else [json.loads(line) for line in (folder / "reports").read_text().splitlines()]
+    )
+
+
+def test_both_ways_are_paced_and_their_reports_are_logged(emulated_agent, tmp_path):
+    reports = train(tmp_path)
+    assert [(one["task"], one["batches"], one["paced"], one["met"]) for one in reports] == [
+        ("python", 24, True, True),
+        ("other", 20, True, True),
+    ]
+
+
+def test_the_environment_outranks_the_code(emulated_agent, tmp_path):
+    reports = train(tmp_path, BOFL_DEADLINE="0.01", BOFL_TASK="mine", BOFL_POLICY="max")
+    assert [(one["task"], one["deadline"], one["met"], one["phase"]) for one in reports] == [
+        ("mine", 0.01, False, "top")
+    ] * 2
+
+
+@pytest.mark.parametrize("env", [{"BOFL_DEADLINE": "soon"}, {"BOFL_POLICY": "fast"}])
+def test_a_bad_variable_is_named(tmp_path, env):
+    assert next(iter(env)) in train(tmp_path, **env).splitlines()[-1]

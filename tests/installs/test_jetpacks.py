@@ -1,0 +1,60 @@
+"""The Pythons and Flowers that JetPack 5 and 6 stop at."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rigs import REPOSITORY
+
+pytestmark = pytest.mark.timeout(2400)
+
+
+def environment(version, folder, *packages):
+    """From the PATH, pyenv or uv."""
+    places = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
+    places += Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python")
+    working = [one for one in places if one and subprocess.run([one, "-V"], capture_output=True).returncode == 0]
+    if not working:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"it needs Python {version}: uv python install {version}"
+        )
+    run(working[0], "-m", "venv", folder)
+    run(folder / "bin/pip", "install", *packages)
+    return folder / "bin/python"
+
+
+def run(*words, **env):
+    result = subprocess.run(
+        list(map(str, words)), cwd=REPOSITORY, env={**os.environ, **env}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-3000:]
+    return result.stdout
+
+
+def test_jetpack_5_runs_the_hook_and_paced_client_on_python_3_8_with_flower_1_11(tmp_path):
+    python = environment("3.8", tmp_path / "venv", REPOSITORY, "flwr==1.11.1")
+    run(
+        sys.executable,
+        "-m",
+        "pytest",
+        "tests/flower/test_deployments.py",
+        "tests/hook/test_plain_python.py",
+        "-k",
+        "start_server or plain_python",
+        TRAINING_PYTHON=str(python),
+    )
+    result = subprocess.run([python.with_name("bofl-agent")], capture_output=True, text=True)
+    assert (result.returncode, "Python 3.10 or later" in result.stderr) == (1, True)
+
+
+def test_jetpack_6_runs_the_hook_agent_and_flower_tests_on_python_3_10_with_flower_1_30(tmp_path):
+    python = environment("3.10", tmp_path / "venv", "--constraint", "constraints.txt", "--editable", ".[dev]")
+    try:
+        assert run(python, "-c", "import flwr; print(flwr.__version__)").startswith("1.30.")
+        run(python, "-m", "pytest", "tests/hook", "tests/agent", "tests/flower")
+    finally:
+        shutil.rmtree(tmp_path / "venv")  # several GB where torch comes with CUDA

@@ -1,0 +1,172 @@
+"""The install script and the shipped unit, under a real systemd in namespaces of its own. The tests run in order."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from benchmarks.agents import wait_for, write_tree
+from rigs import REPOSITORY, emulated_board, needs, put, read_tree
+
+pytestmark = needs(os.geteuid() == 0 and shutil.which("systemd-analyze"), "root and systemd")
+UNIT = REPOSITORY / "systemd/bofl-agent.service"
+CLIENT = """
+import sys, time, bofl
+loader = bofl.paced(range(int(sys.argv[1])), deadline=600, task="t")
+for _ in loader: time.sleep(0.05)
+print(loader.report.paced, loader.report.reason)
+"""
+
+
+class Machine:
+    def __init__(self, pid, board):
+        # The network stays the caller's, where pip finds its index.
+        self._enter, self._board = ["nsenter", "--target", str(pid), "--mount", "--pid", "--uts", "--ipc"], board
+        self.first = self.clock_files()
+
+    def start(self, *words, **env):
+        env = {**{key: value for key, value in os.environ.items() if not key.startswith("BOFL")}, **env}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": env}
+        return subprocess.Popen([*self._enter, *map(str, words)], **options)
+
+    def run(self, *words, status=0, **env):
+        process = self.start(*words, **env)
+        output = process.communicate()[0]
+        assert status is None or process.returncode == status, output
+        return output.strip()
+
+    def train(self, batches):
+        member = ["setpriv", "--reuid=4242", "--regid=4242", "--groups=bofl"]
+        return self.start(*member, "/opt/bofl/venv/bin/python", "-c", CLIENT, batches)
+
+    def show(self, name):
+        return self.run("systemctl", "show", "--value", f"--property={name}", "bofl-agent")
+
+    def status(self):
+        return json.loads(self.run("/usr/local/bin/bofl", "status", "--json"))
+
+    def clock_files(self):
+        return {
+            **read_tree(self._board / "sys/class"),
+            **read_tree(self._board / "sys/kernel"),
+            **read_tree(self._board / "sys/devices"),
+        }
+
+
+@pytest.fixture(scope="module")
+def machine():
+    unified = next(part.mountpoint for part in psutil.disk_partitions(all=True) if part.fstype == "cgroup2")
+    with tempfile.TemporaryDirectory(prefix="bofl-systemd-") as scratch:
+        folder, cgroup = Path(scratch), Path(unified) / Path(scratch).name
+        board = write_tree(emulated_board("orin-nano"), folder / "board")
+        put(board, "/sys/kernel/debug/bpmp/debug/clk/emc", rate=2_133_000_000)
+        put(folder / "upper", "/etc/bofl", **{"board.toml": 'title = "Test board"\ntotal_rails = ["VDD_IN"]'})
+        cgroup.mkdir()
+        unshare = (
+            "unshare --pid --fork --kill-child --mount --propagation private --mount-proc --net --ipc --uts --cgroup"
+        )
+        script = f'echo $$ > {cgroup}/cgroup.procs && exec {unshare} "$0" "$1"'
+        outer = subprocess.Popen(
+            ["sh", "-c", script, Path(__file__).with_name("boot"), folder], stdin=subprocess.DEVNULL
+        )
+        try:
+            init = wait_for(
+                lambda: [one for one in psutil.Process(outer.pid).children() if one.name() == "systemd"], 20
+            )[0]
+            machine = Machine(init.pid, board)
+            wait_for(lambda: machine.run("systemctl", "is-system-running", status=None) in ("running", "degraded"))
+            yield machine
+        finally:
+            outer.kill()
+            outer.wait()
+            wait_for(lambda: "populated 0" in (cgroup / "cgroup.events").read_text())
+            for path, _, _ in os.walk(cgroup, topdown=False):
+                os.rmdir(path)
+
+
+def test_the_units_exposure_is_under_4():
+    report = subprocess.check_output(["systemd-analyze", "security", "--offline=true", UNIT], text=True)
+    assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) < 4
+
+
+def test_with_no_python_to_be_had_the_install_says_which_is_needed_and_how_to_get_it(machine, tmp_path):
+    (tmp_path / "uv").write_text("#!/bin/sh\nexit 1\n")
+    (tmp_path / "uv").chmod(0o755)
+    output = machine.run(
+        REPOSITORY / "scripts/install", status=1, PYTHON="false", PATH=f"{tmp_path}:{os.environ['PATH']}"
+    )
+    assert ("Python 3.10 or later" in output, "install uv" in output) == (True, True)
+    machine.run("test", "!", "-e", "/opt/bofl/venv")
+
+
+def test_the_install_starts_the_agent_from_a_root_owned_environment(machine):
+    assert "is running" in machine.run(REPOSITORY / "scripts/install", TORCH_INDEX="")
+    assert (machine.show("ActiveState"), machine.status()["title"], machine.status()["problems"]) == (
+        "active",
+        "Test board",
+        [],
+    )
+    assert (
+        machine.run("find", "/opt/bofl", "!", "-type", "l", "(", "!", "-user", "root", "-o", "-perm", "/022", ")") == ""
+    )
+    assert machine.run("stat", "-c", "%a %G", "/run/bofl/agent.sock") == "660 bofl"
+    machine.run("systemd-analyze", "verify", "--recursive-errors=no", "/etc/systemd/system/bofl-agent.service")
+    machine.run("/opt/bofl/venv/bin/python", "-c", "import flwr", status=1)
+
+
+def test_a_member_of_the_group_is_paced_and_the_search_runs_without_root(machine):
+    client = machine.train(300)
+    worker = wait_for(lambda: machine.status()["search"]["pid"])
+    wait_for(lambda: machine.status()["search"]["searches"], 120)
+    assert machine.run("ps", "-o", "ruser=,euser=,suser=,nice=", "-p", worker).split() == ["nobody"] * 3 + ["19"]
+    assert client.communicate()[0].strip() == "True None"
+    assert machine.clock_files() == machine.first
+    assert "'t': 300 minibatches" in wait_for(
+        lambda: machine.run("journalctl", "-q", "-p", "6..6", "--grep", "minibatches", status=None)
+    )
+
+
+@pytest.mark.parametrize(("signal", "result"), [("KILL", "signal"), ("STOP", "watchdog")])
+def test_an_agent_that_dies_or_hangs_has_its_clocks_put_back_and_starts_again(machine, signal, result):
+    folder, pid = machine.run("stat", "-c", "%i", "/run/bofl"), machine.show("MainPID")
+    restores = machine.run("journalctl", "-q").count("restored the board's settings")
+    client = machine.train(60)
+    wait_for(lambda: machine.clock_files() != machine.first)
+    machine.run("kill", f"-{signal}", pid)
+    wait_for(lambda: machine.show("MainPID") not in (pid, "0") and machine.show("ActiveState") == "active", 90)
+    assert (client.wait(), machine.clock_files()) == (0, machine.first)
+    journal = machine.run("journalctl", "-q")
+    assert (journal.count("restored the board's settings"), f"result '{result}'" in journal) == (restores + 1, True), (
+        journal
+    )
+    assert machine.run("stat", "-c", "%i", "/run/bofl") == folder
+
+
+def test_a_second_install_keeps_settings_and_profiles_and_can_bring_its_own_python(machine, tmp_path):
+    """A stand-in for uv, whose download is out of a test's reach, puts a Python where uv would."""
+    target = "$UV_PYTHON_INSTALL_DIR/cpython/bin"
+    (tmp_path / "uv").write_text(f"#!/bin/sh\nmkdir -p {target} && cp /usr/bin/python3 {target}\n")
+    (tmp_path / "uv").chmod(0o755)
+    machine.run("sh", "-c", "echo gpu_mhz = 500 >> /etc/bofl/agent.toml")
+    machine.run(REPOSITORY / "scripts/install", TORCH_INDEX="", PYTHON="false", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    status = machine.status()
+    assert (status["levels"]["gpu"][0], [task["name"] for task in status["tasks"]]) == (510_000_000, ["t"])
+    assert machine.run("readlink", "-f", "/opt/bofl/venv/bin/python").startswith("/opt/bofl/python/")
+    assert len(machine.run("sh", "-c", "ls -d /opt/bofl/venv-*").split()) == 1
+
+
+def test_the_uninstall_restores_a_round_in_progress_and_keeps_profiles_unless_told(machine):
+    client = machine.train(60)
+    wait_for(lambda: machine.clock_files() != machine.first)
+    machine.run("/opt/bofl/uninstall")
+    assert (client.wait(), machine.clock_files(), machine.show("LoadState")) == (0, machine.first, "not-found")
+    places = ["ls", "-d", "/opt/bofl", "/usr/local/bin/bofl", "/etc/bofl", "/var/lib/bofl/profiles"]
+    assert re.findall("(?m)^/.*", machine.run(*places, status=2)) == places[-2:]
+    machine.run(REPOSITORY / "scripts/uninstall", "--purge")
+    assert re.findall("(?m)^/.*", machine.run(*places, status=2)) == []

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from benchmarks.agents import write_tree
+from bofl_sysfs import discover, profiles
+from bofl_sysfs.bundle import write_bundle
+from bofl_sysfs.emulator import emulate
+from rigs import command, put, read_tree
+
+GPU = "/sys/class/devfreq/17000000.gpu"
+
+
+def doctor(*options):
+    result = command("bofl", "doctor", "--json", *options)
+    report = json.loads(result.stdout)
+    assert result.returncode == bool(report["problems"])
+    return report
+
+
+def test_a_sound_board_in_a_capped_mode_is_only_read(tree):
+    put(tree.root, GPU, max_freq=612_000_000)
+    first, report = read_tree(tree.root), doctor("--root", tree.root)
+    assert (report["board"], report["problems"], report["l4t"], report["power_mode"]) == (
+        "orin-nano",
+        [],
+        "36.1.0",
+        "MAXN",
+    )
+    assert report["levels"]["gpu"] == [306e6, 408e6, 510e6, 612e6]
+    assert report["power_watts"] == pytest.approx(int(next(tree.root.rglob("curr1_input")).read_text()) * 0.005)
+    assert read_tree(tree.root) == first
+
+
+def test_each_problem_comes_with_its_fix(tmp_path):
+    put(tmp_path, "/proc/device-tree", compatible="nvidia,jetson-nano\0")
+    put(tmp_path, "/sys/class/thermal/thermal_zone1", type="GPU-therm", temp=97500)
+    report = doctor("--root", tmp_path)
+    assert (report["power_watts"], report["levels"]) == (None, {"cpu": [], "gpu": [], "emc": []})
+    fixes = ["has cpufreq", "first use", "needs root", "install jetson-stats", "check the fan"]
+    assert [fix in problem for fix, problem in zip(fixes, report["problems"], strict=True)] == [True] * 5
+
+
+def test_an_unknown_board_still_shows_what_it_has(tmp_path):
+    write_tree(emulate("agx-orin"), tmp_path)
+    put(tmp_path, "/proc/device-tree", compatible="acme,x\0")
+    report = doctor("--root", tmp_path)
+    assert (report["board"], len(report["levels"]["gpu"]), report["power_watts"] > 0) == (None, 11, True)
+    assert "/etc/bofl/board.toml" in report["problems"][0]
+
+
+@pytest.mark.parametrize("name", profiles.names("boards"))
+def test_a_bundle_brings_the_board_to_life_with_its_caps(name, tmp_path):
+    files = emulate(name)
+    files.set_power_mode(1, {"gpu": discover(files).levels["gpu"][2]})
+    write_bundle(files, tmp_path / "bundle.json")
+    copy = emulate(str(tmp_path / "bundle.json"))
+    board = discover(copy)
+    assert (board.profile.name, board.levels, board.problems) == (name, discover(files).levels, [])
+    clocks = {domain: rates[1] for domain, rates in board.levels.items()}
+    board.pin(clocks)
+    assert copy.true_clocks(busy=True) == tuple(clocks.values())
+    assert board.sensor.watts() == pytest.approx(copy.physics.idle_watts, rel=0.06)
+
+
+def test_exercise_pins_verifies_and_restores_each_clock_and_finds_the_lag(tree, start_agent, tmp_path):
+    doctor("--root", tree.root, "--bundle", tmp_path / "bundle.json")
+    agent = start_agent("--emulate", tmp_path / "bundle.json")
+    report = doctor("--exercise")
+    assert report["problems"] == []
+    assert [(one["shown_hz"], one["held"], one["restored"]) for one in report["pins"]] == [
+        (one["hz"], True, True) for one in report["pins"]
+    ]
+    assert [one["clock"] for one in report["pins"]] == ["cpu"] * 3 + ["gpu"] * 3 + ["emc"] * 3
+    assert report["lag_seconds"] == pytest.approx(0.45, abs=0.15)
+    assert agent.status()["saved_settings"] is None
+
+
+def test_exercise_finds_a_clock_that_does_not_follow_and_a_sensor_that_does_not_move(start_agent, tree):
+    put(tree.root, GPU, cur_freq=1_020_000_000)
+    start_agent("--root", tree.root)
+    report = doctor("--exercise")
+    assert [one["held"] for one in report["pins"] if one["clock"] == "gpu"] == [False, False, True]
+    assert ("runs at 1020 MHz" in report["problems"][0], report["lag_seconds"]) == (True, None)
