@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import os
 import pwd
@@ -30,8 +29,10 @@ def _leave_root(user: pwd.struct_passwd) -> None:
     os.seteuid(user.pw_uid)
     readable = all(os.access(folder, os.R_OK | os.X_OK, effective_ids=True) for folder in folders)
     os.seteuid(0)
-    if not readable:  # a Python under /root: its code is loaded first, and still no request is read as root
-        importlib.import_module("bofl.pacing.search")
+    if not readable:  # a Python under /root: all its code is loaded first, and still no request is read as root
+        from bofl.pacing.search import rehearse
+
+        rehearse()
     os.setuid(user.pw_uid)
 
 

@@ -33,8 +33,13 @@ def put_back(files: Files, saved: Mapping[str, int], written: Written | None, mo
     """Returns what was written. Without `written`, all goes back. One failure does not stop the rest."""
     new_mode = current_mode(files)
     caps = mode_caps(files, new_mode) if new_mode is not None and new_mode != mode else {}
-    foreign = foreign_limits(files, written or {})
-    hot = bool(foreign) and Throttling(files).heat() is not None
+    foreign, hot = foreign_limits(files, written or {}), False
+    if foreign:  # it may be only a thermal cap that is coming or going, so it is read again a moment later
+        throttling = Throttling(files)
+        hot = throttling.heat() is not None
+        time.sleep(STALE_SECONDS)
+        foreign = foreign_limits(files, written or {})
+        hot |= throttling.heat() is not None
     values = {}
     for path, value in saved.items():
         cap = _cap(files, caps, path)

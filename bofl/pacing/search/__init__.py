@@ -20,3 +20,12 @@ def search(request: Mapping[str, Any]) -> dict[str, Any]:
         warnings.simplefilter("ignore")  # few and noise-free points draw numerical advice that no user can act on
         torch.default_generator.manual_seed(request.get("seed", 0))
         return METHODS[request["method"]](request)
+
+
+def rehearse() -> None:
+    """Run each method on a made-up board, which imports what torch and BoTorch load only on first use."""
+    slow, middle, top = [1, 1, 1], [1, 2, 1], [1, 3, 1]
+    seen = {"observed": [slow, top], "costs": [[2.0, 1.0], [1.0, 2.0]], "candidates": [middle], "top": top}
+    search({"method": "hypervolume", **seen, "reference": [3.0, 3.0], "count": 1})
+    job = {"levels": [[1], [1, 2, 3], [1]], "deadlines": [[2.0, 1.0]], "idle_watts": 0.0, "noise": [1e-4, 1e-4]}
+    search({"method": "savings", **job, "measured": [[*top, 0.0, 1e-4, 0.0, 1e-4]], "failed": [], "start": 0})
