@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bofl import wire
+from bofl.pacing import Pacer
+from bofl.tables import profiles
 from bofl_sysfs.emulator import EmulatedBoard
 
 Value = TypeVar("Value")
@@ -37,6 +39,11 @@ def write_tree(board: EmulatedBoard, root: Path) -> Path:
     return root
 
 
+def profile_of(pacer: Pacer, levels: dict[str, list[int]], task: str) -> bytes:
+    fields: dict[str, Any] = {"board": "replay", "task": task, "policy": "adaptive", "levels": levels}
+    return profiles.encode(profiles.Profile(**fields, totals=profiles.Totals(), state=pacer.state()))
+
+
 class Agent:
     def __init__(self, folder: Path, *options: object, config: str = "", env: Mapping[str, str] | None = None) -> None:
         self.socket, self.state, self.log = folder / "agent.sock", folder / "state", folder / "agent.log"
@@ -52,6 +59,10 @@ class Agent:
 
     def status(self) -> dict[str, Any]:
         return wire.ask_once(str(self.socket), "status")
+
+    def import_profile(self, profile: bytes) -> None:
+        command = [str(Path(sys.executable).with_name("bofl")), "profiles", "import", "/dev/stdin"]
+        subprocess.run([*command, f"--socket={self.socket}"], input=profile, check=True, capture_output=True)
 
     def stop(self) -> None:
         self.process.kill()

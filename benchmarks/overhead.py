@@ -14,8 +14,13 @@ from pathlib import Path
 import psutil
 
 import bofl
-from benchmarks.agents import Agent, wait_for, write_tree
+from benchmarks.agents import Agent, profile_of, write_tree
 from benchmarks.targets import Scoreboard
+from benchmarks.variations import Variation
+from bofl.lab.conditions import CONDITIONS
+from bofl.pacing import Cost, Pacer
+from bofl.pacing.settings import all_settings
+from bofl_sysfs import RealFiles, discover
 from bofl_sysfs.emulator import emulate
 
 LOOP_TARGETS = {0.05: 0.3, 0.005: 1.0}  # by a minibatch's seconds: the percent that the hook may add
@@ -26,18 +31,22 @@ import sys, time
 old, began = set(sys.modules), time.perf_counter()
 import bofl
 seconds = time.perf_counter() - began
-print(seconds, *{name.partition(".")[0] for name in set(sys.modules) - old} - sys.stdlib_module_names - {"bofl"})
+bofl.paced
+print(seconds, time.perf_counter() - began, *{name.partition(".")[0] for name in set(sys.modules) - old} - sys.stdlib_module_names - {"bofl"})
 """
 
 
 def overhead(board: Scoreboard) -> None:
-    imports = [subprocess.check_output([sys.executable, "-c", _IMPORT], text=True).split() for _ in range(15)]
+    with tempfile.TemporaryDirectory() as cache:  # an installed package has its bytecode
+        env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        imports = [
+            subprocess.check_output([sys.executable, "-c", _IMPORT], text=True, env=env).split() for _ in range(15)
+        ]
+    bare, whole = (1000 * statistics.median(float(one[column]) for one in imports) for column in (0, 1))
     rows = [
-        [
-            "`import bofl`, median of 15",
-            board.at_most(1000 * statistics.median(float(one[0]) for one in imports), 50, "{:.0f} ms"),
-        ],
-        ["Packages that it loads beyond the standard library", board.at_most(len(imports[0]) - 1, 0, "{}")],
+        ["`import bofl`, median of 15", board.at_most(bare, 50, "{:.0f} ms")],
+        ["The same with the hook, which loads on first use", board.at_most(whole, 50, "{:.0f} ms")],
+        ["Packages that they load beyond the standard library", board.at_most(len(imports[0]) - 2, 0, "{}")],
     ]
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         root = write_tree(emulate("agx-orin"), Path(scratch) / "board")
@@ -46,7 +55,7 @@ def overhead(board: Scoreboard) -> None:
         os.environ["BOFL_SOCKET"] = str(agent.socket)
         daemon = psutil.Process(agent.process.pid)
         for seconds, target in LOOP_TARGETS.items():
-            _settle(agent, seconds)
+            _settle(agent, seconds, root)
             before, began = _cpu_seconds(daemon), time.monotonic()
             added = _added_percent(seconds, ROUND_SECONDS)
             busy = 100 * (_cpu_seconds(daemon) - before) / (time.monotonic() - began)
@@ -74,14 +83,14 @@ def overhead(board: Scoreboard) -> None:
     board.table("Overhead", ["Figure", "Measured"], rows)
 
 
-def _settle(agent: Agent, seconds: float) -> None:
-    while (
-        not (tasks := [one for one in agent.status()["tasks"] if one["name"] == f"loop {seconds}"])
-        or tasks[0]["phase"] != "exploitation"
-    ):
-        _added_percent(seconds, 8.0)
-        wait_for(lambda: not agent.status()["search"]["busy"], 300)
-    wait_for(lambda: agent.status()["search"]["pid"] is None)
+def _settle(agent: Agent, seconds: float, root: Path) -> None:
+    """Give it the profile that a replay learns on this board, whose clocks change neither time nor power."""
+    levels, sensor = agent.status()["levels"], discover(RealFiles(root)).sensor
+    assert sensor
+    table, pacer = dict.fromkeys(all_settings(levels), Cost(seconds, seconds * sensor.watts())), Pacer(levels)
+    job = Variation(conditions=CONDITIONS["exact"], rounds=30, ratios=(2, 2))
+    job.run_with(pacer, table, round(ROUND_SECONDS / seconds), seed=0)
+    agent.import_profile(profile_of(pacer, levels, f"loop {seconds}"))
 
 
 def _added_percent(seconds: float, round_seconds: float) -> float:

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
-from bofl.hook.loader import paced
-from bofl.hook.report import Report
-from bofl.hook.round import Round
-
+TYPE_CHECKING = False  # as typing's, which takes longer to import than all of this
 if TYPE_CHECKING:
     from bofl import flower, pacing, tables
+    from bofl.hook.loader import paced
+    from bofl.hook.report import Report
+    from bofl.hook.round import Round
 
 __all__ = ["Report", "Round", "flower", "paced", "pacing", "tables"]
+_HOOK_MODULES = {"paced": "loader", "Report": "report", "Round": "round"}
 
 
-def __getattr__(name: str) -> Any:
-    """Submodules load on first use, so that `import bofl` needs only the standard library."""
+def __getattr__(name: str) -> object:
+    """Everything loads on first use, so that `import bofl` needs only the standard library."""
+    if name in _HOOK_MODULES:
+        return getattr(importlib.import_module(f"bofl.hook.{_HOOK_MODULES[name]}"), name)
     if name in __all__:
         return importlib.import_module(f"bofl.{name}")
     raise AttributeError(f"module 'bofl' has no attribute {name!r}")

@@ -133,12 +133,20 @@ class Connection:
             raise AgentError(_why_unreachable(path, error)) from error
 
     def ask(self, kind: str, **fields: Any) -> dict[str, Any]:
-        try:
+        self.tell(kind, **fields)
+        return self.last_reply()
+
+    def tell(self, kind: str, **fields: Any) -> None:
+        """Send without waiting for the reply."""
+        # A failure shows in the reply, where the agent may have left an error to read.
+        with contextlib.suppress(OSError):
             # Scripts that restore the default for SIGPIPE must not be killed by a dead agent.
-            with contextlib.suppress(BrokenPipeError):  # the agent may have left an error to read
-                self._socket.sendall(encode({"type": kind, **fields}), getattr(socket, "MSG_NOSIGNAL", 0))
-            self._replies_due += 1
-            # More than one is due after a KeyboardInterrupt in an earlier exchange.
+            self._socket.sendall(encode({"type": kind, **fields}), getattr(socket, "MSG_NOSIGNAL", 0))
+        self._replies_due += 1
+
+    def last_reply(self) -> dict[str, Any]:
+        try:
+            # More than one is due after `tell`, or a KeyboardInterrupt in an earlier exchange.
             while self._received.count(b"\n") < self._replies_due:
                 chunk = self._socket.recv(65536)
                 if not chunk:

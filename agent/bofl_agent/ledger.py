@@ -46,6 +46,10 @@ class Ledger:
         self._seconds: dict[Clocks | None, float] = defaultdict(float)
         self._joules: dict[Clocks | None, float] = defaultdict(float)
 
+    def follow(self, now: float, clocks: Clocks | None) -> None:
+        if clocks != self._clocks:
+            self.switch(now, clocks)
+
     def switch(self, now: float, clocks: Clocks | None) -> None:
         joules = self.meter.running_joules(now)
         self._seconds[self._clocks] += now - self._since

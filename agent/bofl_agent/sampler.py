@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 SAMPLE_SECONDS = 0.1
+LATE_SECONDS = 0.05  # the guard needs its tick, with or without a reading
 
 
 class Sampler:
@@ -15,22 +17,40 @@ class Sampler:
 
     def __init__(self, read_watts: Callable[[], float | None], on_tick: Callable[[float | None], bool]) -> None:
         self._read_watts, self._on_tick = read_watts, on_tick
-        self._needed = asyncio.Event()
+        self._needed, self._loop = threading.Event(), asyncio.get_running_loop()
+        self._overdue: asyncio.TimerHandle | None = None
+        self._failure: asyncio.Future[None] = self._loop.create_future()
 
     def wake(self) -> None:
-        self._needed.set()
+        if not self._needed.is_set():
+            self._needed.set()
+            self._overdue = self._loop.call_later(SAMPLE_SECONDS, self._tick, None)
 
     async def run(self) -> None:
-        thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="sampler")
-        reading: asyncio.Future[float | None] | None = None
-        while await self._needed.wait():
-            began = time.monotonic()
-            reading = reading or asyncio.get_running_loop().run_in_executor(thread, self._read_watts)
-            await asyncio.wait([reading], timeout=SAMPLE_SECONDS / 2)  # the guard needs its tick regardless
-            watts = None
-            if reading.done():
-                watts, reading = reading.result(), None
-            if self._on_tick(watts):
-                await asyncio.sleep(began + SAMPLE_SECONDS - time.monotonic())
+        """Ends only with the error of a tick."""
+        threading.Thread(target=self._read_on, name="sampler", daemon=True).start()
+        try:
+            await self._failure
+        finally:
+            self._needed.clear()
+
+    def _read_on(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            while self._needed.wait():
+                began = time.monotonic()
+                watts = self._read_watts()
+                if time.monotonic() - began < SAMPLE_SECONDS:  # a later one no longer says when it was taken
+                    self._loop.call_soon_threadsafe(self._tick, watts)
+                time.sleep(max(0.0, began + SAMPLE_SECONDS - time.monotonic()))
+
+    def _tick(self, watts: float | None) -> None:
+        if self._overdue is not None:
+            self._overdue.cancel()
+        try:
+            if self._needed.is_set() and self._on_tick(watts):
+                self._overdue = self._loop.call_later(SAMPLE_SECONDS + LATE_SECONDS, self._tick, None)
             else:
                 self._needed.clear()
+        except Exception as error:
+            self._needed.clear()
+            self._failure.set_exception(error)

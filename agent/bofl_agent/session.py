@@ -19,7 +19,7 @@ from bofl_sysfs import BoardError
 from bofl_sysfs.emulator import EmulatedBoard
 
 _log = logging.getLogger(__name__)
-WATCH_SECONDS = 0.5
+WATCH_SECONDS = 1.0
 IDLE_SECONDS = 60.0  # for a connection with no round
 REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 100, 1000  # the hook sends ten a second, and the largest profile has 700 parts
 
@@ -41,7 +41,8 @@ class Session:
                 self._count_request()
                 writer.write(wire.encode(self._answer(*wire.decode_request(line))))
                 await writer.drain()
-                await asyncio.sleep(0)  # neither await yields to other clients while this one's buffer is full
+                if self._allowance < REQUESTS_AT_ONCE - 2:
+                    await asyncio.sleep(0)  # in a burst, neither await above yields to other clients
         except wire.WireError as error:
             writer.write(wire.encode({"error": str(error)}))
         except ConnectionError:
@@ -89,11 +90,11 @@ class Session:
             self._tempo.stop(request["done"])
             round_.progress(now, request["done"])
             return self._close(round_, finished=True)
-        under_way = kind == "progress" and round_.task is not None and round_.paused_at is None
         round_.resume(now)
         if kind == "progress":
             round_.name, round_.batches = round_.name or request["task"], request["batches"]
-        return self._tempo.reported(now, max(round_.done, request.get("done", 0)), reply_first=under_way)
+        settled = round_.pacer is not None and round_.pacer.phase == "exploitation"
+        return self._tempo.reported(now, max(round_.done, request.get("done", 0)), settled * (round_.batches or 0))
 
     def _hold(self, round_: LiveRound, settings: list[list[int]]) -> dict[str, Any]:
         """For `bofl doctor --exercise`: pin one setting or none, and say what the board shows."""

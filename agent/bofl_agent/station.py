@@ -86,7 +86,7 @@ class Station:
             except BoardError as error:
                 self._pin_failed(error, now)
         for round_ in self._rounds:
-            round_.ledger.switch(now, self.pins.clocks if round_.paused_at is None else None)
+            round_.ledger.follow(now, self.pins.clocks if round_.paused_at is None else None)
 
     def status(self, uid: int) -> dict[str, Any]:
         now, board = time.monotonic(), self.pins.board

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from bofl_sysfs.emulator import Load
 
 REPORT_SECONDS = 0.1
+# With the search settled, and until the round's last seconds, fewer reports do as well and cost a third as much.
+CALM_REPORT_SECONDS, CLOSING_SECONDS = 0.3, 3.0
 # The clocks can rise during a long pause, so it is dealt out in slices.
 LONGEST_PAUSE_SECONDS = 0.2
 
@@ -20,17 +22,16 @@ class Tempo:
         self._on_done = on_done
         self._since: tuple[float, int] | None = None
 
-    def reported(self, now: float, done: int, reply_first: bool) -> dict[str, float]:
-        """With `reply_first`, training does not wait while the pacer thinks and the clocks are written."""
-        if reply_first:
-            asyncio.get_running_loop().call_soon(self._on_done, done)
-        else:
-            self._on_done(done)
+    def reported(self, now: float, done: int, settled_until: int) -> dict[str, float]:
+        """`settled_until` is the round's count of minibatches once the search has settled, and 0 before."""
+        self._on_done(done)
         stride = 1
         if self._since is not None and done > self._since[1] and now > self._since[0]:
-            stride = math.ceil(REPORT_SECONDS * (done - self._since[1]) / (now - self._since[0]))
+            rate = (done - self._since[1]) / (now - self._since[0])
+            calm = settled_until - done > rate * CLOSING_SECONDS
+            stride = math.ceil(rate * (CALM_REPORT_SECONDS if calm else REPORT_SECONDS))
         self._since = (now, done)
-        return {"next": done + stride, "pause": 0.0}
+        return {"next": done + stride, "pause": 0.0, "stride": stride}  # with a stride, the client need not wait
 
     def stop(self, done: int) -> None:
         """No more minibatches for now."""
@@ -52,7 +53,7 @@ class EmulatedTempo(Tempo):
         self._timer: asyncio.TimerHandle | None = None
         self._awaited = 0
 
-    def reported(self, now: float, done: int, reply_first: bool) -> dict[str, float]:
+    def reported(self, now: float, done: int, settled_until: int) -> dict[str, float]:
         self._load.allow(done)
         if self._timer is not None and done > self._awaited:
             self._on_done(self._awaited)

@@ -13,11 +13,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.agents import Agent, wait_for
+from benchmarks.agents import Agent, profile_of, wait_for
 from benchmarks.faults.fuse import PACE_FILE, FuseBoard
 from benchmarks.variations import LITTLE_WARM_UP, Variation, lasting
 from bofl.pacing import Pacer
-from bofl.tables import Table, profiles, table_levels
+from bofl.tables import Table, table_levels
 from bofl.tables.formulas import formula_table
 from bofl_sysfs.emulator import emulate
 
@@ -35,9 +35,7 @@ def trained_profile(name: str) -> bytes:
     table = board_table(name)
     pacer = Pacer(table_levels(table))
     Variation(conditions=LITTLE_WARM_UP, rounds=12, ratios=(4, 5)).run_with(pacer, table, 500, seed=0)
-    state = {**pacer.state(), "past_rounds": [], "phase": "exploitation"}
-    fields: dict[str, Any] = {"board": name, "task": TASK, "policy": "adaptive", "levels": table_levels(table)}
-    return profiles.encode(profiles.Profile(**fields, totals=profiles.Totals(), state=state))
+    return profile_of(pacer, table_levels(table), TASK)
 
 
 class Rig:
@@ -59,9 +57,7 @@ class Rig:
             self.first = self.files()
             self.start_agent()
             cleanup.callback(self._stop_all)
-            (self.folder / "profile.json").write_bytes(self._profile)
-            command = ["profiles", "import", f"{self.folder}/profile.json", f"--socket={self.agent.socket}"]
-            subprocess.run([Path(sys.executable).with_name("bofl"), *command], check=True, capture_output=True)
+            self.agent.import_profile(self._profile)
             self._cleanup = cleanup.pop_all()
         return self
 

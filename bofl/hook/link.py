@@ -17,6 +17,7 @@ class Link:
     def __init__(self) -> None:
         self.failure: str | None = None
         self._connection: wire.Connection | None = None
+        self._told = False
         path = wire.socket_path()
         try:
             self._connection = wire.Connection(path)
@@ -29,11 +30,15 @@ class Link:
     def up(self) -> bool:
         return self._connection is not None
 
-    def ask(self, kind: str, **fields: Any) -> dict[str, Any] | None:
+    def ask(self, kind: str, *, wait: bool = True, **fields: Any) -> dict[str, Any] | None:
+        """Without `wait`, the reply is the one to the last such request, or empty."""
         if self._connection is None:
             return None
         try:
-            return self._connection.ask(kind, **fields)
+            earlier = self._connection.last_reply() if self._told and not wait else {}
+            self._told = not wait
+            self._connection.tell(kind, **fields)
+            return self._connection.last_reply() if wait else earlier
         except wire.AgentError as error:
             self.failure = str(error)
             self.close()

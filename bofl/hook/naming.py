@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import os
+import sys
+from types import FrameType
 from typing import Any, Iterable, Mapping, Sequence
 
 IMAGE_DIMENSIONS = 4
@@ -13,7 +14,7 @@ LONGEST_CALLER = 100
 
 def caller_name() -> str:
     """The script or top-level package that called BoFL. Flower's own process name would say nothing."""
-    frame = inspect.currentframe()
+    frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in ("bofl", "contextlib"):
         frame = frame.f_back
     scope = frame.f_globals if frame else {}

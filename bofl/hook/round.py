@@ -48,6 +48,7 @@ class Round:
         self._pid = os.getpid()
         self._done = self._reported = 0
         self._next_report: float = 0
+        self._stride: int | None = None
         self._report_by = self._announced_at = -math.inf
         self._paused_at: float | None = None
         self._pause_summary: dict[str, Any] | None = None  # set while the agent knows of the pause
@@ -162,17 +163,21 @@ class Round:
     def _report_progress(self) -> None:
         if self._link is not None and self._link.up:
             _wait_for_gpu()
+        # Once steps flow on a real board, training does not wait for the agent to wake and think.
+        wait = not (self._stride and self._reported and self._next_report and self._done != self._batches)
         self._reported, self._next_report = self._done, 0
         while self._next_report <= self._done:  # an emulated board holds a long minibatch in slices
-            self._follow(self._ask("progress", done=self._done, batches=self._batches, task=self._task))
+            self._follow(self._ask("progress", wait=wait, done=self._done, batches=self._batches, task=self._task))
 
     def _follow(self, reply: dict[str, Any] | None) -> None:
         if reply is None:
             self._next_report = self._report_by = math.inf
             return
-        if reply["pause"]:
+        if reply.get("pause"):
             time.sleep(reply["pause"])
-        self._next_report, self._report_by = reply["next"], time.monotonic() + LONGEST_SILENCE_SECONDS
+        self._stride = reply.get("stride", self._stride)
+        self._next_report = self._done + self._stride if self._stride else reply["next"]
+        self._report_by = time.monotonic() + LONGEST_SILENCE_SECONDS
 
     def _catch_up(self) -> None:
         if self._done > self._reported:

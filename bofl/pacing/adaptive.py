@@ -91,16 +91,10 @@ class AdaptivePolicy(Policy):
             if self._rounds > 1:  # random probes do not fit these deadlines, and the search finds ones that do
                 self._to_probe = []
             self._end_exploration()
-        elif self._construction.deadlines_moved or (self.phase == "construction" and self._construction.outgrown):
+        elif self._construction.deadlines_moved:
             self.phase, self.searching = "construction", True
         elif self.phase == "construction":
-            costs = self._construction.costs(self._construction.beliefs())
-            gain = self._construction.best_gain(lower_hull(above_idle(costs, self.idle_watts)), self.idle_watts)
-            top = costs[self.top]
-            if gain * self._horizon * self._batches < SEARCH_SECONDS * top.joules / top.seconds:
-                # The shortlist is spent. Only a search that has seen everything may say that nothing is left.
-                self.searching = self._construction.unsearched > 0 and self._horizon > 0
-                self.phase = "construction" if self.searching else "exploitation"
+            self._search_or_settle()
 
     def search_request(self) -> dict[str, Any]:
         levels = [sorted(set(rates)) for rates in zip(*self.setup.settings, strict=True)]
@@ -134,6 +128,17 @@ class AdaptivePolicy(Policy):
         self.failed.clear()
         self._construction = Construction(self.setup, self._deadlines, self.failed)
         self._starts += 1
+
+    def _search_or_settle(self) -> None:
+        costs = self._construction.costs(self._construction.beliefs())
+        top, objectives = costs[self.top], above_idle(costs, self.idle_watts)
+        promise = self._construction.best_gain(lower_hull(objectives), self.idle_watts) * self._horizon * self._batches
+        spent = promise < SEARCH_SECONDS * top.joules / top.seconds
+        # A shortlist that is spent shows that nothing is left only if its search had seen everything.
+        if self._horizon == 0 or self._construction.barren(objectives) or (spent and not self._construction.unsearched):
+            self.phase = "exploitation"
+        else:
+            self.searching = spent or self._construction.outgrown
 
     def _end_exploration(self) -> None:
         if not self._to_probe:

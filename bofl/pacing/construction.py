@@ -14,6 +14,7 @@ import numpy as np
 
 from bofl.pacing.deadlines import Deadlines
 from bofl.pacing.estimates import Estimate
+from bofl.pacing.front import lower_hull
 from bofl.pacing.guard import Outlook
 from bofl.pacing.policy import Setup
 from bofl.pacing.settings import Clocks, Cost
@@ -25,6 +26,8 @@ LEAST_NOISE = (0.004**2, 0.002**2)  # of such a measurement, in time and in powe
 LEAST_EXCESS = 0.01  # of top clocks' energy, charged to any probe for the switches and the search that it leads to
 SEARCH_GROWTH = 0.25  # search again once the settings measured have grown by this share
 DEADLINE_SHIFT = 0.4  # or once this share of the deadlines' probability has moved
+BARREN_SETTINGS, BARREN_GAIN = 40, 0.0005  # the search ends if, of at least so many, the later half gained less
+MOST_SETTINGS = 120  # or at this many, since the luckiest of ever more noisy windows always looks like a gain
 
 Belief = tuple[float, ...]  # as in `worth`
 
@@ -91,6 +94,18 @@ class Construction:
         fits = (batches * (seconds - top.seconds) + top.seconds) * drift < outlook.spare_seconds
         scores = np.where(fits, returns / costs, 0.0)
         return candidates[int(scores.argmax())] if scores.max() > 1 else None
+
+    def barren(self, costs: Mapping[Clocks, Cost]) -> bool:
+        """Whether the later half of the settings gained next to nothing. A model that misfits never stops promising."""
+        if not BARREN_SETTINGS <= len(costs) < MOST_SETTINGS:
+            return len(costs) >= MOST_SETTINGS
+        slowdowns, weights = self._deadlines.expected()
+        allowed = slowdowns * costs[self._estimates.top].seconds
+        earlier = dict(list(costs.items())[: len(costs) // 2])
+        before, now = (
+            weights @ np.interp(allowed, *np.array([*lower_hull(one).values()]).T) for one in (earlier, costs)
+        )
+        return bool(before - now < BARREN_GAIN * abs(now))
 
     def best_gain(self, hull: Mapping[Clocks, Cost], idle_watts: float) -> float:
         """The most joules a minibatch that one more setting promises."""

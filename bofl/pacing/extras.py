@@ -11,6 +11,7 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
+import numpy.ma  # `np.median` would otherwise spend 40 ms of a round on importing it
 
 from bofl.pacing.settings import Array
 

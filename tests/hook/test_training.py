@@ -80,8 +80,8 @@ def test_a_missing_agent_is_mentioned_once_and_only_where_one_was_expected(expec
 @pytest.fixture
 def events(monkeypatch):
     """What the hook sends, and when it waits for a GPU, which a stand-in for `torch.cuda` records."""
-    seen, ask = [], wire.Connection.ask
-    monkeypatch.setattr(wire.Connection, "ask", lambda self, kind, **f: seen.append(kind) or ask(self, kind, **f))
+    seen, tell = [], wire.Connection.tell
+    monkeypatch.setattr(wire.Connection, "tell", lambda self, kind, **f: seen.append(kind) or tell(self, kind, **f))
     cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=lambda: seen.append("synchronize"))
     monkeypatch.setattr(torch, "cuda", cuda)
     return seen

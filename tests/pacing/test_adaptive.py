@@ -126,6 +126,11 @@ def test_a_damaged_state_is_refused(change):
         Pacer(table_levels(TABLE)).restore({**pacer.state(), **change})
 
 
+def test_the_search_ends_where_the_clocks_change_nothing():
+    trial = Variation(rounds=8).run(dict.fromkeys(TABLE, TOP), BATCHES, seed=0)
+    assert trial.rounds[-1].phase == "exploitation"
+
+
 @pytest.mark.parametrize("levels", [1, 2])
 def test_a_board_with_next_to_no_choice_settles(levels):
     top = max(TABLE)
