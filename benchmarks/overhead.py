@@ -32,7 +32,9 @@ old, began = set(sys.modules), time.perf_counter()
 import bofl
 seconds = time.perf_counter() - began
 bofl.paced
-print(seconds, time.perf_counter() - began, *{name.partition(".")[0] for name in set(sys.modules) - old} - sys.stdlib_module_names - {"bofl"})
+whole = time.perf_counter() - began
+loaded = {name.partition(".")[0] for name in set(sys.modules) - old}
+print(seconds, whole, *loaded - sys.stdlib_module_names - {"bofl"})
 """
 
 

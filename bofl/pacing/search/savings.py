@@ -23,6 +23,7 @@ from bofl.pacing.settings import Array, Clocks, Cost
 from bofl.pacing.worth import worth
 
 PERCENT = 100  # GPyTorch's tolerances suit values near 1
+LEAST_VARIANCE = 1e-8  # hours of windows get below what GPyTorch can tell from 0
 SETTINGS_AT_ONCE = 150  # a posterior comes with its whole covariance
 SHORTLIST, RIVALS = 30, 200  # a round's worth of probes and more, and how many they are picked from
 
@@ -63,6 +64,7 @@ class Model:
 
     def __init__(self, shape: prior.Shape, departures: Departures, inputs: Array, rows: list[int], seen: Array) -> None:
         """`seen` is n x 2: the mean and variance at each of `rows`, of which the first is top clocks."""
+        seen = np.column_stack([seen[:, 0], np.maximum(seen[:, 1], LEAST_VARIANCE)])
         self._rows, self._seen = rows, seen
         trend, slopes = prior.fit(shape, inputs, rows, seen[:, 0] - seen[0, 0], seen[:, 1])
         trend = trend + seen[0, 0]
