@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from pathlib import Path
 
 from bofl.pacing import Clocks
@@ -51,7 +52,7 @@ class Pins:
             levels[domain] = usable or rates[-1:]
         return levels
 
-    def pin(self, clocks: Clocks, now: float) -> None:
+    def pin(self, clocks: Clocks) -> None:
         """Raises BoardError if that fails, or if `inspect` found that the pin in force has."""
         failure, self._failure = self._failure, None
         if failure is not None:
@@ -64,7 +65,7 @@ class Pins:
         changes = {name: hz for name, hz in clocks._asdict().items() if not before or hz != getattr(before, name)}
         self.saved.note(self.board.pinned(changes))
         self.board.pin(changes)
-        self.clocks, self._pinned_at = clocks, now
+        self.clocks, self._pinned_at = clocks, time.monotonic()
 
     def release(self) -> None:
         """If this fails, the settings stay owed, and the next call tries again."""

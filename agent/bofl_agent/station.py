@@ -82,7 +82,7 @@ class Station:
             self._release(now)
         else:
             try:
-                self.pins.pin(max(wishes), now)
+                self.pins.pin(max(wishes))
             except BoardError as error:
                 self._pin_failed(error, now)
         for round_ in self._rounds:
