@@ -140,7 +140,7 @@ class Pacer:
             round_.hurried = self._guard.spare_seconds(now, seconds, unreported) < 0
             if round_.hurried or (self._probing and now - round_.leg_began[0] > self._patience_seconds()):
                 round_.plain, round_.raised = False, (now, self._estimates.batch_seconds(self._clocks))
-                self._drop_legs(failed=not round_.hurried)
+                self._drop_legs(failed=self._probing)
                 self._switch(now, self.top)
         return self._clocks
 
@@ -282,7 +282,8 @@ class Pacer:
         round_.hurried = spare < (2 * REACTION_SECONDS if round_.hurried else 0.0) and spare > -math.inf
         at_ends = not round_.probe_after <= round_.done < self._guard.extras.batches
         if round_.hurried or at_ends or self._estimates.check_due:
-            round_.legs = []
+            if round_.legs:
+                self._drop_legs(failed=self._probing and round_.hurried)
             return self._switch(now, self.top)
         if round_.legs and (count := round_.legs[0].batches) and round_.done - round_.leg_began[1] >= count:
             round_.legs.pop(0)

@@ -93,6 +93,12 @@ def test_other_work_in_a_round_costs_no_deadline_and_leaves_a_saving(policy, sha
     assert spent < 0.95 * at_top
 
 
+def test_a_probe_that_the_guard_cuts_short_is_not_tried_in_every_round(policy):
+    table = {clocks: Cost(4 * seconds, 4 * joules) for clocks, (seconds, joules) in TABLE.items()}
+    board, work = replay(policy, table), Work([1.0] * 60, 1.2 * 60 * 4 * TOP.seconds)
+    assert [board.run(work).joules for _ in range(30)][-1] < 0.97 * 60 * 4 * TOP.joules
+
+
 def test_a_board_that_slows_down_between_rounds_costs_no_deadline(policy):
     board = replay(policy)
     for number in range(16):
