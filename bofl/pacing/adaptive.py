@@ -25,6 +25,7 @@ LEG_SHARE = 1 / 3  # of the minibatches left, after which the plan is corrected
 PROBES_BETWEEN_CHECKS = 4  # a known setting then shows whether the speed moved under them
 LONG_ROUND_SECONDS = 120.0  # with less left, a search waits for the round's end, where it disturbs nothing
 SEARCH_SECONDS = 0.5  # a search is charged as this long at top clocks
+FRESH_LOOK_GAIN = 0.003  # of top clocks' energy: what one more search may find, which a short job cannot repay
 ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
 
 
@@ -132,10 +133,11 @@ class AdaptivePolicy(Policy):
     def _search_or_settle(self) -> None:
         costs = self._construction.costs(self._construction.beliefs())
         top, objectives = costs[self.top], above_idle(costs, self.idle_watts)
-        promise = self._construction.best_gain(lower_hull(objectives), self.idle_watts) * self._horizon * self._batches
-        spent = promise < SEARCH_SECONDS * top.joules / top.seconds
-        # A shortlist that is spent shows that nothing is left only if its search had seen everything.
-        if self._horizon == 0 or self._construction.barren(objectives) or (spent and not self._construction.unsearched):
+        later_batches, search_joules = self._horizon * self._batches, SEARCH_SECONDS * top.joules / top.seconds
+        spent = self._construction.best_gain(lower_hull(objectives), self.idle_watts) * later_batches <= search_joules
+        # A spent shortlist shows that nothing is left only if its search had seen everything.
+        look_again = self._construction.unsearched and FRESH_LOOK_GAIN * top.joules * later_batches > search_joules
+        if (spent and not look_again) or self._construction.barren(objectives):
             self.phase = "exploitation"
         else:
             self.searching = spent or self._construction.outgrown
