@@ -27,7 +27,7 @@ class Searcher:
         self._needed = asyncio.Event()
         self._worker: asyncio.subprocess.Process | None = None
         self._meter: Meter | None = None
-        self._searches, self._failed = 0, False
+        self._searches, self._failed, self._searched_at = 0, False, 0.0
         self._joules = 0.0  # the whole board's, while it searched and no round ran
 
     @property
@@ -62,7 +62,8 @@ class Searcher:
                 self._needed.clear()
                 for task in self._tasks.loaded():
                     await self._serve(task)
-                if not any(task.pacer.phase == "construction" for task in self._tasks.loaded()):
+                unsettled = any(task.pacer.phase == "construction" for task in self._tasks.loaded())
+                if not unsettled or time.monotonic() > self._searched_at + LONGEST_IDLE_SECONDS:
                     await self._end_worker()
         finally:
             await self._end_worker()
@@ -83,8 +84,8 @@ class Searcher:
             self._failed = True
             await self._end_worker()
         finally:
-            self._meter = None
-            self._joules += max(0.0, meter.running_joules(time.monotonic()))
+            self._meter, self._searched_at = None, time.monotonic()
+            self._joules += max(0.0, meter.running_joules(self._searched_at))
 
     async def _ask(self, request: bytes) -> bytes:
         if self._worker is None or self._worker.returncode is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import grp
 import logging
 import os
 import pwd
@@ -52,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     config = Config() if options.emulate and not options.config else read_config(options.config)
     config = msgspec.structs.replace(config, window_seconds=options.window or config.window_seconds)
     start_logging(config.log_level)
-    _check_search_user(config.search_user)
+    _check_accounts(config)
     files: Files = _emulated_board(options.emulate) if options.emulate else RealFiles(options.root)
     try:
         discover(files)  # before anything is made on a machine that is no Jetson
@@ -73,13 +74,18 @@ def run(options: argparse.Namespace) -> None:
         asyncio.run(serve(pins, socket, state_dir, config))
 
 
-def _check_search_user(name: str) -> None:
+def _check_accounts(config: Config) -> None:
     try:
-        usable = os.geteuid() != 0 or pwd.getpwnam(name).pw_uid != 0
+        usable = os.geteuid() != 0 or pwd.getpwnam(config.search_user).pw_uid != 0
     except KeyError:
         usable = False
     if not usable:
-        raise StartError(f"search_user = {name!r} must name a user other than root")
+        raise StartError(f"search_user = {config.search_user!r} must name a user other than root")
+    try:
+        grp.getgrnam(config.group)
+    except KeyError:
+        if config.group != Config().group:  # without the default one, the socket is its owner's alone
+            raise StartError(f"group = {config.group!r} names no group on this machine") from None
 
 
 def _emulated_board(spec: str) -> EmulatedBoard:

@@ -58,8 +58,8 @@ def own_profile(text: str, path: str) -> Profile:
     title, rails = fields.pop("title", None), fields.pop("total_rails", None)
     if fields:
         raise BoardError(f"{path} has the unknown key {next(iter(fields))!r}: it takes title and total_rails")
-    if not isinstance(title, str) or not title.isprintable():
+    if not isinstance(title, str) or not title.strip():
         raise BoardError(f'{path} needs a title, such as title = "Our Orin carrier"')
     if not (isinstance(rails, list) and rails and all(isinstance(rail, str) for rail in rails)):
         raise BoardError(f'{path} needs the rails that add up to the total, such as total_rails = ["VDD_IN"]')
-    return Profile("own", title, list(dict.fromkeys(rails)))
+    return Profile("own", "".join(filter(str.isprintable, " ".join(title.split()))), list(dict.fromkeys(rails)))

@@ -5,7 +5,7 @@ import pytest
 from bofl import wire
 from bofl_agent.config import Config, read_config
 from bofl_agent.lock import StartError
-from rigs import REPOSITORY, command
+from rigs import REPOSITORY, command, needs_root
 
 
 def test_the_shipped_file_shows_every_key_at_its_default(tmp_path):
@@ -33,6 +33,12 @@ def test_a_wrong_key_or_value_is_named(tmp_path, text, message):
     (tmp_path / "agent.toml").write_text(text)
     with pytest.raises(StartError, match=message):
         read_config(tmp_path / "agent.toml")
+
+
+@pytest.mark.parametrize("line", ["group = 'no-such-group'", pytest.param("search_user = 'root'", marks=needs_root)])
+def test_an_account_that_will_not_do_stops_the_start(tmp_path, line):
+    (tmp_path / "agent.toml").write_text(line)
+    assert line in command("bofl-agent", "--emulate", "tx2", "--config", tmp_path / "agent.toml", timeout=60).stderr
 
 
 def test_restore_works_though_the_config_has_been_spoilt(agent, tree, short_dir):
