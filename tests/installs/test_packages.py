@@ -17,7 +17,7 @@ def test_an_install_outside_the_checkout_runs_the_demo(way, tmp_path):
         return result.stdout
 
     run(sys.executable, "-m", "venv", "venv")
-    pip, source = tmp_path / "venv/bin/pip", f"git+{REPOSITORY.as_uri()}"
+    pip, source = tmp_path / "venv/bin/pip", f"git+file://localhost{REPOSITORY}"  # older pips want a host
     if way == "wheel":
         run(pip, "wheel", "--no-deps", REPOSITORY)
         source = next(tmp_path.glob("bofl-*.whl")).as_uri()
