@@ -13,6 +13,7 @@ LOWEST_PRIORITY = 19
 
 def main(user_name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the agent ends it, and so does the end of its input
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an answer for an agent that was killed ends it quietly
     os.nice(LOWEST_PRIORITY)
     if os.geteuid() == 0:
         _leave_root(pwd.getpwnam(user_name))

@@ -50,9 +50,11 @@ class FuseBoard(mfusepy.Operations):  # type: ignore[misc]
         return [".", "..", *self._folders[path]]
 
     def read(self, path: str, size: int, offset: int, fh: int) -> bytes:
+        if offset:
+            return b""  # as sysfs does, so that two values are never spliced
         self.before_read(path)
         text = self.board.physics.batch_seconds() if path == PACE_FILE else self.board.read(path)
-        return f"{text}\n".encode()[offset : offset + size]
+        return f"{text}\n".encode()[:size]
 
     def write(self, path: str, data: bytes, offset: int, fh: int) -> int:
         self.before_write(path)

@@ -66,7 +66,11 @@ def client_killed(rig: Rig) -> float:
 def worker_killed(rig: Rig) -> None:
     task, batches = f"new {rig.draw.random()}", 4 * BATCHES  # long enough for the first probes
     client = rig.start_client(task, batches, deadline=40)
-    worker = wait_for(lambda: rig.agent.status()["search"]["pid"])
+    while not (worker := rig.agent.status()["search"]["pid"]):
+        if client.poll() is not None:
+            rig.report_of(client, batches)
+            client = rig.start_client(task, batches, deadline=40)
+        time.sleep(0.05)
     time.sleep(rig.draw.uniform(0, 0.5))
     with contextlib.suppress(ProcessLookupError):
         os.kill(worker, signal.SIGKILL)
