@@ -74,9 +74,11 @@ def worker_killed(rig: Rig) -> None:
     time.sleep(rig.draw.uniform(0, 0.5))
     with contextlib.suppress(ProcessLookupError):
         os.kill(worker, signal.SIGKILL)
+    assert rig.report_of(client, batches)["met"]
     with rig.agent.connect() as connection:
         connection.ask("forget", task=task)  # or its search would start again
-    assert rig.report_of(client, batches)["met"]
+    with contextlib.suppress(ProcessLookupError, TypeError):
+        os.kill(rig.agent.status()["search"]["pid"], signal.SIGKILL)  # the one that the round's end started
 
 
 def client_silent(rig: Rig) -> None:

@@ -73,7 +73,7 @@ class Rig:
         program = [sys.executable, Path(__file__).with_name("client.py"), f"{self.fuse.root}{PACE_FILE}"]
         env = {**os.environ, **(env or {}), "BOFL_SOCKET": str(self.agent.socket)}
         command = [*map(str, program), task, str(batches), str(deadline)]
-        self._clients.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL))
+        self._clients.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
         return self._clients[-1]
 
     def train_a_while(self, **options: Any) -> subprocess.Popen[bytes]:
@@ -84,8 +84,10 @@ class Rig:
         return client
 
     def report_of(self, client: subprocess.Popen[bytes], batches: int = BATCHES) -> dict[str, Any]:
-        report: dict[str, Any] = json.loads(client.communicate(timeout=60)[0])
-        assert (client.returncode, report["batches"]) == (0, batches), "training did not finish"
+        output, errors = client.communicate(timeout=60)
+        assert client.returncode == 0, f"training ended with status {client.returncode}: {errors.decode()}"
+        report: dict[str, Any] = json.loads(output)
+        assert report["batches"] == batches, report
         return report
 
     def files(self) -> dict[str, str]:
