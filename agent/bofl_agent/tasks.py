@@ -86,15 +86,14 @@ class Tasks:
             self._stored.pop((uid, key), None)
         return task
 
-    def keep(self, task: Task) -> bool:
+    def keep(self, task: Task) -> None:
         """Store it, unless it was forgotten meanwhile or its user has too many."""
         place = (task.uid, task.key)
         if self._loaded.get(place) is not task or task.policy in UNSTORED_POLICIES or not self._has_room(*place):
-            return False
+            return
         self._stored.pop(place, None)
         self._stored[place] = task.status()
         self._store.write(*place, task.profile())
-        return True
 
     def adopt(self, uid: int, profile: Profile, replace: bool) -> Task:
         """Raises TableError if it is damaged, or there is no place for it."""

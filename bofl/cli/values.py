@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from typing import Callable
+from typing import Callable, TypeVar
+
+Number = TypeVar("Number", int, float)
 
 
 def whole(least: int, most: int) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        with contextlib.suppress(ValueError):
-            if least <= int(text) <= most:
-                return int(text)
-        raise argparse.ArgumentTypeError(f"pass a whole number from {least} to {most:,}, not {text!r}")
-
-    return read
+    return _between(int, least, most, f"a whole number from {least} to {most:,}")
 
 
 def number(least: float, most: float) -> Callable[[str], float]:
-    def read(text: str) -> float:
+    return _between(float, least, most, f"a number from {least:g} to {most:,.0f}")
+
+
+def _between(parse: Callable[[str], Number], least: float, most: float, wanted: str) -> Callable[[str], Number]:
+    def read(text: str) -> Number:
         with contextlib.suppress(ValueError):
-            if least <= float(text) <= most:
-                return float(text)
-        raise argparse.ArgumentTypeError(f"pass a number from {least:g} to {most:,.0f}, not {text!r}")
+            if least <= (value := parse(text)) <= most:
+                return value
+        raise argparse.ArgumentTypeError(f"pass {wanted}, not {text!r}")
 
     return read
