@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -40,6 +41,7 @@ def train_until(
     with tempfile.NamedTemporaryFile("r", prefix="bofl-reports-") as stream:
         env = {"BOFL_SOCKET": socket, "BOFL_TASK": task, "BOFL_POLICY": policy, "BOFL_REPORTS": stream.name}
         env["BOFL_DEADLINE"] = str(deadline or "")
+        env["PATH"] = os.environ["PATH"]  # `python` must be the user's, not that of BoFL's own environment
         reports: Reports = []
 
         def done() -> bool:

@@ -73,6 +73,13 @@ def test_a_command_that_does_not_train_is_named(emulated_agent, tmp_path, tool, 
     assert (result.returncode, message in result.stderr) == (1, True), result.stderr
 
 
+def test_the_command_is_found_on_the_users_own_path(emulated_agent, tmp_path, monkeypatch):
+    (tmp_path / "python").write_text("#!/bin/sh\necho the users own\n")
+    (tmp_path / "python").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    assert "the users own" in command("bofl", "sweep", "--", "python", cwd=tmp_path).stderr
+
+
 def test_a_sweep_never_adds_to_another_boards_table(emulated_agent, tmp_path):
     write_table(tmp_path / "tx2.json", formula_table("tx2", every=4))
     before = (tmp_path / "tx2.json").read_text()
