@@ -54,10 +54,17 @@ ABLATIONS = {
     "Probes for this job's deadlines": Ablation(
         "every deadline 1.03 to 1.06", {"deadlines.Deadlines.expected": lambda _: _ANY_DEADLINE}
     ),
+    "A pick lowers its neighbours' promise": Ablation("board", {"search.savings._take_as_measured": lambda *_: None}),
+    "A barren search ends": Ablation("memory-bound (formula)", {"construction.BARREN_GAIN": -math.inf}),
+    "A search ends at 120 settings": Ablation(
+        "uneven minibatches (20% jitter)", {"construction.MOST_SETTINGS": math.inf}
+    ),
+    "A short job settles sooner": Ablation("50 minibatches of 20 ms", {"adaptive.FRESH_LOOK_GAIN": math.inf}),
     "A horizon that grows": Ablation("board", {"adaptive.FIRST_HORIZON_ROUNDS": math.inf}),
     "Exploitation keeps measuring": Ablation("board", {"estimates.Estimates.add": _first_window_only}),
     "The plan is corrected": Ablation("board", {"adaptive.LEG_SHARE": 1.0}),
     "The sensor's lag is fitted": Ablation("board", {"sensor.LAGS_SECONDS": np.array([0.001])}),
+    "A window starts from the last reading": Ablation("board", {"gauge.FRESH_SECONDS": 0.0}),
     "Stalls are left out of windows": Ablation("rough", {"window.STALL_DEVIATIONS": math.inf}),
     "A margin for stalls": Ablation("rough", {"extras.Extras._learn_stalls": lambda *_: None}),
     "Drift is followed": Ablation("rough", {"estimates.LEAST_SURPRISE": math.inf, "estimates.WANDER": 0.0}),
@@ -65,6 +72,9 @@ ABLATIONS = {
     "Other work is reserved": Ablation("validation unannounced", {"extras.Extras.ahead": lambda *_: Ahead(0, 0, 0)}),
     "A known setting between probes": Ablation(
         "later epochs cost half more", {"adaptive.PROBES_BETWEEN_CHECKS": math.inf}
+    ),
+    "The guard follows the recent pace": Ablation(
+        "later epochs cost half more", {"guard.Guard.note_pace": lambda *_: None}
     ),
     "A new search when deadlines move": Ablation("tight deadlines turn loose", {"construction.DEADLINE_SHIFT": 2.0}),
     "A new start when the workload changes": Ablation(

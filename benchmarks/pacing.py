@@ -77,7 +77,7 @@ def pacing(board: Scoreboard, folder: Path) -> None:
 
     adaptive, paper = runs.of("exact"), runs.of("exact", policy="paper")
     cpu, paper_cpu = (statistics.fmean(trial.cpu_seconds for trial in trials) for trials in (adaptive, paper))
-    searching = [max(n for n, one in enumerate(t.rounds, 1) if one.phase != "exploitation") for t in runs.of("board")]
+    searching = [_last_search(trial) for trial in runs.of("board")]
     charged, warm = runs.of("board", charged=True), runs.of("board", warm=True)
     rows = [
         [
@@ -117,10 +117,14 @@ def ablation(board: Scoreboard, folder: Path) -> None:
             [_regret(one) for one in both],
             [_regret(one, EARLY) for one in both],
             [_late(one)[0] for one in both],
+            [_mean(map(_last_search, one)) for one in both],
         ]
-        cells = [f"{kept:.2f} → {gone:.2f}" for kept, gone in pairs[:2]] + ["{} → {}".format(*pairs[2])]
+        cells = [
+            f"{kept:.{places}f} → {gone:.{places}f}" for (kept, gone), places in zip(pairs, (2, 2, 0, 1), strict=True)
+        ]
         rows.append([board.check(any(gone > kept for kept, gone in pairs), name), jobs, *cells])
-    board.table("Ablation", ["Without", "Jobs", "Regret, %", "First ten rounds, %", "Late rounds"], rows)
+    headings = ["Without", "Jobs", "Regret, %", "First ten rounds, %", "Late rounds", "Last round of construction"]
+    board.table("Ablation", headings, rows)
 
 
 def _replay(case: Case) -> Trial:
@@ -154,6 +158,10 @@ def _mean(values: Iterable[float | None]) -> float:
 
 def _regret(trials: Sequence[Trial], rounds: int | None = None) -> float:
     return _mean(trial.regret_percent(rounds) for trial in trials)
+
+
+def _last_search(trial: Trial) -> int:
+    return max((number for number, one in enumerate(trial.rounds, 1) if one.phase != "exploitation"), default=0)
 
 
 def _late(trials: Sequence[Trial]) -> tuple[int, int]:

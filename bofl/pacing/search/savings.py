@@ -142,7 +142,11 @@ def _shortlist(
         gains[picks] = -1.0
         picks.append(pick := int(gains.argmax()))
         shortlist[rivals[pick]] = beliefs[pick].copy()
-        for column, covariance, probe_noise in zip((1, 3), covariances, noise, strict=True):
-            covariance -= np.outer(covariance[pick], covariance[pick]) / (covariance[pick, pick] + probe_noise)
-            beliefs[:, column] = covariance.diagonal()
+        _take_as_measured(pick, beliefs, covariances, noise)
     return shortlist
+
+
+def _take_as_measured(pick: int, beliefs: Array, covariances: list[Array], noise: list[float]) -> None:
+    for column, covariance, probe_noise in zip((1, 3), covariances, noise, strict=True):
+        covariance -= np.outer(covariance[pick], covariance[pick]) / (covariance[pick, pick] + probe_noise)
+        beliefs[:, column] = covariance.diagonal()
