@@ -57,9 +57,9 @@ ABLATIONS = {
     "A pick lowers its neighbours' promise": Ablation("board", {"search.savings._take_as_measured": lambda *_: None}),
     "A barren search ends": Ablation("memory-bound (formula)", {"construction.BARREN_GAIN": -math.inf}),
     "A search ends at 120 settings": Ablation(
-        "uneven minibatches (20% jitter)", {"construction.MOST_SETTINGS": math.inf}
+        "uneven minibatches in long rounds", {"construction.MOST_SETTINGS": math.inf}
     ),
-    "A short job settles sooner": Ablation("50 minibatches of 20 ms", {"adaptive.FRESH_LOOK_GAIN": math.inf}),
+    "A short job settles sooner": Ablation("ten rounds of 10 s", {"adaptive.FRESH_LOOK_GAIN": math.inf}),
     "A horizon that grows": Ablation("board", {"adaptive.FIRST_HORIZON_ROUNDS": math.inf}),
     "Exploitation keeps measuring": Ablation("board", {"estimates.Estimates.add": _first_window_only}),
     "The plan is corrected": Ablation("board", {"adaptive.LEG_SHARE": 1.0}),
@@ -68,7 +68,6 @@ ABLATIONS = {
     "Stalls are left out of windows": Ablation("rough", {"window.STALL_DEVIATIONS": math.inf}),
     "A margin for stalls": Ablation("rough", {"extras.Extras._learn_stalls": lambda *_: None}),
     "Drift is followed": Ablation("rough", {"estimates.LEAST_SURPRISE": math.inf, "estimates.WANDER": 0.0}),
-    "Top clocks are measured until sure": Ablation("uneven minibatches (20% jitter)", {"gauge.TOP_ERROR": math.inf}),
     "Other work is reserved": Ablation("validation unannounced", {"extras.Extras.ahead": lambda *_: Ahead(0, 0, 0)}),
     "A known setting between probes": Ablation(
         "later epochs cost half more", {"adaptive.PROBES_BETWEEN_CHECKS": math.inf}

@@ -15,6 +15,7 @@ from bofl_sysfs.emulator import Formula
 
 BOARD = CONDITIONS["board"]
 LITTLE_WARM_UP = replace(BOARD, warm_up_seconds=0.1)
+UNEVEN = replace(BOARD, jitter=0.2, fair_spare=0.1)
 EARLIER_ROUNDS = 12
 
 
@@ -96,7 +97,9 @@ VARIATIONS = {
     "five minibatches of 0.2 s": Variation(lasting(0.2), batches=5, rounds=100, conditions=LITTLE_WARM_UP),
     "50 minibatches of 20 ms": Variation(lasting(0.02), batches=50, rounds=100, conditions=LITTLE_WARM_UP),
     "100,000 minibatches of 10 ms": Variation(lasting(0.01), batches=100_000, rounds=3),
-    "uneven minibatches (20% jitter)": Variation(conditions=replace(BOARD, jitter=0.2, fair_spare=0.1)),
+    "uneven minibatches (20% jitter)": Variation(conditions=UNEVEN),
+    "uneven minibatches in long rounds": Variation(lasting(0.2), conditions=UNEVEN, batches=3000, rounds=12),
+    "ten rounds of 10 s": Variation(lasting(0.2), batches=50, rounds=10),
     "loader-bound (formula)": Variation(made_up(0.2, 0.08, 0.05)),
     "memory-bound (formula)": Variation(made_up(0.04, 0.07, 0.2)),
     "fixed memory clock": Variation(_fixed_memory),

@@ -72,6 +72,7 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
         "rounds_left": _optional(is_count),
         "policy": _optional(is_name),
         "hurry": _is_flag,
+        "count_wait": _optional(_is_flag),
     },
     "progress": {**_WORK, "done": is_count},
     "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": _is_flag},

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+from bofl.ledger import Ledger
 from bofl.pacing import Clocks, Pacer
-from bofl_agent.ledger import Ledger
 from bofl_agent.peer import Peer
 from bofl_agent.tasks import Task
 
@@ -16,7 +17,15 @@ LONGEST_SILENCE_SECONDS = 300.0  # at any time: a stopped process must not hold 
 class LiveRound:
     """It only measures until `pace` gives it a task, and holds top clocks once `give_way` takes the pacer back."""
 
-    def __init__(self, peer: Peer, now: float, policy: str, request: dict[str, Any], silence_seconds: float) -> None:
+    def __init__(
+        self,
+        peer: Peer,
+        now: float,
+        policy: str,
+        request: dict[str, Any],
+        silence_seconds: float,
+        idle_watts: float | None,
+    ) -> None:
         self.peer, self.policy, self.ledger = peer, policy, Ledger(now)
         self.name: str | None = request["task"]
         self.batches: int | None = request["batches"]
@@ -28,6 +37,8 @@ class LiveRound:
         self.fault = False  # the reason is something for the user to mend
         self.held: Clocks | None = None  # by `bofl doctor --exercise`
         self._request, self._silence_seconds = request, silence_seconds
+        self._idle_watts = idle_watts
+        self._wait_watts = (idle_watts or 0.0) if request["count_wait"] else 0.0
         self._pacer: Pacer | None = None
         self._phase: str | None = None
         self._clocks: Clocks | None = None
@@ -38,12 +49,16 @@ class LiveRound:
     @property
     def ready(self) -> bool:
         """Whether it wants a pacer that it has not yet been given."""
-        wants_pacing = self.policy != "governor" and self.deadline is not None and not self.fault
+        wants_pacing = self.policy != "governor" and self._timed and not self.fault
         return wants_pacing and self.task is None and self.name is not None and (self.batches or 0) > self.done
 
     @property
     def pacer(self) -> Pacer | None:
         return self._pacer
+
+    @property
+    def _timed(self) -> bool:
+        return self.deadline is not None or self._request["hurry"]
 
     def abandoned(self, now: float) -> bool:
         """Until the client speaks again."""
@@ -54,21 +69,21 @@ class LiveRound:
         """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
         if self.abandoned(now):
             return None
-        if self.paused_at is not None and not (self._hurried_in_pause and now < (self.deadline or 0.0)):
+        if self.paused_at is not None and not (self._hurried_in_pause and now < (self.deadline or math.inf)):
             return None
         return self.held or (self._pacer.top if hurry and self._pacer else self._clocks)
 
     def pace(self, now: float, task: Task) -> None:
-        assert self.deadline is not None
         assert self.batches is not None
         self.task, self._pacer, self._done_before_pacing = task, task.pacer, self.done
         self._phase = task.pacer.phase
         self._clocks = task.pacer.begin_round(
             now,
             batches=self.batches - self.done,
-            seconds=0.0 if self._request["hurry"] else self.deadline - now - EXCHANGE_SECONDS,
+            seconds=0.0 if self._request["hurry"] or self.deadline is None else self.deadline - now - EXCHANGE_SECONDS,
             rounds_left=self._request["rounds_left"],
             passes=max(1, self._request["passes"]),
+            idle_watts=self._wait_watts,
         )
 
     def give_way(self, reason: str) -> None:
@@ -120,8 +135,11 @@ class LiveRound:
         ended_at, summary = self.paused_at or now, self.summary(now)
         if self._pacer is not None:
             self._pacer.end_round(now) if finished else self._pacer.abandon_round()
-        if self.task is not None and self.deadline is not None:
-            self.task.record(ended_at > self.deadline, summary)
+        if self.task is not None:
+            joules, top_joules = summary["joules"], summary["top_joules"]
+            if top_joules:  # top clocks would have ended sooner, and then waited
+                top_joules += self._wait_watts * (ended_at - self.began_at - summary["top_seconds"])
+            self.task.record(ended_at > (self.deadline or math.inf), joules, top_joules)
         return summary
 
     def summary(self, now: float) -> dict[str, Any]:
@@ -131,6 +149,7 @@ class LiveRound:
         top_cost = self.task.pacer.costs.get(top) if self.task and top else None
         return {
             **self.ledger.summary(self.paused_at or now, top, top_cost),
+            "idle_watts": self._idle_watts,
             "paced": self._pacer is not None,
             "phase": self._phase,
             "reason": self.reason or self._why_only_measured(),
@@ -152,7 +171,7 @@ class LiveRound:
             return None
         if self.policy == "governor":
             return "only measured: the policy is governor"
-        return f"only measured: the round has no {'deadline' if self.deadline is None else 'count of minibatches'}"
+        return f"only measured: the round has no {'count of minibatches' if self._timed else 'deadline'}"
 
     def _count(self, done: int) -> None:
         self.ledger.count(max(0, done - self.done))

@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from bofl_agent.ledger import Meter
+from bofl.ledger import Meter
 from bofl_agent.tasks import Task, Tasks
 
 _log = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from bofl.hook.arguments import POLICIES
 from bofl.pacing import DEFAULT_POLICY
 from bofl.wire import WireError
 from bofl_agent.config import Config
+from bofl_agent.idle import IdlePower
 from bofl_agent.live_round import LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
@@ -37,6 +38,7 @@ class Station:
             verify=lambda: self._inspect(time.monotonic()),
         )
         self.sampler = Sampler(self._read_watts, self._tick)
+        self._idle = IdlePower(self.sampler.wake)
         self.searcher = Searcher(self.tasks, config.search_user)
         self.reading: tuple[float, float] | None = None  # the latest: when, and watts
         self._inspected_at = self._restore_at = 0.0
@@ -48,7 +50,7 @@ class Station:
             raise WireError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
         if not self._rounds:
             self.pins.try_clocks_again(now)
-        self._rounds.append(LiveRound(peer, now, policy, request, self._config.silence_seconds))
+        self._rounds.append(LiveRound(peer, now, policy, request, self._config.silence_seconds, self._idle.watts))
         self.sampler.wake()
         return self._rounds[-1]
 
@@ -62,6 +64,7 @@ class Station:
         if round_.task is not None:
             self.tasks.keep(round_.task)
         self.searcher.round_ended()
+        self._idle.work_ended()
         joules = "unknown energy" if summary["joules"] is None else f"{summary['joules']:.1f} J"
         outcome = (summary["reason"] or summary["phase"]) if finished else "the client vanished"
         seconds = (round_.paused_at or now) - round_.began_at
@@ -96,6 +99,7 @@ class Station:
             "levels": self.pins.levels,
             "board_levels": board.levels,
             "problems": [*board.problems, *filter(None, [self._restore_failure]), *self.tasks.problems(uid)],
+            "idle_watts": self._idle.watts,
             "pinned": self.pins.clocks and self.pins.clocks._asdict(),
             "saved_settings": str(self.pins.saved.path) if self.pins.owed else None,
             "rounds": [round_.status(now) for round_ in self._rounds if uid in (0, round_.peer.uid)],
@@ -168,6 +172,10 @@ class Station:
             for round_ in self._rounds:
                 round_.ledger.meter.add(now, watts / len(payers) if round_ in payers else 0.0)
             self.searcher.add_reading(now, 0.0 if payers else watts)
+            if self.searcher.busy:
+                self._idle.work_ended()
+            elif not payers:
+                self._idle.add_reading(now, watts)
         sound = now < self._inspected_at + INSPECT_EVERY_SECONDS or self._inspect(now)
         for round_ in self._rounds:
             round_.tick(now, watts, self.pins.clocks if sound and not (self.searcher.busy or self.pins.heat) else None)

@@ -29,13 +29,13 @@ class Task:
     pacer: Pacer
     totals: Totals = field(default_factory=Totals)
 
-    def record(self, late: bool, summary: dict[str, Any]) -> None:
+    def record(self, late: bool, joules: float | None, top_joules: float | None) -> None:
         totals = self.totals
         totals.rounds += 1
         totals.late_rounds += late
-        if summary["joules"] and summary["top_joules"]:
-            totals.joules = (totals.joules or 0.0) + summary["joules"]
-            totals.top_joules = (totals.top_joules or 0.0) + summary["top_joules"]
+        if joules and top_joules:
+            totals.joules = (totals.joules or 0.0) + joules
+            totals.top_joules = (totals.top_joules or 0.0) + top_joules
 
     def profile(self) -> Profile:
         named: dict[str, Any] = {"board": self.board, "task": self.name, "policy": self.policy}
@@ -71,11 +71,7 @@ class Tasks:
         task = self.find(uid, key) or Task(
             uid, key, self._board, name, policy, levels, Pacer(levels, policy, **self._options)
         )
-        self._loaded.pop((uid, key), None)
-        idle = [place for place, other in self._loaded.items() if other not in self._in_use()]
-        for place in idle[:-MOST_IN_MEMORY]:
-            del self._loaded[place]
-        self._loaded[uid, key] = task
+        self._load(task)
         return task
 
     def find(self, uid: int, key: str) -> Task | None:
@@ -103,9 +99,8 @@ class Tasks:
             raise TableError(f"there is a profile of {profile.task!r} already: pass --replace to overwrite it")
         if not self._has_room(uid, key):
             raise TableError(f"this user has {MOST_STORED_FOR_A_USER} profiles already: forget some")
-        self.get(uid, profile.task, profile.policy, profile.levels)
         task = Task(uid, key, self._board, profile.task, profile.policy, profile.levels, pacer, profile.totals)
-        self._loaded[uid, key] = task
+        self._load(task)
         self.keep(task)
         return task
 
@@ -125,6 +120,13 @@ class Tasks:
     def problems(self, uid: int) -> list[str]:
         full = f"this user has {MOST_STORED_FOR_A_USER} profiles, so no more are stored: see bofl profiles forget"
         return [*self._store.problems.copy().values(), *[full] * (not self._has_room(uid, ""))]
+
+    def _load(self, task: Task) -> None:
+        self._loaded.pop((task.uid, task.key), None)
+        idle = [place for place, other in self._loaded.items() if other not in self._in_use()]
+        for place in idle[:-MOST_IN_MEMORY]:
+            del self._loaded[place]
+        self._loaded[task.uid, task.key] = task
 
     def _has_room(self, uid: int, key: str) -> bool:
         return (uid, key) in self._stored or sum(owner == uid for owner, _ in self._stored) < MOST_STORED_FOR_A_USER

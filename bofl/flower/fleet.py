@@ -1,83 +1,170 @@
-"""The server's side of pacing, free of Flower and of any clock: what to tell each node, and what came back.
-
-No two clocks are assumed to agree. A node says when, on its own clock, its handler returned, and the
-server knows when that reply arrived. The difference maps any server time to the moment at which the
-node must return for its reply to arrive then. Start-up and queueing on the way there then need no estimate.
-"""
+"""The server's side of pacing, free of Flower and of any clock: each round's deadline, and each node's part in it."""
 
 from __future__ import annotations
 
-from collections import deque
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import dataclasses
+import logging
+import uuid
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Callable, Literal, Sequence, Union
 
 from bofl.flower import notes
-from bofl.hook.budget import Stretch
+from bofl.flower.report import FleetReport, Node, NodeRound, Outcome
+from bofl.flower.timing import NodeTiming
+from bofl.hook import arguments
 
-REPLIES_KEPT = 5  # the slowest of these is planned for, so one slow reply is forgotten after as many rounds
-OVERHEAD_SPREAD = 0.25  # of the overhead, held back for a reply slower than any yet seen
+Deadline = Union[float, Callable[[int], float], Literal["auto"]]
+_log = logging.getLogger("flwr.bofl")  # below Flower's own, so that `flwr run --stream` shows it
+_ADVICE = 'pass "auto", seconds from the send to the reply\'s arrival, such as 60.0, or a function of the round'
+# With none, the slowest node could never try the settings that cost it next to no time.
+DEFAULT_SLACK, MOST_SLACK = 0.01, 10.0
+# The measured boards all gain from a fifth more time. Given more, the slowest may finish early, and the others'
+# waiting would then be what sets the round's length.
+USED_SLACK = 0.2
+REASONS_LOGGED = 3
 
 
-@dataclass(frozen=True)
-class NodeRound:
-    """A row of `Paced.report`. Figures are None where unknown."""
+@dataclass
+class Turn:
+    """One round of training."""
 
     round: int
-    node: int | str
-    deadline: float
-    seconds: float | None  # from the send to the reply's arrival
-    met: bool  # an update arrived within the deadline
-    paced: bool = False
-    reason: str | None = None
-    phase: str | None = None
-    train_seconds: float | None = None
-    joules: float | None = None  # the whole board's, during training
-    top_joules: float | None = None  # the node's estimate for the same training at top clocks
+    sent_at: float
+    deadline: float | None  # None until some chosen node has been timed
+    firm: bool  # later replies are left out
+    given_time: set[Node] = field(default_factory=set)
+    rows: dict[Node, NodeRound] = field(default_factory=dict)
 
-
-class _Reply(NamedTuple):
-    offset_seconds: float  # the node's clock at its return, less the server's at the arrival
-    overhead_seconds: float
-    stretches: list[Stretch]
+    def patience_seconds(self, timeout: float | None) -> float | None:
+        """How long to wait for replies. Pacing must not bring Flower's own `timeout` any nearer."""
+        return self.deadline if self.firm else timeout and timeout + (self.deadline or 0.0)
 
 
 class Fleet:
-    def __init__(self, policy: str | None) -> None:
-        self.rows: list[NodeRound] = []
-        self._policy = policy
-        self._replies: dict[int | str, deque[_Reply]] = {}
-        self._missed: set[int | str] = set()
+    def __init__(self, deadline: Deadline = "auto", slack: float | None = None, policy: str | None = None) -> None:
+        self._auto = isinstance(deadline, str) and deadline == "auto"
+        self._deadline = deadline if self._auto or callable(deadline) else _checked(deadline)
+        if slack is not None and not self._auto:
+            raise ValueError('slack lengthens the deadline that "auto" finds: leave out either slack or deadline')
+        self._slack = DEFAULT_SLACK if slack is None else _checked_slack(slack)
+        self._policy, self._run = arguments.checked_policy(policy), uuid.uuid4().hex
+        self._timings: dict[Node, NodeTiming] = defaultdict(NodeTiming)
+        self._turns: list[Turn] = []
+        self._idle_watts: dict[Node, float] = {}
+        self._unpaced: dict[Node, str | None] = {}  # why, as each node last replied; None for one that is paced
+        self._logged = ""
 
-    def instruction(
-        self, node: int | str, sent_at: float, deadline: float, poll_seconds: float, rounds_left: int | None
-    ) -> str:
-        """`poll_seconds` is how long the transport may leave a finished reply lying."""
-        replies = self._replies.get(node)
-        if not replies or node in self._missed:
-            return notes.encode(notes.Instruction(deadline, None, [], rounds_left, self._policy))
-        margin = poll_seconds + OVERHEAD_SPREAD * min(reply.overhead_seconds for reply in replies)
-        alike = [reply.stretches for reply in replies if len(reply.stretches) == len(replies[-1].stretches)]
-        expected = [Stretch(seen[-1].round_seconds, max(one.after_seconds for one in seen)) for seen in zip(*alike)]
-        sent_on_node = sent_at + min(reply.offset_seconds for reply in replies)
-        return notes.encode(notes.Instruction(deadline - margin, sent_on_node, expected, rounds_left, self._policy))
+    @property
+    def report(self) -> FleetReport:
+        return FleetReport(row for turn in self._turns for row in turn.rows.values())
 
-    def replied(
-        self, round_: int, node: int | str, deadline: float, sent_at: float, arrived_at: float, text: Any
-    ) -> None:
-        seconds, account = arrived_at - sent_at, notes.decode_account(text)
-        self._missed.discard(node)
-        if account is None:
-            reason = "the node has no pace_mod or paced_client" if text is None else "the node's account is malformed"
-            self.rows.append(NodeRound(round_, node, deadline, seconds, seconds <= deadline, reason=reason))
+    def begin(
+        self, round_: int, nodes: Sequence[Node], now: float, poll_seconds: float, rounds_left: int | None
+    ) -> tuple[Turn, list[str]]:
+        """The round and each node's instruction. `poll_seconds` is how long the transport may leave a reply lying."""
+        timings = [self._timings[node] for node in nodes]
+        needs = [timing.top_seconds if timing.answering else 0.0 for timing in timings]
+        longest = max(needs, default=0.0)
+        turn = Turn(round_, now, self._deadline_of(round_, longest), firm=not self._auto)
+        self._turns.append(turn)
+        length_is_set = turn.deadline is not None and turn.deadline <= (1 + USED_SLACK) * longest
+        own_rounds_left = rounds_left and round(rounds_left * len(nodes) / max(1, len(self._timings)))
+        instructions = []
+        for node, timing, need in zip(nodes, timings, needs):
+            expected, seconds = timing.expected, turn.deadline
+            if not turn.firm and (not expected or (seconds or 0.0) - poll_seconds <= need):
+                seconds = None
+            elif expected and seconds is not None:
+                seconds -= poll_seconds + (timing.spread_seconds() if turn.firm else 0.0)
+                turn.given_time.add(node)
+            instruction = notes.Instruction(
+                run=self._run,
+                server_sent_at=now,
+                stale_seconds=turn.deadline if turn.firm else None,
+                seconds=seconds,
+                sent_at=timing.sent_at(now),
+                usual_entry_at=timing.usual_entry_at(now) if turn.firm else None,
+                expected=expected,
+                count_wait=length_is_set and need < longest,
+                rounds_left=own_rounds_left,
+                policy=self._policy,
+            )
+            instructions.append(notes.encode(instruction))
+        return turn, instructions
+
+    def replied(self, turn: Turn, node: Node, text: Any, now: float, *, used: bool, just_now: bool = True) -> None:
+        """`text` is what came under the key. Without `just_now`, the reply may have arrived long before `now`."""
+        if text == notes.SKIPPED:
+            self.missed(turn, node, "skipped", "the deadline had passed when the node got the message")
             return
-        self._replies.setdefault(node, deque(maxlen=REPLIES_KEPT)).append(
-            _Reply(account.returned_at - arrived_at, max(0.0, seconds - account.handler_seconds), account.stretches)
-        )
-        figures = ("paced", "reason", "phase", "train_seconds", "joules", "top_joules")
-        told = {name: getattr(account, name) for name in figures}
-        self.rows.append(NodeRound(round_, node, deadline, seconds, seconds <= deadline, **told))
+        seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
+        if account is not None and account.possible_in(seconds):
+            figures = ("paced", "reason", "phase", "train_seconds", "joules", "top_seconds", "top_joules")
+            told = {name: getattr(account, name) for name in figures if account.stretches or name == "reason"}
+            if account.idle_watts is not None:
+                self._idle_watts[node] = account.idle_watts
+        else:
+            fault = "impossible figures" if account else "a malformed report, or one of another release"
+            told = {"reason": "the node has no pace_mod or paced_client" if text is None else f"the node sent {fault}"}
+            account = None
+        row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
+        turn.rows[node] = row = dataclasses.replace(row, wasted_joules=0.0 if used else told.get("joules"), **told)
+        self._unpaced[node] = None if row.paced else row.reason or "the node gave no reason"
+        timing.answering |= used
+        timing.add_account(account, turn.sent_at, now if just_now else None)
+        if just_now or account is not None:
+            taken = seconds if just_now or account is None else account.handler_seconds
+            timing.add_need(taken, account, could_slow=node in turn.given_time and taken <= (turn.deadline or 0.0))
 
-    def missed(self, round_: int, node: int | str, deadline: float, reason: str) -> None:
+    def missed(self, turn: Turn, node: Node, outcome: Outcome, reason: str) -> None:
         """No update came. What went wrong is unknown, so the node's next round runs at top clocks."""
-        self._missed.add(node)
-        self.rows.append(NodeRound(round_, node, deadline, None, met=False, reason=reason))
+        if node not in turn.rows:
+            self._timings[node].answering = False
+        wasted = 0.0 if outcome == "skipped" else None
+        row = NodeRound(turn.round, node, outcome, turn.deadline, reason=notes.plain_text(reason))
+        turn.rows[node] = dataclasses.replace(row, wasted_joules=wasted)
+
+    def end(self, turn: Turn, now: float) -> None:
+        """Every node has replied or missed."""
+        seconds = now - turn.sent_at
+        at_top = max((_top_seconds(row, seconds) for row in turn.rows.values()), default=0.0)
+        for node, row in turn.rows.items():
+            if node in self._idle_watts and row.train_seconds is not None and row.top_seconds is not None:
+                waits = (seconds - row.train_seconds, at_top - row.top_seconds)
+                wait, top_wait = (self._idle_watts[node] * max(0.0, one) for one in waits)
+                turn.rows[node] = dataclasses.replace(row, wait_joules=wait, top_wait_joules=top_wait)
+        if self._unpaced and (line := _census(list(self._unpaced.values()))) != self._logged:
+            self._logged = line
+            _log.info("%s", line)
+
+    def _deadline_of(self, round_: int, longest: float) -> float | None:
+        if callable(self._deadline):
+            return _checked(self._deadline(round_))
+        return (1 + self._slack) * longest or None if isinstance(self._deadline, str) else self._deadline
+
+
+def _checked(deadline: Any) -> float:
+    seconds = arguments.checked_seconds(deadline, _ADVICE)
+    if seconds <= 0:
+        raise ValueError(f"deadline={deadline!r} leaves no time: {_ADVICE}")
+    return seconds
+
+
+def _checked_slack(slack: Any) -> float:
+    if isinstance(slack, bool) or not isinstance(slack, (int, float)) or not 0 <= slack <= MOST_SLACK:
+        raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
+    return slack
+
+
+def _top_seconds(row: NodeRound, round_seconds: float) -> float:
+    """How long the server would have waited for this node at top clocks."""
+    return (row.seconds or round_seconds) - (row.train_seconds or 0.0) + (row.top_seconds or 0.0)
+
+
+def _census(reasons: Sequence[str | None]) -> str:
+    counts = Counter(filter(None, reasons))
+    parts = [f"{count} not: {reason}" for reason, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair))]
+    if len(parts) > REASONS_LOGGED:
+        parts[REASONS_LOGGED:] = ["strategy.report has the other reasons"]
+    return " | ".join([f"BoFL paces {reasons.count(None)} of {len(reasons)} nodes", *parts])

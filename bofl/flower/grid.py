@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import time
-from typing import Any, Callable, Iterable
+from typing import Any, Iterable
 
 from bofl.flower import notes
-from bofl.flower.fleet import Fleet
+from bofl.flower.fleet import Fleet, Turn
 
 POLL_SECONDS = 0.25
 SUPERNODE_POLL_SECONDS = 0.5  # how often a SuperNode looks for its ClientApp's reply
+WATCHED_SECONDS = 1.0  # after a longer gap between polls, a late reply's time of arrival is unknown
+OVERDUE_ROUNDS = 20  # for which a missing reply is still looked for, to learn what it cost
 
 
 class PacedGrid:
-    """Sends training messages with a deadline and waits for just that long. All else is the grid's own."""
+    """Sends training messages with a deadline, and collects their replies. All else is the grid's own."""
 
-    def __init__(self, grid: Any, fleet: Fleet, deadline_of: Callable[[int], float], rounds: int | None) -> None:
-        self._grid, self._fleet, self._deadline_of, self._rounds = grid, fleet, deadline_of, rounds
-        self._round = 0
+    def __init__(self, grid: Any, fleet: Fleet, rounds: int | None) -> None:
+        self._grid, self._fleet, self._rounds = grid, fleet, rounds
+        self._round, self._polled_at = 0, -math.inf
+        self._overdue: dict[str, tuple[Turn, int]] = {}  # by message
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)
@@ -28,41 +32,64 @@ class PacedGrid:
             return list(self._grid.send_and_receive(messages, timeout=timeout))
         configs = messages[0].content.config_records.values()
         self._round = next((one["server-round"] for one in configs if "server-round" in one), self._round + 1)
-        deadline, sent_at = self._deadline_of(self._round), time.monotonic()
+        self.collect_overdue()
         nodes = [message.metadata.dst_node_id for message in messages]
-        poll_seconds = POLL_SECONDS + SUPERNODE_POLL_SECONDS
         rounds_left = None if self._rounds is None else max(0, self._rounds - self._round)
-        for message, node in zip(messages, nodes):
-            _attach(message, self._fleet.instruction(node, sent_at, deadline, poll_seconds, rounds_left))
+        poll_seconds = POLL_SECONDS + SUPERNODE_POLL_SECONDS
+        turn, instructions = self._fleet.begin(self._round, nodes, time.monotonic(), poll_seconds, rounds_left)
+        for message, instruction in zip(messages, instructions):
+            _attach(message, instruction)
         waiting = {name: node for name, node in zip(self._grid.push_messages(messages), nodes) if name}
         for node in set(nodes).difference(waiting.values()):
-            self._fleet.missed(self._round, node, deadline, "Flower could not send the message")
-        return self._collect(waiting, sent_at, deadline)
+            self._fleet.missed(turn, node, "failed", "Flower could not send the message")
+        replies = self._collect(turn, waiting, turn.sent_at + (turn.patience_seconds(timeout) or math.inf))
+        self._fleet.end(turn, time.monotonic())
+        return replies
 
-    def _collect(self, waiting: dict[str, int], sent_at: float, deadline: float) -> list[Any]:
+    def collect_overdue(self) -> None:
+        """Replies to past rounds go into the report, and no further."""
+        self._overdue = {
+            name: sent for name, sent in self._overdue.items() if sent[0].round + OVERDUE_ROUNDS >= self._round
+        }
+        if self._overdue:
+            self._poll(None, {})
+
+    def _collect(self, turn: Turn, waiting: dict[str, int], until: float) -> list[Any]:
         """Flower's own wait polls every 3 s and not at the end, so it loses replies that were in time."""
         replies = []
         while waiting:
-            polled_at = time.monotonic()
-            pulled = list(self._grid.pull_messages(list(waiting)))
-            now = time.monotonic()
-            for reply in pulled:
-                node = waiting.pop(reply.metadata.reply_to_message_id, None)
-                if node is None:
-                    continue
-                replies.append(reply)
-                if reply.has_error():
-                    self._fleet.missed(self._round, node, deadline, f"the node failed: {reply.error.reason}")
-                else:
-                    account = reply.content.pop(notes.KEY, {}).get(notes.KEY)
-                    self._fleet.replied(self._round, node, deadline, sent_at, now, account)
-            if polled_at >= sent_at + deadline:
+            last = time.monotonic() >= until
+            replies += self._poll(turn, waiting)
+            if last:
                 break
             if waiting:
-                time.sleep(max(0.0, min(POLL_SECONDS, sent_at + deadline - now)))
-        for node in waiting.values():
-            self._fleet.missed(self._round, node, deadline, "no reply by the deadline")
+                time.sleep(max(0.0, min(POLL_SECONDS, until - time.monotonic())))
+        for name, node in waiting.items():
+            self._fleet.missed(turn, node, "missing", f"no reply by {'the deadline' if turn.firm else 'the timeout'}")
+            self._overdue[name] = (turn, node)
         return replies
+
+    def _poll(self, turn: Turn | None, waiting: dict[str, int]) -> list[Any]:
+        """Takes the replies that have come out of `waiting`."""
+        watched = time.monotonic() < self._polled_at + WATCHED_SECONDS
+        pulled = list(self._grid.pull_messages([*waiting, *self._overdue]))
+        self._polled_at, replies = time.monotonic(), []
+        for reply in pulled:
+            name = reply.metadata.reply_to_message_id
+            if turn is not None and name in waiting:
+                self._note(turn, waiting.pop(name), reply, used=True, just_now=True)
+                replies.append(reply)
+            elif name in self._overdue:
+                self._note(*self._overdue.pop(name), reply, used=False, just_now=watched)
+        return replies
+
+    def _note(self, turn: Turn, node: int, reply: Any, used: bool, just_now: bool) -> None:
+        if not reply.has_error():
+            text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
+        elif (text := reply.error.reason) != notes.SKIPPED:
+            self._fleet.missed(turn, node, "failed", f"the node failed: {text}")
+            return
+        self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
 
 
 def _attach(message: Any, instruction: str) -> None:

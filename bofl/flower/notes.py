@@ -6,25 +6,33 @@ Each is one JSON string under the key "bofl", which every version of Flower carr
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
-from typing import Any, Callable
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence
 
 from bofl import wire
 from bofl.hook.budget import Stretch
 
 KEY = "bofl"
+SKIPPED = "BoFL skipped a round whose deadline had passed"  # in place of an account, or as an error's reason
 VERSION = 1
-LONGEST_TEXT = 100_000
+LONGEST_TEXT, LONGEST_REASON = 100_000, 500
 LATEST_CLOCK_SECONDS = 1e10
+MOST_WATTS = 1000.0  # a Thor draws 130
+CLOCK_TOLERANCE = (1.01, 0.5)  # a share and seconds, by which a node's stopwatch may run ahead of the server's
 
 
 @dataclass(frozen=True)
 class Instruction:
-    seconds: float  # from the send to when the handler must have returned, were there no overhead on the way there
-    sent_at: float | None  # on the node's clock, and early by the time that a reply takes; None until that is known
-    expected: list[Stretch]
-    rounds_left: int | None
-    policy: str | None
+    run: str  # names the server's clock
+    server_sent_at: float
+    stale_seconds: float | None = None  # after the send; None if the server waits for every reply
+    seconds: float | None = None  # from `sent_at` to the handler's return; None asks for top clocks
+    sent_at: float | None = None  # on the node's clock, and early by the time that a reply takes; None if unknown
+    usual_entry_at: float | None = None  # when the handler would begin, on the node's clock, with the link as it was
+    expected: Sequence[Stretch] = ()  # empty if the handler is yet to be timed, at top clocks
+    count_wait: bool = False  # another node sets the round's length
+    rounds_left: int | None = None
+    policy: str | None = None
 
 
 @dataclass(frozen=True)
@@ -35,26 +43,49 @@ class Account:
     train_seconds: float
     joules: float | None
     top_joules: float | None
+    idle_watts: float | None
     paced: bool
     phase: str | None
     reason: str | None
 
+    @property
+    def top_seconds(self) -> float:
+        return sum(stretch.round_seconds for stretch in self.stretches)
+
+    def possible_in(self, seconds: float) -> bool:
+        """Whether it can be true of a reply that came so long after the send."""
+        share, more = CLOCK_TOLERANCE
+        most_seconds = share * seconds + more
+        return (
+            self.handler_seconds <= most_seconds
+            and self.train_seconds <= most_seconds * len(self.stretches)  # a handler's rounds may overlap
+            and self.top_seconds <= 2 * self.train_seconds + more
+            and all(stretch.after_seconds <= most_seconds for stretch in self.stretches)
+            and max(self.joules or 0.0, self.top_joules or 0.0) <= MOST_WATTS * self.train_seconds
+            and (self.idle_watts or 0.0) <= MOST_WATTS
+        )
+
 
 def encode(note: Instruction | Account) -> str:
-    return json.dumps({"version": VERSION, **asdict(note)})
+    return json.dumps({"version": VERSION, **vars(note)})
 
 
 def decode_instruction(text: Any) -> Instruction | None:
     """None unless it is well formed."""
     fields = _decode(
         text,
-        seconds=_number,
+        run=_text,
+        server_sent_at=_number,
+        stale_seconds=_optional(_amount),
+        seconds=_optional(_number),
         sent_at=_optional(_number),
+        usual_entry_at=_optional(_number),
         expected=_stretches,
+        count_wait=bool,
         rounds_left=_optional(lambda value: int(_amount(value))),
         policy=_optional(_text),
     )
-    return None if fields is None or not wire.is_seconds(fields["seconds"]) else Instruction(**fields)
+    return None if fields is None or not wire.is_seconds(fields["seconds"] or 0) else Instruction(**fields)
 
 
 def decode_account(text: Any) -> Account | None:
@@ -67,11 +98,17 @@ def decode_account(text: Any) -> Account | None:
         train_seconds=_amount,
         joules=_optional(_amount),
         top_joules=_optional(_amount),
+        idle_watts=_optional(_amount),
         paced=bool,
         phase=_optional(_text),
         reason=_optional(_text),
     )
     return None if fields is None else Account(**fields)
+
+
+def plain_text(text: str) -> str:
+    """A node's words, fit for one line of a log."""
+    return "".join(filter(str.isprintable, text[:LONGEST_REASON]))
 
 
 def _decode(text: Any, **readers: Callable[[Any], Any]) -> dict[str, Any] | None:
@@ -99,7 +136,9 @@ def _amount(value: Any) -> float:
 
 
 def _text(value: Any) -> str:
-    return "".join(filter(str.isprintable, value))
+    if not isinstance(value, str):
+        raise TypeError(value)
+    return plain_text(value)
 
 
 def _stretches(value: Any) -> list[Stretch]:

@@ -10,79 +10,105 @@ from collections import defaultdict
 from typing import Any, Sequence
 
 from bofl.flower import notes
-from bofl.flower.fleet import Fleet
+from bofl.flower.fleet import Fleet, Turn
 
 STREAM_SECONDS = 0.25  # `start_server` holds a stream open to each client, so only scheduling delays a reply
 SUPERLINK_POLL_SECONDS = 3.5  # under a SuperLink, Flower polls every 3 s, after the SuperNode's 0.5 s
 
 
 class TimedProxy:
-    """Gives up on `fit` at the deadline. Flower's own timeout would also disconnect the client for good."""
+    """Gives up on `fit` at a firm deadline. Flower's own timeout would also disconnect the client for good."""
 
-    def __init__(self, proxy: Any, turn: threading.Lock, due: float | None) -> None:
-        self.proxy, self._turn, self._due = proxy, turn, due
-        self.arrived_at: float | None = None
+    def __init__(self, proxy: Any, lock: threading.Lock, turn: Turn | None) -> None:
+        self.proxy, self._lock, self.turn = proxy, lock, turn
+        self.reply: concurrent.futures.Future[Any] = concurrent.futures.Future()
+        self.sent_for_itself = True  # as a workflow does, which never calls `fit`
+        self.arrived_at = 0.0
         self.overdue = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.proxy, name)
 
-    def fit(self, *args: Any, **kwargs: Any) -> Any:
-        assert self._due is not None
-        outcome: concurrent.futures.Future[Any] = concurrent.futures.Future()
+    def fit(self, ins: Any, timeout: float | None, group_id: int | None) -> Any:
+        turn, self.sent_for_itself = self.turn, False
+        assert turn is not None
 
         def call() -> None:
-            with self._turn:  # a client takes one request at a time, and may still be on an overdue one
-                if outcome.set_running_or_notify_cancel():
+            with self._lock:  # a client takes one request at a time, and may still be on an overdue one
+                if self.reply.set_running_or_notify_cancel():
                     try:
-                        outcome.set_result(self.proxy.fit(*args, **kwargs))
+                        result = self.proxy.fit(ins, timeout and timeout + (turn.deadline or 0.0), group_id)
                     except Exception as error:
-                        outcome.set_exception(error)
+                        self.reply.set_exception(error)
+                    else:
+                        self.arrived_at = time.monotonic()
+                        self.reply.set_result(result)
 
         threading.Thread(target=call, daemon=True).start()
-        if not concurrent.futures.wait([outcome], timeout=max(0.0, self._due - time.monotonic())).done:
-            outcome.cancel()
+        patience = turn.patience_seconds(None)
+        seconds_left = patience and max(0.0, turn.sent_at + patience - time.monotonic())
+        if not concurrent.futures.wait([self.reply], timeout=seconds_left).done:
+            self.reply.cancel()
             self.overdue = True
             raise TimeoutError(f"client {self.proxy.cid} sent no reply by the deadline")
-        self.arrived_at = time.monotonic()
-        return outcome.result()
+        return self.reply.result()
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        with self._turn:
+        with self._lock:
             return self.proxy.evaluate(*args, **kwargs)
 
 
 class PacedProxies:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._turn: Turn | None = None
         self._sent: list[TimedProxy] = []
-        self._sent_at = self._deadline = 0.0
+        self._overdue: list[TimedProxy] = []
 
-    def send(self, pairs: Sequence[tuple[Any, Any]], deadline: float) -> list[tuple[TimedProxy, Any]]:
-        self._sent_at, self._deadline = time.monotonic(), deadline
-        timed = []
-        for proxy, ins in pairs:
-            poll_seconds = STREAM_SECONDS if hasattr(proxy, "bridge") else SUPERLINK_POLL_SECONDS
-            instruction = self._fleet.instruction(proxy.cid, self._sent_at, deadline, poll_seconds, None)
-            own_ins = dataclasses.replace(ins, config={**ins.config, notes.KEY: instruction})  # clients share `ins`
-            timed.append((TimedProxy(proxy, self._turns[proxy.cid], self._sent_at + deadline), own_ins))
-        self._sent = [proxy for proxy, _ in timed]
-        return timed
+    def send(self, round_: int, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
+        self.collect_overdue()
+        streams = all(hasattr(proxy, "bridge") for proxy, _ in pairs)
+        nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
+        self._turn, instructions = self._fleet.begin(round_, nodes, time.monotonic(), poll_seconds, None)
+        self._sent = [TimedProxy(proxy, self._locks[proxy.cid], self._turn) for proxy, _ in pairs]
+        return [
+            (proxy, dataclasses.replace(ins, config={**ins.config, notes.KEY: instruction}))  # clients share `ins`
+            for proxy, (_, ins), instruction in zip(self._sent, pairs, instructions)
+        ]
 
-    def receive(self, round_: int, results: Sequence[tuple[Any, Any]]) -> None:
-        accounts = {proxy.cid: result.metrics.pop(notes.KEY, None) for proxy, result in results}
-        for proxy in self._sent:
-            if proxy.cid in accounts:
-                arrived_at = proxy.arrived_at or time.monotonic()  # workflows send for themselves
-                self._fleet.replied(round_, proxy.cid, self._deadline, self._sent_at, arrived_at, accounts[proxy.cid])
-            else:
-                reason = "no reply by the deadline" if proxy.overdue else "the node failed"
-                self._fleet.missed(round_, proxy.cid, self._deadline, reason)
-        self._sent = []
+    def receive(self, results: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
+        """The results that hold an update, without their accounts."""
+        turn, self._turn, now = self._turn, None, time.monotonic()
+        texts = {proxy.cid: result.metrics.pop(notes.KEY, None) for proxy, result in results}
+        if turn is not None:
+            for proxy in self._sent:
+                if proxy.cid in texts:
+                    arrived_at, seen = proxy.arrived_at or now, not proxy.sent_for_itself
+                    self._fleet.replied(turn, proxy.cid, texts[proxy.cid], arrived_at, used=True, just_now=seen)
+                elif proxy.overdue:
+                    self._fleet.missed(turn, proxy.cid, "missing", "no reply by the deadline")
+                    self._overdue.append(proxy)
+                else:
+                    self._fleet.missed(turn, proxy.cid, "failed", "the node failed")
+            self._fleet.end(turn, now)
+        return [(proxy, result) for proxy, result in results if texts[proxy.cid] != notes.SKIPPED]
 
-    def in_turn(self, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
-        return [(TimedProxy(proxy, self._turns[proxy.cid], None), ins) for proxy, ins in pairs]
+    def collect_overdue(self) -> None:
+        """Replies to past rounds go into the report, and no further."""
+        overdue, self._overdue = self._overdue, []
+        for proxy in overdue:
+            assert proxy.turn is not None
+            if not proxy.reply.done():
+                self._overdue.append(proxy)
+            elif proxy.reply.cancelled() or notes.SKIPPED in str(proxy.reply.exception()):
+                self._fleet.replied(proxy.turn, proxy.cid, notes.SKIPPED, time.monotonic(), used=False)
+            elif proxy.reply.exception() is None:
+                text = proxy.reply.result().metrics.get(notes.KEY)
+                self._fleet.replied(proxy.turn, proxy.cid, text, proxy.arrived_at, used=False)
+
+    def one_at_a_time(self, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
+        return [(TimedProxy(proxy, self._locks[proxy.cid], None), ins) for proxy, ins in pairs]
 
 
 def unwrapped(outcomes: Sequence[Any]) -> list[Any]:

@@ -21,22 +21,24 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Budget:
-    due: float  # on this machine's monotonic clock
+    due: float | None  # on this machine's monotonic clock; None if the fleet waits for this node
     expected: Sequence[Stretch]  # as the handler went before; empty if it has not been timed
+    count_wait: bool = False
     rounds_left: int | None = None
     policy: str | None = None
     model_name: str | None = None
     rounds: list[Round] = field(default_factory=list)
 
-    def admit(self, round_: Round, now: float) -> tuple[float, bool]:
-        """The round's seconds, and whether it must hurry because what follows it is unknown."""
+    def next_share(self, now: float) -> tuple[float | None, str | None]:
+        """The next round's seconds, and why it must run at top clocks, if it must."""
         ahead = self.expected[len(self.rounds) :]
-        self.rounds.append(round_)
         if not ahead:
-            return self.due - now, True
+            return self.due and self.due - now, "top clocks, while the Flower handler is timed"
+        if self.due is None:
+            return None, "top clocks, since the fleet waits for this node"
         seconds = self.due - now - ROOM_FOR_OTHER_WORK * sum(stretch.after_seconds for stretch in ahead)
         total = sum(stretch.round_seconds for stretch in ahead)
-        return seconds * (ahead[0].round_seconds / total if total else 1 / len(ahead)), False
+        return seconds * (ahead[0].round_seconds / total if total else 1 / len(ahead)), None
 
 
 # A context variable, since several clients may share a process, each in a thread.

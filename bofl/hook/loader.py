@@ -21,37 +21,32 @@ def paced(
     *,
     batches: int | None = None,
     policy: str | None = None,
+    fixed_schedule: bool = False,
 ) -> PacedLoader[Batch]:
     """Pace the next `epochs` passes over `loader` as one round, due `deadline` seconds after the first begins.
 
     `batches` is the round's count of minibatches, for a loader with no length or a loop that takes only some.
+    The other options are those of `Round`.
     """
     if isinstance(loader, PacedLoader):  # `self.loader = bofl.paced(self.loader)`, in every round
         loader.close()
         loader = loader.__wrapped__
-    return PacedLoader(loader, epochs, deadline, task, batches, policy)
+    passes = _Passes(
+        epochs=arguments.checked_count("epochs", epochs),
+        batches=None if batches is None else arguments.checked_count("batches", batches),
+        deadline=arguments.checked_deadline(deadline),
+        task=arguments.checked_task(task),
+        policy=arguments.checked_policy(policy),
+        fixed_schedule=fixed_schedule,
+    )
+    return PacedLoader(loader, passes)
 
 
 class PacedLoader(Generic[Batch]):
     """Yields the loader's own batches. Attributes that it does not have are the loader's."""
 
-    def __init__(
-        self,
-        loader: Iterable[Batch],
-        epochs: int,
-        deadline: float | None,
-        task: str | None,
-        batches: int | None,
-        policy: str | None,
-    ) -> None:
-        self.__wrapped__ = loader
-        self._passes = _Passes(
-            epochs=arguments.checked_count("epochs", epochs),
-            batches=None if batches is None else arguments.checked_count("batches", batches),
-            deadline=arguments.checked_deadline(deadline),
-            task=arguments.checked_task(task),
-            policy=arguments.checked_policy(policy),
-        )
+    def __init__(self, loader: Iterable[Batch], passes: _Passes) -> None:
+        self.__wrapped__, self._passes = loader, passes
 
     def __iter__(self) -> Iterator[Batch]:
         return self._passes.next_pass(self.__wrapped__)
@@ -90,12 +85,10 @@ class PacedLoader(Generic[Batch]):
 class _Passes:
     """Counts passes into a round. Open passes keep it alive, and the round ends with it at the latest."""
 
-    def __init__(
-        self, epochs: int, batches: int | None, deadline: float | None, task: str | None, policy: str | None
-    ) -> None:
+    def __init__(self, epochs: int, batches: int | None, **round_options: Any) -> None:
         self.round: LoaderRound | None = None
         self._epochs = self.left = epochs
-        self._batches, self._deadline, self._task, self._policy = batches, deadline, task, policy
+        self._batches, self._round_options = batches, round_options
         self._caller = naming.caller_name()
         self._budget: Budget | None = None
 
@@ -107,7 +100,7 @@ class _Passes:
         if self.left == 0:
             return iter(loader)
         if self.round is None:
-            self.round = LoaderRound(self._caller, self._count(loader), self._deadline, self._task, self._policy)
+            self.round = LoaderRound(self._caller, self._count(loader), **self._round_options)
             self.round.start_passes(self._epochs)
         self.left -= 1
         self.round.resume()

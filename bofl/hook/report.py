@@ -29,4 +29,5 @@ class Report:
     joules: float | None = None  # the whole board's; None when unknown
     top_joules: float | None = None  # estimates for the same round at top clocks
     top_seconds: float | None = None
+    idle_watts: float | None = None  # the board's, between rounds
     settings: tuple[SettingUse, ...] = ()

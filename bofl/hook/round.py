@@ -18,14 +18,14 @@ from bofl.hook.report import Report, SettingUse
 LONGEST_SILENCE_SECONDS = 0.5
 # A shorter pause passes for part of a minibatch, so that short epochs add no messages.
 SHORTEST_PAUSE_SECONDS = 0.2
-_UNTIMED = "top clocks, while the Flower handler is timed"
 
 
 class Round:
     """One round of `batches` steps, due `deadline` seconds after it starts. Use it as a context manager.
 
     Under `pace_mod` or `paced_client` the deadline and the policy come from the server's message.
-    Without a deadline or a count, the agent only measures.
+    Without a deadline or a count, the agent only measures. `fixed_schedule` says that the board stays on until
+    the deadline however soon the round ends, so that the wait's energy is counted.
     """
 
     def __init__(
@@ -35,11 +35,12 @@ class Round:
         task: str | None = None,
         *,
         policy: str | None = None,
+        fixed_schedule: bool = False,
     ) -> None:
         self._batches = None if batches is None else arguments.checked_count("batches", batches)
         self._deadline = arguments.checked_deadline(deadline)
         self._task, self._caller = arguments.checked_task(task), naming.caller_name()
-        self._policy = arguments.checked_policy(policy)
+        self._policy, self._count_wait = arguments.checked_policy(policy), bool(fixed_schedule)
         self._overrides = overrides.read()
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
@@ -52,7 +53,7 @@ class Round:
         self._report_by = self._announced_at = -math.inf
         self._paused_at: float | None = None
         self._pause_summary: dict[str, Any] | None = None  # set while the agent knows of the pause
-        self._hurried = False
+        self._why_hurried: str | None = None
         self.started_at = math.nan
 
     def __enter__(self) -> Round:
@@ -134,12 +135,14 @@ class Round:
         self._pid, self.started_at = os.getpid(), time.monotonic()
         budget, rounds_left = current_budget.get(), None
         if budget is not None:
-            seconds, self._hurried = budget.admit(self, self.started_at)
-            self._deadline = seconds if self._deadline is None else min(seconds, self._deadline)
+            seconds, self._why_hurried = budget.next_share(self.started_at)
+            budget.rounds.append(self)
+            self._deadline = min((one for one in (seconds, self._deadline) if one is not None), default=None)
+            self._count_wait |= budget.count_wait
             self._policy, rounds_left = budget.policy or self._policy, budget.rounds_left
             self._caller = " ".join(filter(None, [self._caller, budget.model_name]))
         if self._overrides.deadline is not None:
-            self._deadline, self._hurried = self._overrides.deadline, False
+            self._deadline, self._why_hurried = self._overrides.deadline, None
         self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
         if named:
             self._task = self._task or self._caller
@@ -152,7 +155,8 @@ class Round:
             passes=passes,
             rounds_left=rounds_left,
             policy=self._policy,
-            hurry=self._hurried,
+            hurry=self._why_hurried is not None,
+            count_wait=self._count_wait,
         )
         self._follow(reply)
 
@@ -217,8 +221,8 @@ class Round:
         reasons = [summary["reason"]]
         if summary.get("fault"):
             warn_once(summary["reason"])
-        if self._hurried and summary["paced"]:
-            reasons.append(_UNTIMED)
+        if summary["paced"]:
+            reasons.append(self._why_hurried)
         if self._batches is not None and self._done != self._batches:
             reasons.append(f"ran {self._done} of {self._batches} declared minibatches{'' if finished else ' so far'}")
         return Report(
@@ -230,17 +234,15 @@ class Round:
             paced=summary["paced"],
             reason="; ".join(filter(None, reasons)) or None,
             settings=tuple(SettingUse(*use) for use in summary.get("settings", ())),
-            **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds")},
+            **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds", "idle_watts")},
         )
 
 
 class LoaderRound(Round):
     """What `bofl.paced` needs beyond `Round`: passes, a name from the first batch, and passes that break off."""
 
-    def __init__(
-        self, caller: str, batches: int | None, deadline: float | None, task: str | None, policy: str | None
-    ) -> None:
-        super().__init__(batches, deadline, task, policy=policy)
+    def __init__(self, caller: str, batches: int | None, **options: Any) -> None:
+        super().__init__(batches, **options)
         self._caller = caller  # by now the caller may be a progress bar or a trainer
 
     def start_passes(self, passes: int) -> None:

@@ -9,11 +9,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from bofl.ledger import Ledger
 from bofl.pacing import Clocks, Cost, Pacer
+from bofl_sysfs.emulator import idle_watts
 
 TICK_SECONDS = 0.1  # of the agent's sampler, and between the hook's reports
 BETWEEN_ROUNDS_SECONDS = 10.0
-IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load: the tables have no idle power
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,7 @@ class Outcome:
     joules: float
     phase: str | None
     switches: int | None
-
-
-def idle_watts(table: Mapping[Clocks, Cost]) -> float:
-    return IDLE_SHARE * min(joules / seconds for seconds, joules in table.values())
+    top_seconds: float | None = None  # as the agent would estimate it
 
 
 class Replay:
@@ -83,19 +81,26 @@ class Replay:
         self._worker, self._worker_up = worker, False
         self._answer: tuple[float, dict[str, Any]] | None = None  # and when it arrives
 
-    def run(self, work: Work, rounds_left: int | None = None) -> Outcome:
+    def run(self, work: Work, rounds_left: int | None = None, subtracted_watts: float | None = None) -> Outcome:
         start = reported_at = self.now = self.now + BETWEEN_ROUNDS_SECONDS
         self._joules, self._switches, self._shown_watts = 0.0, 0, self._idle_watts
         self._next_tick = start + self._random.uniform(0, TICK_SECONDS)
         self._clocks = self._asked = self.pacer.top
+        self._ledger, reported = Ledger(start), 0
+        self._ledger.follow(start, self._asked)
         self._serve_search()
         batches, passes = len(work.sizes), len(work.pauses) + 1
-        self._ask(self.pacer.begin_round(start, batches, work.deadline, rounds_left, passes=passes))
+        self._ask(
+            self.pacer.begin_round(
+                start, batches, work.deadline, rounds_left, passes=passes, idle_watts=subtracted_watts
+            )
+        )
         phase = self.pacer.phase
         for done, size in enumerate(work.sizes, 1):
             self._work_off(size)
             if self.now - reported_at >= TICK_SECONDS or done == batches:
-                reported_at = self.now
+                self._ledger.count(done - reported)
+                reported_at, reported = self.now, done
                 self._ask(self.pacer.progress(self.now, done))
             if done in work.pauses:
                 self._ask(self.pacer.pause(self.now, done))
@@ -104,12 +109,16 @@ class Replay:
         self._work_off(work.tail)
         self.pacer.end_round(self.now)
         self._serve_search()
-        return Outcome(self.now - start, self._joules, phase, self._switches)
+        top_seconds = self._ledger.summary(self.now, self.pacer.top, self.pacer.costs.get(self.pacer.top))[
+            "top_seconds"
+        ]
+        return Outcome(self.now - start, self._joules, phase, self._switches, top_seconds)
 
     def _ask(self, clocks: Clocks) -> None:
         if clocks != self._asked:
             self._asked, self._switch_at = clocks, self.now + self._instruments.switch_seconds
             self._switches += 1
+            self._ledger.follow(self.now, clocks)
 
     def _work_off(self, amount: float) -> None:
         while amount > 0:

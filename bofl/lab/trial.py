@@ -10,11 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bofl.lab.conditions import Conditions
-from bofl.lab.replay import Outcome, Replay, Work, Worker, idle_watts
+from bofl.lab.replay import Outcome, Replay, Work, Worker
 from bofl.pacing import Pacer
 from bofl.pacing.front import lower_hull
 from bofl.pacing.policy import above_idle
 from bofl.tables import Table, table_levels
+from bofl_sysfs.emulator import idle_watts
 
 GRACE_SECONDS = 0.001  # for rounding, in a plan that fills its deadline
 

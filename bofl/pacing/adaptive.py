@@ -92,7 +92,7 @@ class AdaptivePolicy(Policy):
             if self._rounds > 1:  # random probes do not fit these deadlines, and the search finds ones that do
                 self._to_probe = []
             self._end_exploration()
-        elif self._construction.deadlines_moved:
+        elif self._construction.deadlines_moved or not self._searched_for_this_aim():
             self.phase, self.searching = "construction", True
         elif self.phase == "construction":
             self._search_or_settle()
@@ -105,6 +105,7 @@ class AdaptivePolicy(Policy):
         self._known_settings(answer["priors"])
         if self.searching and answer["start"] == self._starts:
             self._construction.take(answer)
+            self._aims.add(self.idle_watts > 0)
             self.searching = False
             self.failed.clear()  # the search left them out this once; what spoilt them may have passed
 
@@ -128,7 +129,13 @@ class AdaptivePolicy(Policy):
         self._to_probe = exploration.spread_over_upper_levels(self.setup.settings, self.setup.seed + self._starts)
         self.failed.clear()
         self._construction = Construction(self.setup, self._deadlines, self.failed)
+        self._aims: set[bool] = set()  # of the searches so far: whether idle power was subtracted
         self._starts += 1
+
+    def _searched_for_this_aim(self) -> bool:
+        """With the wait counted, far slower settings pay. A recalled search is taken to have had the first aim seen."""
+        self._aims = self._aims or {self.idle_watts > 0}
+        return (self.idle_watts > 0) in self._aims
 
     def _search_or_settle(self) -> None:
         costs = self._construction.costs(self._construction.beliefs())

@@ -16,7 +16,6 @@ from bofl.pacing.window import FEW_INTERVALS, LEAST_ERROR, LEAST_INTERVALS, Inte
 # An interval follows the clocks up to this many times its expected length. The rest may be a wait for a disk.
 FOLLOWS_THE_CLOCKS = 1.25
 FRESH_SECONDS, RESTING_LAGS = 0.15, 2.0  # a reading from the last tick, of a load that had lasted so many lags
-TOP_ERROR = 0.03  # every deadline rests on the time at top clocks, so they are measured until it is this good
 
 
 class Gauge:
@@ -27,7 +26,6 @@ class Gauge:
         self._window = Window(math.inf)
         self._reading: tuple[float, float] | None = None
         self._changed_at = -math.inf
-        self.top_batches = 0
 
     def add_reading(self, now: float, watts: float) -> None:
         self._reading = (now, watts)
@@ -60,9 +58,6 @@ class Gauge:
         watts = seconds and self.sensor.log_watts(window.readings)
         if seconds:
             self.estimates.add(clocks, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
-            if clocks == self.estimates.top:
-                self.top_batches += sum(interval.batches for interval in window.intervals)
-            self.estimates.check_due |= self.jitter.variance > TOP_ERROR**2 * self.top_batches
         batch_seconds = self.estimates.batch_seconds(clocks)
         for interval in window.intervals:
             self.add_other(interval, batch_seconds, interval.seconds)
@@ -81,7 +76,7 @@ class Gauge:
     def remember(self, memory: Memory) -> None:
         seconds, watts, windows = self.estimates.seconds, self.estimates.watts, self.estimates.windows
         memory.measured = [(*clocks, *seconds.at[clocks], *watts.at[clocks], windows[clocks]) for clocks in windows]
-        memory.drift, memory.top_batches = (seconds.drift.mean, watts.drift.mean), self.top_batches
+        memory.drift = (seconds.drift.mean, watts.drift.mean)
         memory.jitter = (max(0.0, self.jitter.variance), self.jitter.intervals)
         memory.sensor = (self.sensor.lag_seconds, self.sensor.noise_variance)
         memory.past_rounds = [(*past,) for past in self.guard.extras.past]
@@ -94,7 +89,6 @@ class Gauge:
             seconds.at[clocks], watts.at[clocks] = Estimate(*row[3:5]), Estimate(*row[5:7])
             self.estimates.windows[clocks] = row[7]
         seconds.drift, watts.drift = (Estimate(drift, 0.0) for drift in memory.drift)
-        self.top_batches = memory.top_batches
         if memory.jitter and memory.sensor:
             self.jitter.variance, self.jitter.intervals = memory.jitter[0], min(memory.jitter[1], FEW_INTERVALS)
             self.sensor.recall(*memory.sensor)

@@ -24,7 +24,6 @@ class Memory(Struct, kw_only=True):
 
     measured: list[tuple[int, int, int, Log, Variance, Log, Variance, Batches]] = []  # a belief, and its windows
     drift: tuple[Log, Log] = (0.0, 0.0)
-    top_batches: Count = 0
     jitter: tuple[Annotated[float, Meta(ge=0, le=1e4)], Batches] | None = None  # variance, intervals
     sensor: tuple[Positive, Variance] | None = None  # lag in seconds, noise
     past_rounds: Annotated[list[tuple[Batches, BySlot, BySlot]], Meta(max_length=1000)] = []

@@ -112,12 +112,24 @@ class Pacer:
         return self._round is not None and self._round.hurried
 
     def begin_round(
-        self, now: float, batches: int, seconds: float, rounds_left: int | None = None, *, passes: int = 1
+        self,
+        now: float,
+        batches: int,
+        seconds: float,
+        rounds_left: int | None = None,
+        *,
+        passes: int = 1,
+        idle_watts: float | None = None,
     ) -> Clocks:
-        """Start `batches` minibatches, due in `seconds`. Other work may lie between its equal `passes`."""
+        """Start `batches` minibatches, due in `seconds`. Other work may lie between its equal `passes`.
+
+        `idle_watts` takes the place of the pacer's own from this round on.
+        """
         if batches < 1 or passes < 1 or not math.isfinite(seconds):
             raise ValueError("a round needs at least one minibatch and one pass, and a finite number of seconds")
         self.abandon_round()
+        if idle_watts is not None:
+            self._policy.idle_watts = idle_watts
         # The first round shows what lies between passes before any time is spent.
         first_pass = batches // passes + 1 if passes > 1 else 1
         self._round = _Round(reported_at=now, probe_after=0 if self._guard.extras.past else first_pass)

@@ -1,104 +1,242 @@
-"""What the server tells a node, and what the node makes of it."""
+"""The planner of `Paced` against nodes in virtual time."""
 
+import csv
 import json
-import time
+import logging
+import random
+from dataclasses import dataclass, field
 
 import pytest
-from flwr.client import NumPyClient
-from flwr.server.strategy import FedAvg
 
-import bofl
-from bofl.flower import Paced, notes, paced_client
+from bofl.flower import notes
 from bofl.flower.fleet import Fleet
+from bofl.flower.handling import budget_of, is_stale
+
+POLL = 0.75
 
 
-def account(returned_at, handler_seconds=10.0, **changes):
-    fields = notes.Account(returned_at, handler_seconds, [(8.0, 1.0)], 8.0, 100.0, 120.0, True, "exploration", None)
-    return json.dumps(json.loads(notes.encode(fields)) | changes)
+@dataclass
+class Node:
+    """It fills the time that it is given, and draws 10 W at top clocks, 5 W when slowed and 2 W idle."""
+
+    work: float
+    there: float = 5.0
+    home: float = 1.0
+    clock: float = 10_000.0
+    tamper: object = json.dumps
+    budgets: list = field(default_factory=list)
+
+    def reply(self, text, now):
+        entered_at = now + self.there + self.clock
+        self.budgets.append(budget := budget_of(notes.decode_instruction(text), entered_at))
+        given, why_hurried = budget.next_share(entered_at)
+        took = self.work if why_hurried else max(self.work, given)
+        joules = took * 5 if took > self.work else took * 10
+        account = notes.Account(
+            entered_at + took, took, [(self.work, 0)], took, joules, 10 * self.work, 2, True, None, None
+        )
+        return self.tamper(json.loads(notes.encode(account))), now + self.there + took + self.home
 
 
-def instruction(fleet, sent_at):
-    return notes.decode_instruction(fleet.instruction(1, sent_at, 60.0, poll_seconds=1.0, rounds_left=None))
+class Run:
+    def __init__(self, *nodes, **options):
+        self.nodes, self.fleet, self.now = nodes, Fleet(**options), 50_000.0
+
+    def round(self, *chosen):
+        """Returns its length."""
+        chosen, began = chosen or range(len(self.nodes)), self.now
+        turn, texts = self.fleet.begin(len({row.round for row in self.fleet.report}) + 1, chosen, began, POLL, None)
+        replies = {node: self.nodes[node].reply(text, began) for node, text in zip(chosen, texts, strict=True)}
+        due = began + (turn.patience_seconds(None) or 1e9)
+        for node, (account, arrived_at) in replies.items():
+            if arrived_at <= due:
+                self.fleet.replied(turn, node, account, arrived_at, used=True)
+            else:
+                self.fleet.missed(turn, node, "missing", "no reply")
+        self.now = min(due, max(arrived_at for _, arrived_at in replies.values()))
+        self.fleet.end(turn, self.now)
+        for node, (account, arrived_at) in replies.items():
+            if arrived_at > due:
+                self.fleet.replied(turn, node, account, arrived_at, used=False)
+        return self.now - began
+
+    def rounds(self, count):
+        return [self.round() for _ in range(count)]
+
+    def rows(self, node):
+        return [row for row in self.fleet.report if row.node == node]
 
 
-@pytest.mark.parametrize("skew", [0.0, 3600.0, -3600.0])
-def test_a_node_is_due_back_early_by_its_slowest_recent_way_home_whatever_its_clock_says(skew):
-    fleet = Fleet(None)
-    for sent_at, way_home in ((5000.0, 3.0), (5100.0, 2.0)):  # 6 s to start, and 10 s in the handler
-        fleet.replied(1, 1, 60.0, sent_at, sent_at + 16 + way_home, account(sent_at + 16 + skew))
-    told = instruction(fleet, 5200.0)
-    margin = 1.0 + 0.25 * 8
-    assert told.sent_at + told.seconds - skew == pytest.approx(5260.0 - 3.0 - margin)
+def test_fast_nodes_fill_the_slowest_ones_time_and_the_round_is_no_longer():
+    run = Run(Node(10), Node(30, home=4), Node(60))
+    assert run.rounds(6) == pytest.approx([66] * 6)
+    assert [row.seconds for row in run.fleet.report[-3:]] == pytest.approx([65.9, 65.9, 66], abs=0.1)
+    assert [node.budgets[-1].count_wait for node in run.nodes] == [True, True, False]
+    assert run.nodes[2].budgets[-1].due is None
 
 
-def test_a_node_that_is_new_or_missed_a_round_is_told_nothing_to_count_on():
-    fleet = Fleet(None)
-    assert instruction(fleet, 0.0).expected == []
-    fleet.replied(1, 1, 60.0, 0.0, 20.0, account(18.0))
-    assert instruction(fleet, 30.0).expected == [(8.0, 1.0)]
-    fleet.missed(2, 1, 60.0, "no reply")
-    assert instruction(fleet, 100.0).expected == []
-    assert [(row.met, row.joules) for row in fleet.rows] == [(True, 100.0), (False, None)]
+def test_the_deadline_follows_the_slowest_node_chosen():
+    run = Run(Node(10), Node(30), Node(60))
+    run.rounds(2)
+    assert [run.round(0, 1), run.round(0, 2), run.round(0)] == pytest.approx([36, 66, 16])
+
+
+def test_slack_lengthens_rounds_by_its_share_and_does_not_compound():
+    assert Run(Node(10), Node(94), slack=0.1).rounds(20)[2:] == pytest.approx([110 - POLL] * 18, abs=0.1)
 
 
 @pytest.mark.parametrize(
-    "text",
-    [7, "{", "[]", account(float("nan")), account(1.0, joules=-1), account(1.0, stretches=[[1]]), "[" * 10**5],
-    ids=range(7),
+    ("options", "counted"), [({"slack": 2}, False), ({"deadline": 200}, False), ({"deadline": 70}, True)]
 )
-def test_a_malformed_account_is_set_aside(text):
-    fleet = Fleet(None)
-    fleet.replied(1, 1, 60.0, 0.0, 20.0, text)
-    assert (fleet.rows[0].met, fleet.rows[0].joules, fleet.rows[0].reason) == (
-        True,
-        None,
-        "the node's account is malformed",
-    )
+def test_the_wait_is_counted_only_while_the_slowest_node_will_use_the_whole_deadline(options, counted):
+    run = Run(Node(10), Node(60), **options)
+    run.rounds(3)
+    assert [node.budgets[-1].count_wait for node in run.nodes] == [counted, False]
 
 
-def handle(fit, expected, seconds=40.0, sent_ago=0.0):
-    client = paced_client(type("Client", (NumPyClient,), {"fit": lambda self, *_: (fit(), ([], 1, {}))[1]})())
-    told = notes.encode(notes.Instruction(seconds, time.monotonic() - sent_ago, expected, None, None))
-    return notes.decode_account(client.fit([], {notes.KEY: told})[2][notes.KEY])
+@pytest.mark.parametrize("when", [0, 1, 2, 6])
+@pytest.mark.parametrize("part", ["there", "home"])
+def test_one_slow_round_lengthens_no_other_and_loses_no_reply(when, part):
+    run = Run(Node(10), slow := Node(60))
+    run.rounds(when)
+    setattr(slow, part, getattr(slow, part) + 100)
+    assert run.round() == pytest.approx(166, abs=1)
+    setattr(slow, part, getattr(slow, part) - 100)
+    assert max(run.rounds(8)) == pytest.approx(66)
+    assert run.fleet.report.total.lost == 0
 
 
-def test_a_messages_time_is_shared_among_its_rounds_less_the_work_after_them():
-    loaders = [bofl.paced([1]), bofl.paced([1])]
-    handle(lambda: [list(loader) for loader in loaders], expected=[(1.0, 0.0), (2.0, 4.0)], sent_ago=5.0)
-    assert [loader.report.deadline for loader in loaders] == pytest.approx([10.0, 30.0], abs=1.0)
+def test_a_lasting_change_of_speed_is_followed_both_ways():
+    run = Run(Node(10), slow := Node(60))
+    run.rounds(5)
+    slow.work = 90
+    run.rounds(4)
+    assert run.rows(0)[-1].seconds == pytest.approx(96, abs=1)
+    slow.work = 30
+    assert run.rounds(2)[-1] == pytest.approx(36)
 
 
-def test_a_shorter_deadline_of_the_users_own_stands():
-    loader = bofl.paced([1], deadline=3.0)
-    handle(lambda: list(loader), expected=[(1.0, 0.0)])
-    assert loader.report.deadline == 3.0
+def test_a_node_that_failed_sets_no_deadline():
+    run = Run(Node(10), Node(20), Node(60))
+    run.rounds(3)
+    run.fleet.missed(run.fleet.begin(4, [2], run.now, POLL, None)[0], 2, "failed", "it is gone")
+    assert run.fleet.begin(5, [0, 1, 2], run.now, POLL, None)[0].deadline == pytest.approx(1.01 * 26)
 
 
-@pytest.mark.parametrize(("expected", "sent_ago"), [([], 0.0), ([(1.0, 0.0)], -1000.0)], ids=["new", "rebooted"])
-def test_a_handler_that_has_not_been_timed_runs_at_top_clocks(emulated_agent, expected, sent_ago):
-    loader = bofl.paced(range(150))
-    told = handle(lambda: (list(loader), time.sleep(0.2)), expected, sent_ago=sent_ago)
-    assert len(loader.report.settings) == 1
-    assert "top clocks" in told.reason
-    assert told.stretches[0].after_seconds >= 0.2
+@pytest.mark.parametrize("clock", [0.0, 3600.0, -3600.0])
+def test_an_update_made_in_time_arrives_in_time_whatever_the_nodes_clock_says(clock):
+    run, draw = Run(node := Node(10, clock=clock), deadline=60), random.Random(0)
+    for _ in range(50):
+        node.there, node.home = draw.uniform(4.5, 7.8), draw.uniform(0.6, 2.5)
+        run.round()
+    assert run.fleet.report.total.lost == 0
+    assert min(row.seconds for row in run.fleet.report[1:]) > 45
 
 
-def test_a_round_left_open_ends_with_its_handler_and_a_kept_loader_is_paced_in_the_next(agent, tree):
-    loader = bofl.paced([1, 2], epochs=2)
-    for _ in range(2):
-        assert handle(lambda: list(loader), expected=[(1.0, 0.0)]).paced
-        assert (tree.untouched, loader.report.batches) == (True, 2)
-    assert agent.status()["tasks"][0]["rounds"] == 2
+@pytest.mark.parametrize(
+    "link",
+    [lambda n: (5, 1.25**n), lambda n: (5, 1 + 2 * n), lambda n: (5, 1) if n < 6 else (13, 16)],
+    ids=["upload ever slower", "upload steadily slower", "both ways at once"],
+)
+def test_a_link_that_slows_down_loses_no_update(link):
+    run = Run(node := Node(10), deadline=60)
+    for number in range(15):
+        node.there, node.home = link(number)
+        run.round()
+    assert run.fleet.report.total.lost == 0
 
 
-@pytest.mark.parametrize("deadline", ["60", None, 0, float("nan")])
-def test_a_bad_deadline_says_what_to_pass(deadline):
-    with pytest.raises((TypeError, ValueError), match=r"such as deadline=60\.0, or a function of the round"):
-        Paced(FedAvg(), deadline=deadline)
+@pytest.mark.parametrize("jump", [-9000, 9000])
+def test_a_node_whose_clock_starts_again_loses_no_update_and_is_soon_paced_again(jump):
+    run = Run(node := Node(10), deadline=60)
+    run.rounds(3)
+    node.clock += jump
+    assert run.rounds(2) == pytest.approx([16, 58], abs=1)
 
 
-def test_a_class_in_place_of_an_object_is_refused():
-    with pytest.raises(TypeError, match=r"such as FedAvg\(\)"):
-        Paced(FedAvg, deadline=60)
-    with pytest.raises(TypeError, match=r"such as MyClient\(\)"):
-        paced_client(NumPyClient)
+def test_a_late_update_is_reported_with_the_energy_that_it_wasted():
+    run = Run(Node(10), node := Node(10), deadline=60)
+    run.rounds(2)
+    node.home = 20
+    run.rounds(3)
+    rows = run.rows(1)
+    assert [(row.outcome, row.met) for row in rows[1:]] == [
+        ("used", True),
+        ("late", False),
+        ("used", True),
+        ("used", True),
+    ]
+    assert rows[3].train_seconds == 10
+    assert run.fleet.report.total.wasted_joules == rows[2].joules > 200
+
+
+def changed(**fields):
+    return lambda account: json.dumps(account | fields)
+
+
+BAD_REPORTS = {
+    "none": lambda _: None,
+    "a number": lambda _: 7,
+    "cut off": lambda account: json.dumps(account)[:-5],
+    "a list": lambda _: "[]",
+    "too deep": lambda _: "[" * 10**5,
+    "another release": changed(version=2),
+    "not a number": changed(returned_at=float("nan")),
+    "negative energy": changed(joules=-1),
+    "half a stretch": changed(stretches=[[1]]),
+    "a reason that is no text": changed(reason=["a"]),
+    "a year at top clocks": changed(stretches=[[3e7, 0]]),
+    "a year in the handler": changed(handler_seconds=3e7),
+    "a gigajoule": changed(joules=1e9),
+    "a megawatt idle": changed(idle_watts=1e6),
+}
+
+
+@pytest.mark.parametrize("tamper", BAD_REPORTS.values(), ids=BAD_REPORTS)
+def test_a_bad_report_stays_out_of_the_sums_and_holds_no_deadline(tamper):
+    run = Run(bad := Node(10), Node(30), Node(60))
+    run.rounds(3)
+    bad.tamper = tamper
+    run.rounds(6)
+    assert run.round(0, 1) == pytest.approx(36)
+    assert {(row.met, row.paced, row.joules, row.wait_joules) for row in run.rows(0)[3:]} == {(True, False, None, None)}
+
+
+def test_a_node_that_passes_its_paced_time_off_as_its_best_cannot_raise_the_deadline():
+    liar = Node(10, tamper=lambda account: json.dumps(account | {"stretches": [[account["train_seconds"], 0]]}))
+    assert max(Run(liar, Node(94), slack=0.2).rounds(30)) <= 120
+
+
+def test_energy_is_summed_by_node_and_fleet_and_unknown_is_not_zero(tmp_path):
+    run = Run(Node(10), Node(60), Node(20, tamper=changed(joules=None, reason="=1+1")))
+    run.round()
+    report = run.fleet.report
+    assert (report.total.joules, report.total.unmeasured, report.total.wait_joules) == (700, 1, 2 * (56 + 6 + 46))
+    assert [totals.joules for totals in report.by_node.values()] == [100, 600, None]
+    assert report.total.saving_percent == pytest.approx(0)
+    report.write_csv(tmp_path / "report.csv")
+    with (tmp_path / "report.csv").open() as stream:
+        assert [(row["joules"], row["reason"]) for row in csv.DictReader(stream)][1:] == [("600.0", ""), ("", "'=1+1")]
+
+
+def test_one_line_says_how_many_nodes_are_paced_and_only_on_a_change(caplog):
+    run = Run(node := Node(10), Node(20, tamper=lambda _: None), Node(30))
+    with caplog.at_level(logging.INFO, "flwr.bofl"):
+        run.rounds(3)
+        node.tamper = changed(paced=False, reason="no agent\nat all")
+        run.rounds(3)
+    assert caplog.messages == [
+        "BoFL paces 2 of 3 nodes | 1 not: the node has no pace_mod or paced_client",
+        "BoFL paces 1 of 3 nodes | 1 not: no agentat all | 1 not: the node has no pace_mod or paced_client",
+    ]
+
+
+def test_a_message_is_stale_only_when_it_is_certain_and_a_first_one_never_is():
+    def stale(sent_at, entered_at, run="a", seconds=60):
+        return is_stale(notes.Instruction(run, sent_at, seconds), memory, entered_at)
+
+    memory = {}
+    assert [stale(0, 3600), stale(60, 3719), stale(120, 3781), stale(180, 3782)] == [False, False, True, False]
+    assert not stale(240, 9000, seconds=None), "the server waits for every reply"
+    assert not stale(300, 20), "the node has rebooted"
+    assert not stale(0, 9000, run="b"), "another server"

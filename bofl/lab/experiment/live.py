@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
 from bofl import wire
 from bofl.lab.conditions import CONDITIONS
-from bofl.lab.experiment.results import Case, Results
+from bofl.lab.experiment.results import Case, Results, all_cases
 from bofl.lab.processes import ProcessError
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
@@ -33,7 +32,7 @@ def run_all(
     rounds: int,
 ) -> Results:
     status = wire.ask_once(socket, "status")
-    cases = list(dict.fromkeys(itertools.starmap(Case, itertools.product(sorted(ratios), policies, range(repeats)))))
+    cases = all_cases(ratios, policies, repeats)
 
     def job_of(case: Case) -> Case:
         return case._replace(ratio=0.0) if case.policy in BLIND_TO_DEADLINES else case

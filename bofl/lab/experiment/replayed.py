@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from bofl.lab.conditions import CONDITIONS
-from bofl.lab.experiment.results import Case, Results
+from bofl.lab.experiment.results import Case, Results, all_cases
 from bofl.lab.parallel import run_parallel
 from bofl.lab.trial import ALL_KNOWING, Trial, all_knowing_trial, new_pacer, run_trial
 from bofl.tables import Table
@@ -31,7 +30,7 @@ def default_batches(table: Table) -> int:
 
 
 def replay_all(job: Job, source: str, policies: Sequence[str], ratios: Sequence[float], seeds: int) -> Results:
-    cases = list(dict.fromkeys(itertools.starmap(Case, itertools.product(sorted(ratios), policies, range(seeds)))))
+    cases = all_cases(ratios, policies, seeds)
     trials = run_parallel(functools.partial(_replay, job), cases, "jobs")
     deadlines = "drawn between 1 and the stated multiple of" if job.vary else "the stated multiple of"
     method = (

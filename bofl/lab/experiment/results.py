@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
+import itertools
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bofl.lab.trial import Score, Trial
+from bofl.spreadsheets import write_csv
 from bofl.tables import Table
 
 EARLY_ROUNDS = 10
@@ -21,6 +22,10 @@ class Case(NamedTuple):
     ratio: float  # of the deadline to a round at top clocks
     policy: str
     seed: int
+
+
+def all_cases(ratios: Sequence[float], policies: Sequence[str], seeds: int) -> list[Case]:
+    return list(dict.fromkeys(itertools.starmap(Case, itertools.product(sorted(ratios), policies, range(seeds)))))
 
 
 class Summary(NamedTuple):
@@ -72,19 +77,14 @@ class Results:
         return summaries
 
 
-def write_csv(results: Results, folder: Path) -> None:
+def write_tables(results: Results, folder: Path) -> None:
     rounds = (
         (*case, number, *dataclasses.astuple(score))
         for case, trial in results.trials.items()
         for number, score in enumerate(trial.rounds, 1)
     )
-    _write(folder / "rounds.csv", [*Case._fields, "round", *(one.name for one in dataclasses.fields(Score))], rounds)
-    _write(folder / "summary.csv", Summary._fields, results.summaries())
-
-
-def _write(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", newline="") as stream:
-        csv.writer(stream).writerows([header, *rows])
+    write_csv(folder / "rounds.csv", [*Case._fields, "round", *(one.name for one in dataclasses.fields(Score))], rounds)
+    write_csv(folder / "summary.csv", Summary._fields, results.summaries())
 
 
 def _known(values: Iterable[float | None]) -> list[float]:

@@ -7,12 +7,11 @@ import random
 import threading
 from collections.abc import Callable
 
-from bofl_sysfs.emulator.workload import Workload
+from bofl_sysfs.emulator.workload import Workload, idle_watts
 from bofl_sysfs.power import SENSOR_LAG_SECONDS
 
 JITTER = 0.02  # assumed spread of a minibatch's time
 SENSOR_NOISE = 0.007  # assumed spread of a reading
-IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load
 
 
 class Physics:
@@ -25,7 +24,7 @@ class Physics:
         self.random = random.Random(seed)
         self.lock = threading.RLock()  # the agent's sampler reads from a thread of its own
         self.loads: list[Load] = []
-        self.idle_watts = IDLE_SHARE * min(joules / seconds for seconds, joules in workload.values())
+        self.idle_watts = idle_watts(workload)
         self.joules = 0.0  # the truth, which no file shows
         self._sensed_watts = self.idle_watts
         self._now = clock()

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bofl_sysfs import profiles
 from bofl_sysfs.profiles import Profile
 
 # (cpu, gpu, emc) in Hz -> (seconds, joules), for every combination of the levels
 Workload = Mapping[tuple[int, int, int], tuple[float, float]]
+IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load: no table has the idle power
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Formula:
             for part, share in enumerate(shares)
         )
         return seconds, seconds * watts
+
+
+def idle_watts(workload: Mapping[Any, tuple[float, float]]) -> float:
+    return IDLE_SHARE * min(joules / seconds for seconds, joules in workload.values())
 
 
 def formula_workload(name: str, profile: Profile, levels: Mapping[str, Sequence[int]]) -> Workload:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from typing import Any
 
 from bofl.pacing import Clocks, Cost
 from bofl_sysfs.power import SENSOR_LAG_SECONDS
@@ -59,7 +60,7 @@ class Ledger:
     def count(self, batches: int) -> None:
         self._batches[self._clocks] += batches
 
-    def summary(self, now: float, top: Clocks | None, top_cost: Cost | None) -> dict[str, object]:
+    def summary(self, now: float, top: Clocks | None, top_cost: Cost | None) -> dict[str, Any]:
         """The estimates for top clocks reprice the minibatches that ran slower, and leave all else as it was."""
         self.switch(now, self._clocks)
         joules = self.meter.joules(now)

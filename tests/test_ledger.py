@@ -2,8 +2,8 @@ import math
 
 import pytest
 
+from bofl.ledger import Ledger, Meter
 from bofl.pacing import Clocks, Cost
-from bofl_agent.ledger import Ledger, Meter
 
 
 def test_the_meter_makes_up_for_the_sensors_lag():

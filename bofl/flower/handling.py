@@ -1,0 +1,86 @@
+"""The node's side, free of Flower: give the handler's rounds the server's deadline, and account for what they took."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, Callable, Iterable, MutableMapping, Sequence, TypeVar
+
+from bofl.flower import notes
+from bofl.flower.timing import CLOCK_DRIFT
+from bofl.hook import naming
+from bofl.hook.budget import Budget, Stretch, current_budget
+from bofl.hook.link import warn_once
+
+Result = TypeVar("Result")
+UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
+
+
+class StaleError(Exception):
+    """The server has stopped waiting for this message's reply."""
+
+
+def handle(
+    text: Any, memory: MutableMapping[str, Any], shapes: Iterable[Sequence[int]], handler: Callable[[], Result]
+) -> tuple[Result, str | None]:
+    """The handler's result and the account. `memory` must last from one message to the next."""
+    instruction = notes.decode_instruction(text)
+    if instruction is None:
+        warn_once("the server's deadline is not understood: give server and node the same release of BoFL")
+        return handler(), None
+    entered_at = time.monotonic()
+    if is_stale(instruction, memory, entered_at):
+        raise StaleError
+    budget = budget_of(instruction, entered_at)
+    budget.model_name = naming.model_name(shapes)
+    token = current_budget.set(budget)
+    try:
+        result = handler()
+    finally:
+        current_budget.reset(token)
+        for round_ in budget.rounds:
+            round_.finish()
+    return result, notes.encode(_account(budget, entered_at, time.monotonic()))
+
+
+def is_stale(instruction: notes.Instruction, memory: MutableMapping[str, Any], now: float) -> bool:
+    """Only if it is certain: the message took longer than the quickest before it, by more than the whole deadline."""
+    offset = quickest = now - instruction.server_sent_at
+    if memory.get("run") == instruction.run:
+        quickest = min(offset, memory["offset"] + CLOCK_DRIFT * abs(now - memory["at"]))
+    memory.update(run=instruction.run, offset=quickest, at=now)
+    return instruction.stale_seconds is not None and offset - quickest > instruction.stale_seconds
+
+
+def budget_of(instruction: notes.Instruction, entered_at: float) -> Budget:
+    sent_at, expected = instruction.sent_at or entered_at, instruction.expected
+    if sent_at > entered_at:  # the first message since a reboot
+        sent_at, expected = entered_at, []
+    delay = max(0.0, entered_at - (instruction.usual_entry_at or entered_at))
+    due = None if instruction.seconds is None else sent_at + instruction.seconds - UPLOAD_SLOWNESS * delay
+    return Budget(due, expected, instruction.count_wait, instruction.rounds_left, instruction.policy)
+
+
+def _account(budget: Budget, entered_at: float, returned_at: float) -> notes.Account:
+    reports = [report for report in (round_.report for round_ in budget.rounds) if report is not None]
+    starts = [round_.started_at for round_ in budget.rounds] + [returned_at]
+    reasons = dict.fromkeys(report.reason for report in reports if report.reason)
+    return notes.Account(
+        returned_at=returned_at,
+        handler_seconds=returned_at - entered_at,
+        stretches=[
+            Stretch(report.top_seconds or report.seconds, max(0.0, following - start - report.seconds))
+            for report, start, following in zip(reports, starts, starts[1:])
+        ],
+        train_seconds=sum(report.seconds for report in reports),
+        joules=_total([report.joules for report in reports]),
+        top_joules=_total([report.top_joules for report in reports]),
+        idle_watts=reports[-1].idle_watts if reports else None,
+        paced=bool(reports) and all(report.paced for report in reports),
+        phase=reports[0].phase if reports else None,
+        reason=("; ".join(reasons) or None) if reports else "the handler used neither bofl.paced nor bofl.Round",
+    )
+
+
+def _total(amounts: Sequence[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known and len(known) == len(amounts) else None

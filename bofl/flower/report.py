@@ -1,0 +1,89 @@
+"""`Paced.report`: a row for each node and round, and their sums."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Iterable, List, Literal, Sequence, Union
+
+from bofl.spreadsheets import write_csv
+
+Node = Union[int, str]
+Outcome = Literal["used", "late", "skipped", "failed", "missing"]
+
+
+@dataclass(frozen=True)
+class NodeRound:
+    """Figures are None where unknown. Energy is the whole board's."""
+
+    round: int
+    node: Node
+    outcome: Outcome
+    deadline: float | None
+    seconds: float | None = None  # from the send to the reply's arrival
+    paced: bool = False
+    reason: str | None = None
+    phase: str | None = None
+    train_seconds: float | None = None
+    joules: float | None = None  # during training
+    wait_joules: float | None = None  # the rest of the round, at the board's idle power
+    top_seconds: float | None = None  # estimates of those three, had the whole fleet run at top clocks
+    top_joules: float | None = None
+    top_wait_joules: float | None = None
+    wasted_joules: float | None = None  # of training whose update was left out
+
+    @property
+    def met(self) -> bool:
+        """Whether the update came in time for its round."""
+        return self.outcome == "used"
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Each sum is over the rows that have the figure, and None if none has."""
+
+    rows: int
+    lost: int  # rows whose update was not used
+    unmeasured: int  # rows with no energy
+    joules: float | None
+    wait_joules: float | None
+    wasted_joules: float | None
+    saving_percent: float | None  # against top clocks, with the wait counted where it is known
+
+    @classmethod
+    def of(cls, rows: Sequence[NodeRound]) -> Totals:
+        compared = [row for row in rows if row.joules and row.top_joules]
+        spent = _sum(joules for row in compared for joules in (row.joules, row.wait_joules))
+        at_top = _sum(joules for row in compared for joules in (row.top_joules, row.top_wait_joules))
+        return cls(
+            rows=len(rows),
+            lost=sum(not row.met for row in rows),
+            unmeasured=sum(row.joules is None for row in rows),
+            joules=_sum(row.joules for row in rows),
+            wait_joules=_sum(row.wait_joules for row in rows),
+            wasted_joules=_sum(row.wasted_joules for row in rows),
+            saving_percent=100 * (1 - spent / at_top) if spent and at_top else None,
+        )
+
+
+class FleetReport(List[NodeRound]):
+    @property
+    def total(self) -> Totals:
+        return Totals.of(self)
+
+    @property
+    def by_node(self) -> dict[Node, Totals]:
+        rows = defaultdict(list)
+        for row in self:
+            rows[row.node].append(row)
+        return {node: Totals.of(own) for node, own in rows.items()}
+
+    def write_csv(self, path: str | os.PathLike[str]) -> None:
+        write_csv(path, [field.name for field in dataclasses.fields(NodeRound)], map(dataclasses.astuple, self))
+
+
+def _sum(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None

@@ -1,0 +1,98 @@
+"""What the server has learnt of one node: how long it needs at top clocks, and when it must return.
+
+No two clocks are assumed to agree. A node says when, on its own clock, its handler returned, and the
+server knows when that reply arrived. The difference maps any server time to the moment at which the
+node must return for its reply to arrive then. Start-up and queueing on the way there then need no estimate.
+"""
+
+from __future__ import annotations
+
+import statistics
+from collections import deque
+from typing import NamedTuple
+
+from bofl.flower.notes import Account
+from bofl.hook.budget import Stretch
+
+REPLIES_KEPT = 5  # the slowest way home among these is planned for, so a slow one is forgotten after as many rounds
+OVERHEAD_SPREAD = 0.25  # of the overhead, held back for a reply slower than any yet seen
+CLOCK_DRIFT = 1e-4  # twice what a common crystal is off by
+
+
+class _Trip(NamedTuple):
+    """The true offset of the node's clock lies between the two."""
+
+    arrived_at: float
+    home_offset: float  # the node's clock at its return, less the server's at the arrival
+    entry_offset: float  # the node's clock as the handler began, less the server's at the send
+
+
+class NodeTiming:
+    def __init__(self) -> None:
+        self.answering = True  # its last update was used
+        self._accounted = False  # and came with a sound account
+        self._trips: deque[_Trip] = deque(maxlen=REPLIES_KEPT)
+        self._stretches: deque[list[Stretch]] = deque(maxlen=REPLIES_KEPT)
+        self._needs: deque[float] = deque(maxlen=REPLIES_KEPT)  # seconds from send to arrival, at top clocks
+        self._proven: deque[float] = deque(maxlen=REPLIES_KEPT)  # those that rest on the server's clock alone
+        self._first_need = 0.0
+
+    @property
+    def top_seconds(self) -> float:
+        """From the send to the arrival, erring low: it falls at once, and rises only when most recent rounds agree."""
+        if len(self._needs) < 2:
+            return self._first_need
+        return min(statistics.median_low(self._needs), self._needs[-1])
+
+    @property
+    def expected(self) -> list[Stretch]:
+        """How the handler goes. Empty if that is in doubt, which has the node run at top clocks."""
+        if not (self.answering and self._accounted):
+            return []
+        alike = [stretches for stretches in self._stretches if len(stretches) == len(self._stretches[-1])]
+        return [Stretch(seen[-1].round_seconds, max(one.after_seconds for one in seen)) for seen in zip(*alike)]
+
+    def sent_at(self, now: float) -> float | None:
+        """`now` on the node's clock, early by the slowest recent way home."""
+        offsets = [trip.home_offset - CLOCK_DRIFT * (now - trip.arrived_at) for trip in self._trips]
+        return now + min(offsets) if offsets else None
+
+    def usual_entry_at(self, now: float) -> float | None:
+        return now + statistics.median_low(trip.entry_offset for trip in self._trips) if self._trips else None
+
+    def spread_seconds(self) -> float:
+        """How much slower than any before the next way home may be: by chance, or as a slowing link goes on."""
+        trips = list(self._trips)
+        slowing = trips[-2].home_offset - trips[-1].home_offset if len(trips) > 1 else 0.0
+        overhead = min((trip.entry_offset - trip.home_offset for trip in trips), default=0.0)
+        return max(0.0, OVERHEAD_SPREAD * overhead, 2 * slowing)
+
+    def add_account(self, account: Account | None, sent_at: float, arrived_at: float | None) -> None:
+        self._accounted = account is not None
+        if account is None:
+            return
+        self._stretches.append(account.stretches)
+        if arrived_at is not None:
+            entered_at = account.returned_at - account.handler_seconds
+            trip = _Trip(arrived_at, account.returned_at - arrived_at, entered_at - sent_at)
+            if self._trips and not _same_clock(self._trips[-1], trip):
+                self._trips.clear()
+            self._trips.append(trip)
+
+    def add_need(self, seconds: float, account: Account | None, could_slow: bool) -> None:
+        """A reply came after `seconds`. `could_slow` if the node was given time, and kept within it."""
+        if not self._needs and account is not None:
+            # A first message also fetches data and fills caches, so only its training says what the next will need.
+            self._first_need = min(seconds, account.top_seconds)
+        if not could_slow:
+            self._proven.append(seconds)
+        elif account is None:
+            return
+        spare = max(0.0, account.train_seconds - account.top_seconds) if account else 0.0
+        # A node that passed its paced time off as its best would raise each deadline on the one before.
+        self._needs.append(min(max(0.0, seconds - spare), max(self._proven, default=seconds)))
+
+
+def _same_clock(earlier: _Trip, later: _Trip) -> bool:
+    drift = CLOCK_DRIFT * abs(later.arrived_at - earlier.arrived_at)
+    return max(earlier.home_offset, later.home_offset) <= min(earlier.entry_offset, later.entry_offset) + drift

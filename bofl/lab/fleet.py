@@ -1,0 +1,128 @@
+"""Replays a fleet in virtual time, with the planner of `Paced` and a pacer on each node."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from bofl.flower import notes
+from bofl.flower.fleet import Fleet
+from bofl.flower.handling import budget_of
+from bofl.hook.budget import Stretch
+from bofl.lab.conditions import CONDITIONS, Conditions
+from bofl.lab.replay import Outcome, Replay, Work
+from bofl.lab.trial import Scorer
+from bofl.pacing import Pacer
+from bofl.tables import Table, table_levels
+from bofl_sysfs.emulator import idle_watts
+
+FIRST_BATCHES, MORE_BATCHES = 60, 6  # node i has 60 + 6i
+CLOCK_SPREAD_SECONDS = 86_400.0
+
+
+@dataclass(frozen=True)
+class FleetJob:
+    """Node i follows table i, counted round and round."""
+
+    tables: Sequence[Table]
+    nodes: int = 20
+    chosen: int = 10
+    rounds: int = 100
+    conditions: str = "board"
+
+
+class FleetCase(NamedTuple):
+    slack: float
+    subtract_idle: bool  # as agents do, on the nodes that the planner says are not the slowest
+    seed: int
+
+
+class Spent(NamedTuple):
+    """A round, summed over its nodes."""
+
+    seconds: float
+    joules: float  # in training
+    whole_joules: float  # with each node's wait until the round ends
+
+
+class FleetRound(NamedTuple):
+    paced: Spent
+    top: Spent
+    oracle: Spent  # knows the tables and the work, and has the same slack and aim
+
+
+class ReplayedNode:
+    """Does what the mod, the hook and the agent do with an instruction. Messages take no time."""
+
+    def __init__(self, table: Table, conditions: Conditions, subtract_idle: bool, seed: int) -> None:
+        self.idle_watts, self.top = idle_watts(table), table[max(table)]
+        self._subtracted_watts = self.idle_watts * subtract_idle
+        self._replay = Replay(table, Pacer(table_levels(table), seed=seed), conditions.instruments, seed)
+        self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
+        self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
+
+    def train(self, text: str, work: Work, now: float) -> tuple[Outcome, str]:
+        instruction, entered_at = notes.decode_instruction(text), now + self._clock_offset
+        assert instruction is not None
+        budget = budget_of(instruction, entered_at)
+        seconds, why_hurried = budget.next_share(entered_at)
+        work = replace(work, deadline=0.0 if why_hurried or seconds is None else seconds)
+        outcome = self._replay.run(work, budget.rounds_left, self._subtracted_watts * budget.count_wait)
+        account = notes.Account(
+            returned_at=entered_at + outcome.seconds,
+            handler_seconds=outcome.seconds,
+            stretches=[Stretch(outcome.top_seconds or outcome.seconds, 0.0)],
+            train_seconds=outcome.seconds,
+            joules=outcome.joules,
+            top_joules=None,
+            idle_watts=self.idle_watts,
+            paced=True,
+            phase=outcome.phase,
+            reason=why_hurried,
+        )
+        return outcome, notes.encode(account)
+
+    def at_top(self, work: Work) -> Outcome:
+        return Outcome(work.amount * self.top.seconds, work.amount * self.top.joules, None, None)
+
+    def oracle(self, work: Work, deadline: float, slowest: bool) -> Outcome:
+        return self._scorers[not slowest].oracle(replace(work, deadline=deadline))
+
+
+def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
+    """Every case with the same seed has the same draws of nodes and of minibatches."""
+    conditions, draw = CONDITIONS[job.conditions], random.Random(case.seed)
+    nodes, works = [], []
+    for number in range(job.nodes):
+        seed = job.nodes * case.seed + number
+        nodes.append(ReplayedNode(job.tables[number % len(job.tables)], conditions, case.subtract_idle, seed))
+        batches = FIRST_BATCHES + MORE_BATCHES * number
+        works.append(list(conditions.rounds(batches, nodes[-1].top.seconds, [0.0] * job.rounds, seed)))
+    fleet, now, rounds = Fleet(slack=case.slack), 0.0, []
+    for round_ in range(job.rounds):
+        numbers = draw.sample(range(job.nodes), job.chosen)
+        chosen = {nodes[number]: works[number][round_] for number in numbers}
+        turn, instructions = fleet.begin(round_ + 1, numbers, now, 0.0, job.rounds - round_ - 1)
+        paced = {}
+        for number, (node, work), instruction in zip(numbers, chosen.items(), instructions, strict=True):
+            paced[node], account = node.train(instruction, work, now)
+            fleet.replied(turn, number, account, now + paced[node].seconds, used=True)
+        now += _spent(paced).seconds
+        fleet.end(turn, now)
+        top = {node: node.at_top(work) for node, work in chosen.items()}
+        longest = _spent(top).seconds
+        oracle = {
+            node: node.oracle(work, (1 + case.slack) * longest, top[node].seconds == longest)
+            for node, work in chosen.items()
+        }
+        rounds.append(FleetRound(_spent(paced), _spent(top), _spent(oracle)))
+    return rounds
+
+
+def _spent(outcomes: dict[ReplayedNode, Outcome]) -> Spent:
+    seconds, joules = max(one.seconds for one in outcomes.values()), sum(one.joules for one in outcomes.values())
+    return Spent(
+        seconds, joules, joules + sum(node.idle_watts * (seconds - one.seconds) for node, one in outcomes.items())
+    )

@@ -1,0 +1,94 @@
+"""What a node makes of the server's instruction, and what `Paced` takes."""
+
+import time
+
+import pytest
+from flwr.client import NumPyClient
+from flwr.server.strategy import FedAvg
+
+import bofl
+from benchmarks.agents import wait_for
+from bofl.flower import Paced, notes, paced_client
+from bofl.tables import read_table
+from bofl_sysfs.emulator import idle_watts
+
+
+def client_of(fit):
+    return paced_client(type("Client", (NumPyClient,), {"fit": lambda self, *_: (fit(), ([], 1, {}))[1]})())
+
+
+def handle(fit, expected, seconds=40.0, sent_ago=0.0, **more):
+    told = notes.Instruction("run", 0.0, None, seconds, time.monotonic() - sent_ago, None, expected, **more)
+    return notes.decode_account(client_of(fit).fit([], {notes.KEY: notes.encode(told)})[2][notes.KEY])
+
+
+def test_a_messages_time_is_shared_among_its_rounds_less_the_work_after_them():
+    loaders = [bofl.paced([1]), bofl.paced([1])]
+    handle(lambda: [list(loader) for loader in loaders], expected=[(1.0, 0.0), (2.0, 4.0)], sent_ago=5.0)
+    assert [loader.report.deadline for loader in loaders] == pytest.approx([10.0, 30.0], abs=1.0)
+
+
+def test_a_shorter_deadline_of_the_users_own_stands():
+    loader = bofl.paced([1], deadline=3.0)
+    handle(lambda: list(loader), expected=[(1.0, 0.0)])
+    assert loader.report.deadline == 3.0
+
+
+@pytest.mark.parametrize(("expected", "sent_ago"), [([], 0.0), ([(1.0, 0.0)], -1000.0)], ids=["new", "rebooted"])
+def test_a_handler_that_has_not_been_timed_runs_at_top_clocks(emulated_agent, expected, sent_ago):
+    loader = bofl.paced(range(150))
+    told = handle(lambda: (list(loader), time.sleep(0.2)), expected, sent_ago=sent_ago)
+    assert len(loader.report.settings) == 1
+    assert "top clocks" in told.reason
+    assert told.stretches[0].after_seconds >= 0.2
+
+
+def test_a_round_left_open_ends_with_its_handler_and_a_kept_loader_is_paced_in_the_next(agent, tree):
+    loader = bofl.paced([1, 2], epochs=2)
+    for _ in range(2):
+        assert handle(lambda: list(loader), expected=[(1.0, 0.0)]).paced
+        assert (tree.untouched, loader.report.batches) == (True, 2)
+    assert agent.status()["tasks"][0]["rounds"] == 2
+
+
+@pytest.mark.parametrize("deadline", ["60", None, 0, float("nan")])
+def test_a_bad_deadline_says_what_to_pass(deadline):
+    with pytest.raises((TypeError, ValueError), match=r"such as 60\.0, or a function of the round"):
+        Paced(FedAvg(), deadline=deadline)
+
+
+def test_a_class_in_place_of_an_object_is_refused():
+    with pytest.raises(TypeError, match=r"such as FedAvg\(\)"):
+        Paced(FedAvg, deadline=60)
+    with pytest.raises(TypeError, match=r"such as MyClient\(\)"):
+        paced_client(NumPyClient)
+
+
+@pytest.mark.parametrize("options", [{"slack": -0.1}, {"slack": "10%"}, {"slack": 50}, {"slack": 0.1, "deadline": 60}])
+def test_a_bad_slack_is_named(options):
+    with pytest.raises(ValueError, match="slack"):
+        Paced(FedAvg(), **options)
+
+
+def test_the_node_that_the_fleet_waits_for_runs_at_top_clocks_and_is_not_late(agent, tree):
+    at_top = []
+    told = handle(lambda: [at_top.append(tree.at_top) for _ in bofl.paced(range(3))], [(1.0, 0.0)], seconds=None)
+    assert (at_top, told.paced, tree.untouched) == ([True] * 3, True, True)
+    assert "the fleet waits" in told.reason
+    assert [(task["rounds"], task["late_rounds"]) for task in agent.status()["tasks"]] == [(1, 0)]
+
+
+def test_the_agent_learns_the_boards_idle_power_and_the_account_carries_it(emulated_agent, quick_table):
+    truth = idle_watts(read_table(quick_table))
+    assert handle(lambda: list(bofl.paced(range(30))), []).idle_watts is None
+    assert wait_for(lambda: emulated_agent.status()["idle_watts"], 20) == pytest.approx(truth, rel=0.05)
+    told = handle(lambda: list(bofl.paced(range(30))), [(1.0, 0.0)], count_wait=True)
+    assert told.idle_watts == pytest.approx(truth, rel=0.05)
+
+
+def test_a_stale_message_is_not_trained_on():
+    calls = []
+    client = client_of(lambda: calls.append(1))
+    texts = [notes.encode(notes.Instruction("run", sent_at, stale_seconds=5.0)) for sent_at in (100.0, 90.0, 101.0)]
+    results = [client.fit([], {notes.KEY: text}) for text in texts]
+    assert (len(calls), results[1]) == (2, ([], 0, {notes.KEY: notes.SKIPPED}))
