@@ -10,27 +10,35 @@ from pathlib import Path
 
 from benchmarks.targets import Scoreboard
 
-MODULES = {"pacing": "pacing", "ablation": "pacing", "faults": "faults", "overhead": "overhead"}
-NEED_TABLES = {"pacing", "ablation"}
+# Each name's module, and its functions that take the tables' folder or do not.
+PARTS = {
+    "pacing": ("pacing", ["pacing"], []),
+    "ablation": ("pacing", ["ablation"], []),
+    "faults": ("faults", [], ["faults"]),
+    "overhead": ("overhead", [], ["overhead"]),
+    "fleet": ("fleet", ["replayed"], ["deployments"]),
+}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/results", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(MODULES)}; default: all")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(PARTS)}; default: all")
     beside = Path(__file__).resolve().parents[2] / "shared/measurements/bofl"
     parser.add_argument("--tables", type=Path, default=beside, metavar="DIR", help="the folder with AGX/ and TX2/")
     options = parser.parse_args()
-    names = options.names or list(MODULES)
-    if unknown := set(names) - set(MODULES):
-        parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {', '.join(MODULES)}")
-    if NEED_TABLES.intersection(names) and not (options.tables / "AGX/results").is_dir():
+    names = options.names or list(PARTS)
+    if unknown := set(names) - set(PARTS):
+        parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {', '.join(PARTS)}")
+    if any(PARTS[name][1] for name in names) and not (options.tables / "AGX/results").is_dir():
         parser.error("pass --tables DIR, the folder with AGX/ and TX2/ in a clone of github.com/hongpeng-guo/BoFL")
     if "faults" in names and os.geteuid() != 0:
         parser.error("faults needs root, to mount a small disk and fill it")
     board = Scoreboard()
     for name in names:
-        measure = getattr(importlib.import_module(f"benchmarks.{MODULES[name]}"), name)
-        measure(board, *[options.tables] * (name in NEED_TABLES))
+        module_name, with_tables, without = PARTS[name]
+        module = importlib.import_module(f"benchmarks.{module_name}")
+        for function in (*with_tables, *without):
+            getattr(module, function)(board, *[options.tables] * (function in with_tables))
     print(f"\n{board.misses} targets missed." if board.misses else "\nEvery target is met.")
     return int(board.misses > 0)
 

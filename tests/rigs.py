@@ -1,6 +1,7 @@
 """Real agents, emulated boards and tables for the tests."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,18 @@ def needs(condition, what):
 
 
 needs_root = needs(os.geteuid() == 0, "root")
+
+
+def find_python(version):
+    """From the PATH, pyenv or uv."""
+    places = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
+    places += Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python")
+    working = [one for one in places if one and subprocess.run([one, "-V"], capture_output=True).returncode == 0]
+    if not working:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"it needs Python {version}: uv python install {version}"
+        )
+    return working[0]
 
 
 def put(root, folder, **values):

@@ -12,7 +12,6 @@ from bofl.flower.handling import StaleError, handle
 AnyClient = TypeVar("AnyClient")
 _OLD_RECORDS = {"config": "configs_records", "array": "parameters_records"}
 _OLD_STYLE_METRICS = "fitres.metrics"  # the one record of a NumPyClient's reply that reaches its strategy whole
-_UNKNOWN_ERROR = 0  # of Flower's codes
 
 
 def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
@@ -27,7 +26,7 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
     try:
         reply, account = handle(config.pop(notes.KEY), memory, shapes, lambda: call_next(message, context))
     except StaleError:
-        return _error_reply(message, notes.SKIPPED)
+        reply, account = _empty_reply(message), notes.SKIPPED  # Flower's own mods raise on an error reply
     finally:
         _records(context.state, "config")[notes.KEY] = type(config)(memory)
     if account is not None and reply.has_content():
@@ -80,9 +79,10 @@ def _records(content: Any, kind: str) -> Any:
     return getattr(content, name if hasattr(content, name) else _OLD_RECORDS[kind])
 
 
-def _error_reply(message: Any, reason: str) -> Any:
-    from flwr.common import Error
-
-    if hasattr(message.content, "config_records"):
-        return type(message)(Error(_UNKNOWN_ERROR, reason), reply_to=message)
-    return message.create_error_reply(Error(_UNKNOWN_ERROR, reason))
+def _empty_reply(message: Any) -> Any:
+    content = type(message.content)()
+    return (
+        type(message)(content, reply_to=message)
+        if hasattr(content, "config_records")
+        else message.create_reply(content)
+    )

@@ -84,12 +84,11 @@ class PacedGrid:
         return replies
 
     def _note(self, turn: Turn, node: int, reply: Any, used: bool, just_now: bool) -> None:
-        if not reply.has_error():
+        if reply.has_error():
+            self._fleet.missed(turn, node, "failed", f"the node failed: {reply.error.reason}")
+        else:
             text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
-        elif (text := reply.error.reason) != notes.SKIPPED:
-            self._fleet.missed(turn, node, "failed", f"the node failed: {text}")
-            return
-        self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
+            self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
 
 
 def _attach(message: Any, instruction: str) -> None:

@@ -13,7 +13,7 @@ from bofl import wire
 from bofl.hook.budget import Stretch
 
 KEY = "bofl"
-SKIPPED = "BoFL skipped a round whose deadline had passed"  # in place of an account, or as an error's reason
+SKIPPED = "skipped"  # in place of an account, for a round whose deadline had passed
 VERSION = 1
 LONGEST_TEXT, LONGEST_REASON = 100_000, 500
 LATEST_CLOCK_SECONDS = 1e10

@@ -101,7 +101,7 @@ class PacedProxies:
             assert proxy.turn is not None
             if not proxy.reply.done():
                 self._overdue.append(proxy)
-            elif proxy.reply.cancelled() or notes.SKIPPED in str(proxy.reply.exception()):
+            elif proxy.reply.cancelled():  # it was never sent
                 self._fleet.replied(proxy.turn, proxy.cid, notes.SKIPPED, time.monotonic(), used=False)
             elif proxy.reply.exception() is None:
                 text = proxy.reply.result().metrics.get(notes.KEY)

@@ -4,6 +4,10 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
+import pytest
+
+from benchmarks.fleet.live import run_live
 from bofl.lab.deployment import HOST, Deployment, free_ports, listening
 from bofl.lab.processes import Processes
 from rigs import REPOSITORY, TRAINING_PYTHON
@@ -22,14 +26,12 @@ def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emul
         assert processes.running["server"].wait(300) == 0, processes.log_path("server").read_text()
     outcome = json.loads(results.read_text())
     paced, plain = ([row for row in outcome["rows"] if row["paced"] == flag] for flag in (True, False))
-    assert [(row["deadline"], row["met"]) for row in paced] == [(30, True), (9, True), (8, True), (30, True)]
+    assert [(row["deadline"], row["outcome"]) for row in paced] == [(seconds, "used") for seconds in (30, 9, 8, 30)]
     assert [bool(row["reason"]) for row in paced] == [True, False, False, False]
     assert paced[-1]["joules"] > 0
-    assert [row["met"] for row in plain] == [True, True, False, True]
-    assert [row["reason"] for row in plain][1:3] == [
-        "the node has no pace_mod or paced_client",
-        "no reply by the deadline",
-    ]
+    assert [row["outcome"] for row in plain] == ["used", "used", "late", "used"]
+    assert {row["reason"] for row in plain} == {"the node has no pace_mod or paced_client"}
+    assert "BoFL paces 1 of 2 nodes" in processes.log_path("server").read_text()
     assert outcome["metrics"] == [[{"loss": 1.0}] * count for count in (2, 2, 1, 2)]
     assert outcome["losses"][-1] == [4, 4.0]
     assert emulated_agent.status()["tasks"][0]["settings_measured"] > 1
@@ -39,7 +41,7 @@ def test_the_example_app_under_a_superlink(short_dir, quick_table, tmp_path):
     with Processes(tmp_path, {}) as processes:
         deployment = Deployment(processes, short_dir)
         deployment.start([f"{board}:{quick_table}" for board in ("tx2", "agx-orin")], ["--window", 1])
-        deployment.run_app(EXAMPLE, "--run-config", "num-server-rounds=2 deadline=90.0 local-epochs=6")
+        deployment.run_app(EXAMPLE, "--run-config", "num-server-rounds=2 local-epochs=6")
         assert processes.running["run"].wait(400) == 0
     log = processes.log_path("run").read_text()
     assert log.count("Received 2 results and 0 failures") == 2
@@ -49,6 +51,28 @@ def test_the_example_app_under_a_superlink(short_dir, quick_table, tmp_path):
             r"'digits weights=9930 batch=32x1x8x8': 138 minibatches", (tmp_path / f"agent-{node}.log").read_text()
         )
         assert len(rounds) == 2
+
+
+def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_skipped(quick_table, tmp_path):
+    overrun = {"paced": {"deadline": [20, 1, 90]}, "config": {"stall-round": 1, "stall-seconds": 25}, "rounds": 3}
+    runs = [
+        {"name": "prox", "strategy": "FedProx", "rounds": 2},
+        {"name": "adam", "strategy": "FedAdam", "rounds": 1},
+        {"name": "private", "private": True, "rounds": 1},
+        {"name": "overrun", **overrun},
+    ]
+    reports = run_live([f"{board}:{quick_table}" for board in ("tx2", "agx-orin")], 60, runs, tmp_path)
+    weights = {name: np.loadtxt(tmp_path / f"{name}.txt") for name in reports}
+    for name in ("prox", "adam", "private"):
+        assert {(row["outcome"], row["paced"]) for row in reports[name]} == {("used", "True")}
+    assert weights["prox"] == pytest.approx([1] * 4, abs=0.05)
+    assert all(0 < weight < 0.2 for weight in weights["adam"]), "Adam's first step is its learning rate"
+    assert np.linalg.norm(weights["private"]) == pytest.approx(0.5, abs=0.05), "the update was clipped"
+    assert [bool(row["deadline"]) for row in reports["prox"]] == [False, False, True, True]
+    late = next(row for row in reports["overrun"] if row["outcome"] == "late")
+    assert [row["outcome"] for row in reports["overrun"] if row["node"] == late["node"]] == ["late", "skipped", "used"]
+    assert float(late["wasted_joules"]) == float(late["joules"]) > 0
+    assert (tmp_path / "agent-0.log").read_text().count("60 minibatches") == 6
 
 
 def test_the_example_differs_from_an_unpaced_app_by_three_lines_and_the_import():

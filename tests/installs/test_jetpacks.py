@@ -4,25 +4,16 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from rigs import REPOSITORY
+from rigs import REPOSITORY, find_python
 
 pytestmark = pytest.mark.timeout(2400)
 
 
 def environment(version, folder, *packages):
-    """From the PATH, pyenv or uv."""
-    places = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
-    places += Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python")
-    working = [one for one in places if one and subprocess.run([one, "-V"], capture_output=True).returncode == 0]
-    if not working:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"it needs Python {version}: uv python install {version}"
-        )
-    run(working[0], "-m", "venv", folder)
+    run(find_python(version), "-m", "venv", folder)
     run(folder / "bin/pip", "install", *packages)
     return folder / "bin/python"
 

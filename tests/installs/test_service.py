@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from benchmarks.agents import wait_for, write_tree
-from rigs import REPOSITORY, emulated_board, needs, put, read_tree
+from rigs import REPOSITORY, emulated_board, find_python, needs, put, read_tree
 
 pytestmark = needs(os.geteuid() == 0 and shutil.which("systemd-analyze"), "root and systemd")
 UNIT = REPOSITORY / "systemd/bofl-agent.service"
@@ -95,12 +95,11 @@ def test_the_units_exposure_is_under_4():
     assert float(re.search(r"Overall exposure level for \S+ ([\d.]+)", report)[1]) < 4
 
 
-def test_with_no_python_to_be_had_the_install_says_which_is_needed_and_how_to_get_it(machine, tmp_path):
+def test_with_only_python_3_8_to_be_had_the_install_says_which_is_needed_and_how_to_get_it(machine, tmp_path):
     (tmp_path / "uv").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "uv").chmod(0o755)
-    output = machine.run(
-        REPOSITORY / "scripts/install", status=1, PYTHON="false", PATH=f"{tmp_path}:{os.environ['PATH']}"
-    )
+    jetpack_5 = {"PYTHON": str(find_python("3.8")), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    output = machine.run(REPOSITORY / "scripts/install", status=1, **jetpack_5)
     assert ("Python 3.10 or later" in output, "install uv" in output) == (True, True)
     machine.run("test", "!", "-e", "/opt/bofl/venv")
 

@@ -85,3 +85,17 @@ def test_a_sweep_never_adds_to_another_boards_table(emulated_agent, tmp_path):
     before = (tmp_path / "tx2.json").read_text()
     assert "choose another --out" in command("bofl", "sweep", "--out", tmp_path / "tx2.json", "--", *TRAIN).stderr
     assert (tmp_path / "tx2.json").read_text() == before
+
+
+def test_a_replayed_fleet_saves_energy_in_the_same_time_and_more_with_slack(tmp_path):
+    for board in ("agx-xavier", "tx2"):
+        write_table(tmp_path / f"{board}.json", formula_table(board, every=2))
+    options = ["--nodes", 4, "--chosen", 3, "--rounds", 12, "--slacks", 0, 0.2, "--out", tmp_path, "--json"]
+    result = command("bofl", "experiment", "--fleet", *sorted(tmp_path.glob("*.json")), *options)
+    assert result.returncode == 0, result.stderr
+    none, none_idle, some, _ = json.loads(result.stdout)["summary"]
+    assert (none["time_percent"] < 0.2, 10 < some["time_percent"] < 20) == (True, True)
+    assert some["oracle_training_percent"] < some["training_percent"] < none["training_percent"] < -8
+    assert none_idle["whole_percent"] < none["whole_percent"] < 0
+    assert len((tmp_path / "rounds.csv").read_text().splitlines()) == 1 + 4 * 12
+    assert "Energy against slack" in (tmp_path / "report.html").read_text()

@@ -31,7 +31,7 @@ def demo_round(accuracy: float, nodes: list[dict[str, Any]]) -> DemoRound:
         phase=next((phase for phase in PHASES if any(node["phase"] == phase for node in nodes)), "not paced"),
         deadline=nodes[0]["deadline"],
         seconds=max(every("seconds"), default=None),
-        late=not all(node["met"] for node in nodes),
+        late=not all(node["outcome"] == "used" for node in nodes),
         joules=sum(every("joules")) or None,
         top_joules=sum(every("top_joules")) or None,
         accuracy=accuracy,

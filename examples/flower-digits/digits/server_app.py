@@ -14,7 +14,7 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     """Run FedAvg, and test the global model after each round."""
     strategy = FedAvg(fraction_evaluate=0.0)
-    strategy = bofl.flower.Paced(strategy, deadline=context.run_config["deadline"])  # BoFL
+    strategy = bofl.flower.Paced(strategy)  # BoFL
     strategy.start(
         grid=grid,
         initial_arrays=ArrayRecord(Net().state_dict()),

@@ -1,0 +1,88 @@
+"""The figures of `Paced`: a replayed fleet, the planner's speed, and real Flower deployments."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import itertools
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.fleet.live import Rows, run_live
+from benchmarks.jobs import RATIOS, published_job
+from benchmarks.targets import Scoreboard
+from bofl.flower import notes
+from bofl.flower.fleet import DEFAULT_SLACK, Fleet
+from bofl.hook.budget import Stretch
+from bofl.lab.experiment.slack import HEADINGS, replay_slacks, slack_figure
+from bofl.lab.fleet import FleetJob
+
+SLACKS, SEEDS = (0.0, DEFAULT_SLACK, 0.05, 0.1, 0.2), 3
+MOST_ENERGY_PERCENT, MOST_TIME_PERCENT = -19.0, 1.0
+NODES_PLANNED = 10_000
+BOARDS, BATCHES, ROUNDS, DEADLINE = ("agx-orin", "agx-xavier", "xavier-nx"), 50, 30, 30.0
+PLOT = Path(__file__).parents[2] / "docs/slack.png"
+
+
+def replayed(board: Scoreboard, folder: Path) -> None:
+    tables = [published_job(folder, name, RATIOS[0]).table for name in ("AGX/ImageNet", "TX2/ImageNet")]
+    summaries = replay_slacks(FleetJob(tables), "replayed", SLACKS, SEEDS).summaries()
+    rows = [one.cells() for one in summaries]
+    for one, row in zip(summaries, rows, strict=True):
+        if one.slack == DEFAULT_SLACK:
+            row[2] = board.at_most(one.time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
+            if not one.subtract_idle:
+                row[3] = board.at_most(one.training_percent, MOST_ENERGY_PERCENT)
+    board.table("A replayed fleet", HEADINGS, rows)
+    slack_figure(summaries).savefig(PLOT, dpi=100)
+    row = [f"Planning a round for {NODES_PLANNED:,} known nodes", board.at_most(_planning_seconds(), 1.0, "{:.2f} s")]
+    board.table("The planner", ["Figure", "Measured"], [row])
+
+
+def deployments(board: Scoreboard) -> None:
+    """Side by side, so that all three meet the same load."""
+    options = {'`policy="max"`': {"policy": "max"}, '`"auto"`': {}, f"`deadline={DEADLINE:g}`": {"deadline": DEADLINE}}
+    with concurrent.futures.ThreadPoolExecutor(len(options)) as pool:
+        reports = list(pool.map(_deploy, options.values()))
+    top, rows = _sums(reports[0]), []
+    for name, report in zip(options, reports, strict=True):
+        cells = [
+            f"{mean:.1f} {unit}" + f" ({100 * (mean / base - 1):+.1f}%)" * (report is not reports[0])
+            for mean, base, unit in zip(_sums(report), top, "sJJ", strict=True)
+        ]
+        lost = len(BOARDS) * ROUNDS - sum(row["outcome"] == "used" for row in report)
+        rows.append([name, *cells, board.at_most(lost, 0, "{}")])
+    board.table(
+        "Real deployments", ["Run", "Round time", "Training energy", "Whole-round energy", "Updates lost"], rows
+    )
+
+
+def _deploy(options: object) -> Rows:
+    with tempfile.TemporaryDirectory(prefix="bofl-") as out:
+        return run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))["run"]
+
+
+def _sums(report: Rows) -> list[float]:
+    """Means over the rounds with every figure: the last arrival, the training's energy, and that with the wait."""
+    rounds = [list(rows) for _, rows in itertools.groupby(report, lambda row: row["round"])]
+    figures = []
+    for rows in rounds:
+        if all(row["joules"] and row["wait_joules"] for row in rows):
+            joules, wait = (sum(float(row[name]) for row in rows) for name in ("joules", "wait_joules"))
+            figures.append((max(float(row["seconds"]) for row in rows), joules, joules + wait))
+    return [statistics.fmean(column) for column in zip(*figures, strict=True)]
+
+
+def _planning_seconds() -> float:
+    """The longest of several rounds, the later ones with each node's history full."""
+    planner, nodes, times = Fleet(), range(NODES_PLANNED), list[float]()
+    for now in range(0, 8000, 1000):
+        began = time.perf_counter()
+        turn, _ = planner.begin(len(times) + 1, nodes, now, 0.75, 50)
+        times.append(time.perf_counter() - began)
+        for node in nodes:
+            work = 10 + node / 100
+            account = notes.Account(now + work, work, [Stretch(work, 0)], work, work, work, 2.0, True, None, None)
+            planner.replied(turn, node, notes.encode(account), now + work + 5, used=True)
+    return max(times)

@@ -1,0 +1,1 @@
+"""A light Flower app for the fleet's benchmark and tests."""

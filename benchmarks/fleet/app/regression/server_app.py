@@ -1,0 +1,32 @@
+"""Does each of `runs` in turn, and writes its report and its weights to the folder `out`."""
+
+import json
+import time
+from pathlib import Path
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Context
+from flwr.serverapp import Grid, ServerApp, strategy
+
+import bofl
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    out = Path(str(context.run_config["out"]))
+    for run in json.loads(str(context.run_config["runs"])):
+        nodes = run["nodes"]
+        while len(list(grid.get_node_ids())) < nodes:
+            time.sleep(0.5)
+        inner = getattr(strategy, run.get("strategy", "FedAvg"))(fraction_evaluate=0.0)
+        if run.get("private"):
+            inner = strategy.DifferentialPrivacyClientSideFixedClipping(inner, 0.01, 0.5, nodes)
+        options = run.get("paced", {})
+        if isinstance(options.get("deadline"), list):
+            options["deadline"] = dict(enumerate(options["deadline"], 1)).get
+        paced, config = bofl.flower.Paced(inner, **options), ConfigRecord(run.get("config", {}))
+        result = paced.start(grid, ArrayRecord([np.zeros(4)]), run["rounds"], train_config=config)
+        paced.report.write_csv(out / f"{run['name']}.csv")
+        np.savetxt(out / f"{run['name']}.txt", result.arrays.to_numpy_ndarrays()[0])
