@@ -17,6 +17,7 @@ PARTS = {
     "faults": ("faults", [], ["faults"]),
     "overhead": ("overhead", [], ["overhead"]),
     "fleet": ("fleet", ["replayed"], ["deployments"]),
+    "collector": ("collector", [], ["under_load", "agent_cost"]),
 }
 
 

@@ -57,16 +57,16 @@ def overhead(board: Scoreboard) -> None:
         os.environ["BOFL_SOCKET"] = str(agent.socket)
         daemon = psutil.Process(agent.process.pid)
         for seconds, target in LOOP_TARGETS.items():
-            _settle(agent, seconds, root)
-            before, began = _cpu_seconds(daemon), time.monotonic()
-            added = _added_percent(seconds, ROUND_SECONDS)
-            busy = 100 * (_cpu_seconds(daemon) - before) / (time.monotonic() - began)
+            settle(agent, seconds, root)
+            before, began = cpu_seconds(daemon), time.monotonic()
+            added = added_percent(seconds, ROUND_SECONDS)
+            busy = 100 * (cpu_seconds(daemon) - before) / (time.monotonic() - began)
             rows.append([f"Time added to minibatches of {1000 * seconds:g} ms", board.at_most(added, target)])
             rows.append(["The agent's share of a core in that round", board.at_most(busy, 1.0)])
         time.sleep(1)
-        before = _cpu_seconds(daemon)
+        before = cpu_seconds(daemon)
         time.sleep(ROUND_SECONDS)
-        rows.append(["Between rounds", board.at_most(100 * (_cpu_seconds(daemon) - before) / ROUND_SECONDS, 0.01)])
+        rows.append(["Between rounds", board.at_most(100 * (cpu_seconds(daemon) - before) / ROUND_SECONDS, 0.01)])
         sizes = []
         for count in (MANY_ROUNDS // 10, MANY_ROUNDS):
             for _ in range(count):
@@ -85,7 +85,7 @@ def overhead(board: Scoreboard) -> None:
     board.table("Overhead", ["Figure", "Measured"], rows)
 
 
-def _settle(agent: Agent, seconds: float, root: Path) -> None:
+def settle(agent: Agent, seconds: float, root: Path) -> None:
     """Give it the profile that a replay learns on this board, whose clocks change neither time nor power."""
     levels, sensor = agent.status()["levels"], discover(RealFiles(root)).sensor
     assert sensor
@@ -95,7 +95,7 @@ def _settle(agent: Agent, seconds: float, root: Path) -> None:
     agent.import_profile(profile_of(pacer, levels, f"loop {seconds}"))
 
 
-def _added_percent(seconds: float, round_seconds: float) -> float:
+def added_percent(seconds: float, round_seconds: float) -> float:
     """All the time outside the minibatches themselves, the round's start and end included. They keep a core busy."""
     batches, inside = round(round_seconds / seconds), 0.0
     began = time.perf_counter()
@@ -107,6 +107,6 @@ def _added_percent(seconds: float, round_seconds: float) -> float:
     return 100 * ((time.perf_counter() - began) / inside - 1)
 
 
-def _cpu_seconds(process: psutil.Process) -> float:
+def cpu_seconds(process: psutil.Process) -> float:
     """From the scheduler, in nanoseconds: the usual count of ticks is too coarse."""
     return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{process.pid}/task").glob("*/schedstat")) / 1e9

@@ -5,11 +5,15 @@ from __future__ import annotations
 import importlib.util
 import sys
 
-_AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "torch")
+_AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "psutil", "torch", "zmq")
+_COLLECTOR = ("msgspec", "plotly", "prometheus_client", "sqlalchemy", "starlette", "uvicorn", "zmq")
+_TESTBED = tuple(sorted({*_AGENT, *_COLLECTOR, "flwr", "yaml"}))
 MODULES = {
     "agent": _AGENT,
     "plots": ("matplotlib",),
-    "lab": (*_AGENT, "flwr", "matplotlib", "psutil", "rich", "sklearn"),
+    "collector": _COLLECTOR,
+    "testbed": _TESTBED,
+    "lab": (*_TESTBED, "matplotlib", "rich", "sklearn"),
 }
 OLDEST_PYTHON = (3, 10)
 

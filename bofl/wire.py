@@ -50,6 +50,10 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str)
 
 
+def _is_figure(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= LARGEST_COUNT
+
+
 def _is_flag(value: Any) -> bool:
     return isinstance(value, bool)
 
@@ -73,6 +77,8 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
         "policy": _optional(is_name),
         "hurry": _is_flag,
         "count_wait": _optional(_is_flag),
+        "job": _optional(is_name),
+        "round": _optional(is_count),
     },
     "progress": {**_WORK, "done": is_count},
     "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": _is_flag},
@@ -80,6 +86,14 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "peek": {},
     "hold": {"settings": _is_settings},
     "end": {"done": is_count},
+    "enter": {},
+    "stage": {
+        **dict.fromkeys(("job", "node", "stage"), is_name),
+        **dict.fromkeys(("examples", "loss", "accuracy"), _optional(_is_figure)),
+        "round": is_count,
+        "seconds": is_seconds,
+        "client": _optional(is_count),
+    },
     "status": {},
     "export": {"task": is_name, "user": _optional(is_count)},
     "import": {"part": _is_text, "last": _is_flag, "replace": _is_flag, "user": _optional(is_count)},

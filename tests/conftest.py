@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 
 from benchmarks.agents import Agent, write_tree
+from benchmarks.collector.rig import Collector
 from bofl.tables import write_table
 from rigs import emulated_board, formula_table, read_tree
 
@@ -24,6 +25,9 @@ def short_dir():
 @pytest.fixture(autouse=True)
 def _never_the_real_agent(monkeypatch, short_dir):
     monkeypatch.setenv("BOFL_SOCKET", str(short_dir / "agent.sock"))
+    monkeypatch.setenv("BOFL_SPOOLS", str(short_dir / "spools"))
+    monkeypatch.setenv("BOFL_DATABASE", str(short_dir / "collector.db"))
+    monkeypatch.delenv("BOFL_COLLECTOR", raising=False)
 
 
 @pytest.fixture
@@ -38,6 +42,25 @@ def start_agent(short_dir):
     for agent in agents:
         agent.stop()
         assert "Traceback" not in agent.log.read_text(), agent.log.read_text()
+
+
+@pytest.fixture
+def start_collector(short_dir):
+    collectors = []
+
+    def start(*options):
+        collectors.append(Collector(short_dir, *options))
+        return collectors[-1]
+
+    yield start
+    for collector in collectors:
+        collector.stop()
+        assert "Traceback" not in collector.log.read_text(), collector.log.read_text()
+
+
+@pytest.fixture
+def collector(start_collector):
+    return start_collector()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from bofl.pacing import Cost
+from bofl.remote import free_ports
 from bofl.tables import formulas, table_levels
 from bofl_sysfs.emulator import emulate
 
@@ -23,6 +24,15 @@ def needs(condition, what):
     return pytest.mark.skipif(not condition and not os.environ.get("CI"), reason=f"it needs {what}")
 
 
+def lacks(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"it needs {what}")
+
+
+def ports():
+    """For `bofl collector`, never the usual ones."""
+    return [f"--{name}={port}" for name, port in zip(("port", "web-port"), free_ports(2), strict=True)]
+
+
 needs_root = needs(os.geteuid() == 0, "root")
 
 
@@ -32,9 +42,7 @@ def find_python(version):
     places += Path.home().glob(f".local/share/uv/python/cpython-{version}.*/bin/python")
     working = [one for one in places if one and subprocess.run([one, "-V"], capture_output=True).returncode == 0]
     if not working:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"it needs Python {version}: uv python install {version}"
-        )
+        lacks(f"Python {version}: uv python install {version}")
     return working[0]
 
 

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from bofl.uplink.spool import DEFAULT_MEGABYTES
 from bofl_agent.lock import StartError
 from bofl_sysfs.profiles import parse_toml
 
@@ -33,6 +34,10 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     window_seconds: Annotated[float, Meta(ge=1, le=3600)] | None = None
     silence_seconds: Annotated[float, Meta(ge=0.5, le=3600)] = 5.0
     log_level: Literal["info", "warning", "error"] = "info"
+    collector: str | None = None
+    name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,100}\Z")] | None = None
+    sample_seconds: Annotated[float, Meta(ge=0.1, le=60)] = 0.3
+    spool_megabytes: Annotated[float, Meta(ge=1, le=4096)] = DEFAULT_MEGABYTES
     floors: Floors = Floors()
 
 

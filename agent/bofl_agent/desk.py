@@ -9,13 +9,14 @@ from typing import Any
 from bofl import wire
 from bofl.pacing import Clocks
 from bofl.tables import TableError, profiles
+from bofl_agent.peer import Peer
 from bofl_agent.station import Station
 from bofl_sysfs.emulator import EmulatedBoard
 
 
 class Desk:
-    def __init__(self, station: Station, uid: int) -> None:
-        self._station, self._tasks, self._uid = station, station.tasks, uid
+    def __init__(self, station: Station, peer: Peer) -> None:
+        self._station, self._tasks, self._uid, self._pid = station, station.tasks, peer.uid, peer.pid
         self._upload = bytearray()
         self.answers: dict[str, Any] = {
             "status": self._status,
@@ -23,6 +24,8 @@ class Desk:
             "import": self._import,
             "forget": self._forget,
             "survey": self._survey,
+            "enter": self._enter,
+            "stage": self._stage,
         }
 
     def _status(self) -> dict[str, Any]:
@@ -67,6 +70,18 @@ class Desk:
             "measured": [[*clocks, *costs[clocks]] for clocks in wanted if clocks in costs],
             "failed": [clocks for clocks in wanted if clocks in failed and clocks not in costs],
         }
+
+    def _enter(self) -> dict[str, Any]:
+        """A Flower handler begins."""
+        if self._station.reporter is not None:
+            self._station.reporter.monitor.follow(self._pid)
+        return {}
+
+    def _stage(self, **fields: Any) -> dict[str, Any]:
+        """A Flower handler has just returned."""
+        if self._station.reporter is not None:
+            self._station.reporter.record("stage", fields)
+        return {}
 
     def _owner(self, user: int | None) -> int:
         if user not in (None, self._uid) and self._uid != 0:

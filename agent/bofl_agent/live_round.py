@@ -132,15 +132,31 @@ class LiveRound:
 
     def end(self, now: float, finished: bool) -> dict[str, Any]:
         """`finished` is False for a client that vanished. A round that ends in a pause ended when that began."""
-        ended_at, summary = self.paused_at or now, self.summary(now)
+        summary = self.summary(now)
         if self._pacer is not None:
             self._pacer.end_round(now) if finished else self._pacer.abandon_round()
         if self.task is not None:
-            joules, top_joules = summary["joules"], summary["top_joules"]
-            if top_joules:  # top clocks would have ended sooner, and then waited
-                top_joules += self._wait_watts * (ended_at - self.began_at - summary["top_seconds"])
-            self.task.record(ended_at > (self.deadline or math.inf), joules, top_joules)
+            record = self.record(now, summary)
+            self.task.record(record["late"], record["joules"], record["top_joules"])
         return summary
+
+    def record(self, now: float, summary: dict[str, Any]) -> dict[str, Any]:
+        """For the task's totals and the collector."""
+        ended_at, top_joules = self.paused_at or now, summary["top_joules"]
+        if top_joules:  # top clocks would have ended sooner, and then waited
+            top_joules += self._wait_watts * max(0.0, ended_at - self.began_at - summary["top_seconds"])
+        return {
+            **{name: summary[name] for name in ("paced", "phase", "reason", "joules", "idle_watts")},
+            **{name: self._request[name] for name in ("job", "round")},
+            "at": ended_at,
+            "seconds": ended_at - self.began_at,
+            "task": self.name,
+            "policy": self.policy,
+            "batches": self.done,
+            "deadline": self._request["seconds"],
+            "late": ended_at > (self.deadline or math.inf),
+            "top_joules": top_joules,
+        }
 
     def summary(self, now: float) -> dict[str, Any]:
         if self._pause_summary is not None:

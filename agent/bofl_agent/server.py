@@ -12,10 +12,12 @@ import socket
 from pathlib import Path
 
 from bofl import wire
+from bofl.uplink.channel import Endpoint
 from bofl_agent.config import Config
 from bofl_agent.lock import StartError
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
+from bofl_agent.reporter import Reporter
 from bofl_agent.session import Session
 from bofl_agent.station import Station
 from bofl_agent.store import Store
@@ -25,10 +27,11 @@ _log = logging.getLogger(__name__)
 CONNECTIONS_OF_A_USER = 32
 
 
-async def serve(pins: Pins, path: Path, state_dir: Path, config: Config) -> None:
+async def serve(pins: Pins, path: Path, state_dir: Path, config: Config, collector: Endpoint | None) -> None:
     """Run until told to stop, or until a part fails. Either way the clocks go back."""
     store = Store(state_dir)
-    station, stop = Station(pins, store, config), asyncio.Event()
+    reporter = Reporter(collector, pins, state_dir, config) if collector else None
+    station, stop = Station(pins, store, config, reporter), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     sessions: dict[asyncio.Task[None], int] = {}  # each one's user
@@ -63,6 +66,8 @@ async def serve(pins: Pins, path: Path, state_dir: Path, config: Config) -> None
             pins.release()
         finally:
             store.close()
+            if reporter is not None:
+                reporter.close()
 
 
 def _listen(path: Path, group: str) -> socket.socket:

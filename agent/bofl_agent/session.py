@@ -26,7 +26,7 @@ REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 100, 1000  # the hook sends ten a second, 
 
 class Session:
     def __init__(self, station: Station, peer: Peer) -> None:
-        self._station, self._peer, self._desk = station, peer, Desk(station, peer.uid)
+        self._station, self._peer, self._desk = station, peer, Desk(station, peer)
         self._round: LiveRound | None = None
         self._tempo = Tempo(self._on_done)
         files = station.pins.board.files

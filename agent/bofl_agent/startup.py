@@ -15,6 +15,7 @@ from pathlib import Path
 import msgspec
 
 from bofl import wire
+from bofl.uplink.channel import Endpoint, EndpointError
 from bofl_agent.config import Config, read_config
 from bofl_agent.lock import StartError, hold_lock
 from bofl_agent.systemd import start_logging
@@ -22,7 +23,7 @@ from bofl_sysfs import BoardError, Files, RealFiles, SavedSettings, discover
 from bofl_sysfs.emulator import EmulatedBoard, emulate
 
 _log = logging.getLogger(__name__)
-FAILURES = (BoardError, StartError)
+FAILURES = (BoardError, EndpointError, StartError)
 STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
 DEFAULT_WORKLOAD = "vit"
@@ -54,6 +55,7 @@ def run(options: argparse.Namespace) -> None:
     config = msgspec.structs.replace(config, window_seconds=options.window or config.window_seconds)
     start_logging(config.log_level)
     _check_accounts(config)
+    collector = Endpoint.named(config.collector) if config.collector else None
     files: Files = _emulated_board(options.emulate) if options.emulate else RealFiles(options.root)
     try:
         discover(files)  # before anything is made on a machine that is no Jetson
@@ -71,7 +73,7 @@ def run(options: argparse.Namespace) -> None:
         _log.info("%s%s, with %s levels", pins.board.profile.title, " (emulated)" * bool(options.emulate), counts)
         for problem in pins.board.problems:
             _log.warning("%s", problem)
-        asyncio.run(serve(pins, socket, state_dir, config))
+        asyncio.run(serve(pins, socket, state_dir, config, collector))
 
 
 def _check_accounts(config: Config) -> None:

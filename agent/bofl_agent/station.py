@@ -14,6 +14,7 @@ from bofl_agent.idle import IdlePower
 from bofl_agent.live_round import LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
+from bofl_agent.reporter import Reporter
 from bofl_agent.sampler import Sampler
 from bofl_agent.searcher import Searcher
 from bofl_agent.store import Store
@@ -27,8 +28,8 @@ _OVERLAP = "top clocks, since another round ran on this board at the same time"
 
 
 class Station:
-    def __init__(self, pins: Pins, store: Store, config: Config) -> None:
-        self.pins, self._config = pins, config
+    def __init__(self, pins: Pins, store: Store, config: Config, reporter: Reporter | None) -> None:
+        self.pins, self._config, self.reporter = pins, config, reporter
         self._rounds: list[LiveRound] = []
         self.tasks = Tasks(
             store,
@@ -52,6 +53,8 @@ class Station:
             self.pins.try_clocks_again(now)
         self._rounds.append(LiveRound(peer, now, policy, request, self._config.silence_seconds, self._idle.watts))
         self.sampler.wake()
+        if self.reporter is not None:
+            self.reporter.monitor.follow(peer.pid)
         return self._rounds[-1]
 
     def close(self, round_: LiveRound, finished: bool) -> dict[str, Any]:
@@ -63,6 +66,10 @@ class Station:
             self.settle()
         if round_.task is not None:
             self.tasks.keep(round_.task)
+        if self.reporter is not None:
+            self.reporter.record("training", round_.record(now, summary))
+            if round_.task is not None:
+                self.reporter.record_front(round_.task, summary["phase"])
         self.searcher.round_ended()
         self._idle.work_ended()
         joules = "unknown energy" if summary["joules"] is None else f"{summary['joules']:.1f} J"
@@ -93,12 +100,14 @@ class Station:
 
     def status(self, uid: int) -> dict[str, Any]:
         now, board = time.monotonic(), self.pins.board
+        problems = [*board.problems, *filter(None, [self._restore_failure]), *self.tasks.problems(uid)]
         return {
             "board": board.profile.name,
             "title": board.profile.title,
             "levels": self.pins.levels,
             "board_levels": board.levels,
-            "problems": [*board.problems, *filter(None, [self._restore_failure]), *self.tasks.problems(uid)],
+            "problems": problems + (self.reporter.problems() if self.reporter else []),
+            "collector": self.reporter and self.reporter.status(),
             "idle_watts": self._idle.watts,
             "pinned": self.pins.clocks and self.pins.clocks._asdict(),
             "saved_settings": str(self.pins.saved.path) if self.pins.owed else None,

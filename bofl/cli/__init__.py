@@ -7,7 +7,7 @@ import os
 import sys
 
 from bofl import extras
-from bofl.cli import demo, doctor, experiment, pareto, profiles, status, sweep
+from bofl.cli import collector, demo, doctor, experiment, export, keys, launch, pareto, profiles, status, sweep
 from bofl.cli.output import CommandError
 
 COMMANDS = {
@@ -18,6 +18,10 @@ COMMANDS = {
     "pareto": pareto,
     "experiment": experiment,
     "sweep": sweep,
+    "collector": collector,
+    "keys": keys,
+    "launch": launch,
+    "export": export,
 }
 INTERRUPTED = 130
 

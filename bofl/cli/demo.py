@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
@@ -26,17 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from bofl.lab.demo.job import make_job
     from bofl.lab.demo.plot import plot_rounds
-    from bofl.lab.demo.results import saving_percent
+    from bofl.lab.demo.results import demo_round, saving_over
     from bofl.lab.demo.run import run_job
 
     with lab_errors():
         job = make_job(options.table, options.rounds)
-        rounds = run_job(job, options.out / "logs")
+        figures = run_job(job, options.out)
+    rounds = [demo_round(row) for row in figures["by_round"]]
     summary = {
+        "job": figures["job"],
         "rounds": len(rounds),
         "late_rounds": sum(one.late for one in rounds),
         "accuracy": rounds[-1].accuracy,
-        "saving_percent": saving_percent(rounds),
+        "saving_percent": saving_over(rounds),
         "baseline": "top clocks",
         "source": job.source,
         "by_round": [asdict(one) for one in rounds],
@@ -48,7 +51,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
-    from bofl.lab.demo.results import saving_percent
+    from bofl.lab.demo.results import saving_over
+    from bofl.lab.demo.run import DATABASE
 
     headings = ["Round", "Phase", "Deadline", "Time", "Energy", "Saving vs top clocks", "Accuracy"]
     rows = [
@@ -58,17 +62,18 @@ def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
             f"{one.deadline:.0f} s",
             "late" if one.late else figure(one.seconds, "{:.1f} s"),
             figure(one.joules, "{:.0f} J"),
-            figure(saving_percent([one]), "{:.1f}%"),
+            figure(saving_over([one]), "{:.1f}%"),
             f"{one.accuracy:.1%}",
         ]
         for one in rounds
     ]
-    settled = saving_percent([one for one in rounds if one.phase == "exploitation"])
+    settled = saving_over([one for one in rounds if one.phase == "exploitation"])
     return (
         f"\n{table(headings, rows, text_columns=[1])}\n\n"
-        f"Saving against top clocks: {figure(saving_percent(rounds), '{:.1f}%')} over all rounds"
+        f"Saving against top clocks: {figure(saving_over(rounds), '{:.1f}%')} over all rounds"
         + ("" if settled is None else f", {settled:.1f}% in exploitation")
         + f". Late rounds: {sum(one.late for one in rounds)}.\n"
         f"Training and Flower were real; the boards were {source}.\n"
-        f"Plot: {out / 'demo.png'}\nFigures: {out / 'summary.json'}"
+        f"Plot: {out / 'demo.png'}\nFigures: {out / 'summary.json'}\n"
+        f"The dashboard again: {sys.argv[0]} collector --database {out / DATABASE}"
     )

@@ -12,16 +12,28 @@ class CommandError(Exception):
 
 
 @contextlib.contextmanager
+def testbed_errors() -> Iterator[None]:
+    from bofl.testbed.errors import TestbedError
+    from bofl.uplink.channel import EndpointError
+
+    try:
+        yield
+    except (EndpointError, TestbedError) as error:
+        raise CommandError(error) from error
+
+
+@contextlib.contextmanager
 def lab_errors() -> Iterator[None]:
     """For commands that start programs: any stop signal unwinds as Ctrl-C does, and failures become messages."""
-    from bofl.lab.processes import STOP_SIGNALS, ProcessError
     from bofl.tables import TableError
+    from bofl.testbed.processes import STOP_SIGNALS, ProcessError
     from bofl.wire import AgentError
 
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     try:
-        yield
+        with testbed_errors():
+            yield
     except (AgentError, ProcessError, TableError) as error:
         raise CommandError(error) from error
 

@@ -29,6 +29,8 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"Clocks   pinned at {rates} MHz; the board's own are saved in {status['saved_settings']}"
     else:
         yield "Clocks   the board's own"
+    if collector := status["collector"]:
+        yield f"Reports  to {collector['address']}, with {collector['waiting_bytes'] / 1000:.0f} kB waiting"
     for problem in status["problems"]:
         yield f"Problem  {problem}"
     for round_ in status["rounds"]:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, Dict, TypeVar, cast
 
 from bofl.flower import notes
 from bofl.flower.handling import StaleError, handle
 
 AnyClient = TypeVar("AnyClient")
-_OLD_RECORDS = {"config": "configs_records", "array": "parameters_records"}
+_Memory = Dict[str, Any]
+_OLD_RECORDS = {"config": "configs_records", "array": "parameters_records", "metric": "metrics_records"}
 _OLD_STYLE_METRICS = "fitres.metrics"  # the one record of a NumPyClient's reply that reaches its strategy whole
 
 
@@ -24,7 +25,7 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
     state = _records(context.state, "config")
     memory = dict(state.get(notes.KEY, {}))
     try:
-        reply, account = handle(config.pop(notes.KEY), memory, shapes, lambda: call_next(message, context))
+        reply, account = handle(config.pop(notes.KEY), memory, shapes, lambda: call_next(message, context), _metrics)
     except StaleError:
         reply, account = _empty_reply(message), notes.SKIPPED  # Flower's own mods raise on an error reply
     finally:
@@ -39,38 +40,56 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
 
 
 def paced_client(client: AnyClient) -> AnyClient:
-    """The same for `start_client`, which takes no mods. Wraps `fit` of a NumPyClient or Client, and returns it."""
-    fit = getattr(client, "fit", None)
-    if isinstance(client, type) or not callable(fit):
+    """The same for `start_client`, which takes no mods. Wraps a NumPyClient's or Client's methods, and returns it."""
+    if isinstance(client, type) or not callable(getattr(client, "fit", None)):
         raise TypeError(f"paced_client needs a NumPyClient or Client object, such as MyClient(), not {client!r}")
     from flwr.client import NumPyClient
+
+    wrap, memory = _on_arrays if isinstance(client, NumPyClient) else _on_instructions, cast(_Memory, {})
+    for name in ("fit", "evaluate"):
+        method = getattr(client, name)
+        setattr(client, name, functools.wraps(method)(functools.partial(wrap, method, memory)))
+    return client
+
+
+def _on_arrays(method: Callable[..., Any], memory: _Memory, parameters: Any, config: Any) -> Any:
+    """Both of a NumPyClient's methods return three things: arrays or a loss, a count, and metrics."""
+    if notes.KEY not in config:
+        return method(parameters, config)
+    text, shapes = config.pop(notes.KEY), [array.shape for array in parameters]
+    try:
+        result, account = handle(
+            text, memory, shapes, lambda: method(parameters, config), lambda got: _old_metrics(*got)
+        )
+    except StaleError:
+        return [], 0, {notes.KEY: notes.SKIPPED}
+    return (*result[:2], {**result[2], notes.KEY: account}) if account else result
+
+
+def _on_instructions(method: Callable[..., Any], memory: _Memory, ins: Any) -> Any:
     from flwr.common import Code, FitRes, Parameters, Status
 
-    memory: dict[str, Any] = {}
+    def metrics_of(got: Any) -> dict[str, Any]:
+        return _old_metrics(getattr(got, "loss", None), got.num_examples, got.metrics)
 
-    def fit_arrays(parameters: Any, config: Any) -> Any:
-        if notes.KEY not in config:
-            return fit(parameters, config)
-        shapes = [array.shape for array in parameters]
-        try:
-            result, account = handle(config.pop(notes.KEY), memory, shapes, lambda: fit(parameters, config))
-        except StaleError:
-            return [], 0, {notes.KEY: notes.SKIPPED}
-        arrays, examples, metrics = result
-        return arrays, examples, {**metrics, notes.KEY: account} if account else metrics
+    if notes.KEY not in ins.config:
+        return method(ins)
+    try:
+        result, account = handle(ins.config.pop(notes.KEY), memory, [], lambda: method(ins), metrics_of)
+    except StaleError:
+        return FitRes(Status(Code.OK, ""), Parameters([], ""), 0, {notes.KEY: notes.SKIPPED})
+    return dataclasses.replace(result, metrics={**result.metrics, notes.KEY: account}) if account else result
 
-    def fit_instructions(ins: Any) -> Any:
-        if notes.KEY not in ins.config:
-            return fit(ins)
-        try:
-            result, account = handle(ins.config.pop(notes.KEY), memory, [], lambda: fit(ins))
-        except StaleError:
-            return FitRes(Status(Code.OK, ""), Parameters([], ""), 0, {notes.KEY: notes.SKIPPED})
-        return dataclasses.replace(result, metrics={**result.metrics, notes.KEY: account}) if account else result
 
-    wrapper = fit_arrays if isinstance(client, NumPyClient) else fit_instructions
-    client.fit = functools.wraps(fit)(wrapper)  # type: ignore[attr-defined]
-    return client
+def _old_metrics(loss_or_arrays: Any, examples: int, metrics: Any) -> dict[str, Any]:
+    return {"loss": loss_or_arrays, "examples": examples, **metrics}
+
+
+def _metrics(reply: Any) -> dict[str, Any]:
+    kinds = ("config", "metric") if reply.has_content() else ()
+    return {
+        key: one for kind in kinds for record in _records(reply.content, kind).values() for key, one in record.items()
+    }
 
 
 def _records(content: Any, kind: str) -> Any:

@@ -14,7 +14,7 @@ from bofl.flower.report import FleetReport, Node, NodeRound, Outcome
 from bofl.flower.timing import NodeTiming
 from bofl.hook import arguments
 
-Deadline = Union[float, Callable[[int], float], Literal["auto"]]
+Deadline = Union[float, Sequence[float], Callable[[int], float], Literal["auto"]]
 _log = logging.getLogger("flwr.bofl")  # below Flower's own, so that `flwr run --stream` shows it
 _ADVICE = 'pass "auto", seconds from the send to the reply\'s arrival, such as 60.0, or a function of the round'
 # With none, the slowest node could never try the settings that cost it next to no time.
@@ -44,7 +44,7 @@ class Turn:
 class Fleet:
     def __init__(self, deadline: Deadline = "auto", slack: float | None = None, policy: str | None = None) -> None:
         self._auto = isinstance(deadline, str) and deadline == "auto"
-        self._deadline = deadline if self._auto or callable(deadline) else _checked(deadline)
+        self._deadline = None if self._auto else _by_round(deadline)
         if slack is not None and not self._auto:
             raise ValueError('slack lengthens the deadline that "auto" finds: leave out either slack or deadline')
         self._slack = DEFAULT_SLACK if slack is None else _checked_slack(slack)
@@ -54,10 +54,19 @@ class Fleet:
         self._idle_watts: dict[Node, float] = {}
         self._unpaced: dict[Node, str | None] = {}  # why, as each node last replied; None for one that is paced
         self._logged = ""
+        self.job: str | None = None  # its id at the collector, if there is one
 
     @property
     def report(self) -> FleetReport:
         return FleetReport(row for turn in self._turns for row in turn.rows.values())
+
+    @property
+    def last_turn(self) -> Turn | None:
+        return self._turns[-1] if self._turns else None
+
+    def evaluation(self, round_: int, node: Node) -> str:
+        """An instruction that only has the node report its evaluation to the collector."""
+        return notes.encode(notes.Instruction(self._run, 0.0, stage="evaluate", **self._label(round_, node)))
 
     def begin(
         self, round_: int, nodes: Sequence[Node], now: float, poll_seconds: float, rounds_left: int | None
@@ -89,6 +98,7 @@ class Fleet:
                 count_wait=length_is_set and need < longest,
                 rounds_left=own_rounds_left,
                 policy=self._policy,
+                **self._label(round_, node),
             )
             instructions.append(notes.encode(instruction))
         return turn, instructions
@@ -138,10 +148,19 @@ class Fleet:
             self._logged = line
             _log.info("%s", line)
 
+    def _label(self, round_: int, node: Node) -> dict[str, Any]:
+        return {"job": self.job, "round": round_, "node": str(node)} if self.job else {}
+
     def _deadline_of(self, round_: int, longest: float) -> float | None:
-        if callable(self._deadline):
-            return _checked(self._deadline(round_))
-        return (1 + self._slack) * longest or None if isinstance(self._deadline, str) else self._deadline
+        return self._deadline(round_) if self._deadline else (1 + self._slack) * longest or None
+
+
+def _by_round(deadline: Any) -> Callable[[int], float]:
+    """The last of a list holds for all later rounds."""
+    if callable(deadline):
+        return lambda round_: _checked(deadline(round_))
+    listed = [_checked(one) for one in (deadline if isinstance(deadline, (list, tuple)) and deadline else [deadline])]
+    return lambda round_: listed[min(round_, len(listed)) - 1]
 
 
 def _checked(deadline: Any) -> float:

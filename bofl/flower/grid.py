@@ -28,10 +28,13 @@ class PacedGrid:
 
     def send_and_receive(self, messages: Iterable[Any], *, timeout: float | None = None) -> Iterable[Any]:
         messages = list(messages)
-        if not any(message.metadata.message_type.partition(".")[0] == "train" for message in messages):
+        stages = {message.metadata.message_type.partition(".")[0] for message in messages}
+        if stages == {"evaluate"} and self._fleet.job:
+            for message in messages:
+                _attach(message, self._fleet.evaluation(_round_of(message, self._round), message.metadata.dst_node_id))
+        if "train" not in stages:
             return list(self._grid.send_and_receive(messages, timeout=timeout))
-        configs = messages[0].content.config_records.values()
-        self._round = next((one["server-round"] for one in configs if "server-round" in one), self._round + 1)
+        self._round = _round_of(messages[0], self._round + 1)
         self.collect_overdue()
         nodes = [message.metadata.dst_node_id for message in messages]
         rounds_left = None if self._rounds is None else max(0, self._rounds - self._round)
@@ -89,6 +92,11 @@ class PacedGrid:
         else:
             text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
             self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
+
+
+def _round_of(message: Any, default: int) -> int:
+    named = (one.get("server-round") for one in message.content.config_records.values())
+    return next((round_ for round_ in named if isinstance(round_, int)), default)
 
 
 def _attach(message: Any, instruction: str) -> None:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import time
-from typing import Any, Callable, Iterable, MutableMapping, Sequence, TypeVar
+from typing import Any, Callable, Iterable, Mapping, MutableMapping, Sequence, TypeVar
 
-from bofl.flower import notes
-from bofl.flower.timing import CLOCK_DRIFT
+from bofl import wire
+from bofl.flower import metrics, notes
 from bofl.hook import naming
 from bofl.hook.budget import Budget, Stretch, current_budget
 from bofl.hook.link import warn_once
+from bofl.uplink.sender import CLOCK_DRIFT
 
 Result = TypeVar("Result")
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
@@ -20,26 +23,34 @@ class StaleError(Exception):
 
 
 def handle(
-    text: Any, memory: MutableMapping[str, Any], shapes: Iterable[Sequence[int]], handler: Callable[[], Result]
+    text: Any,
+    memory: MutableMapping[str, Any],
+    shapes: Iterable[Sequence[int]],
+    handler: Callable[[], Result],
+    metrics_of: Callable[[Result], Mapping[str, Any]],
 ) -> tuple[Result, str | None]:
-    """The handler's result and the account. `memory` must last from one message to the next."""
+    """The handler's result and the account, if one is due. `memory` must last from one message to the next."""
     instruction = notes.decode_instruction(text)
     if instruction is None:
         warn_once("the server's deadline is not understood: give server and node the same release of BoFL")
         return handler(), None
-    entered_at = time.monotonic()
-    if is_stale(instruction, memory, entered_at):
-        raise StaleError
-    budget = budget_of(instruction, entered_at)
-    budget.model_name = naming.model_name(shapes)
+    entered_at, budget = time.monotonic(), None
+    if instruction.stage == "train":
+        if is_stale(instruction, memory, entered_at):
+            raise StaleError
+        budget = budget_of(instruction, entered_at)
+        budget.model_name = naming.model_name(shapes)
+    reported = instruction.job is not None and _tell_agent("enter")
     token = current_budget.set(budget)
     try:
         result = handler()
     finally:
         current_budget.reset(token)
-        for round_ in budget.rounds:
+        for round_ in budget.rounds if budget else ():
             round_.finish()
-    return result, notes.encode(_account(budget, entered_at, time.monotonic()))
+    if reported:
+        _report_stage(instruction, time.monotonic() - entered_at, metrics_of(result))
+    return result, notes.encode(_account(budget, entered_at, time.monotonic())) if budget else None
 
 
 def is_stale(instruction: notes.Instruction, memory: MutableMapping[str, Any], now: float) -> bool:
@@ -57,7 +68,26 @@ def budget_of(instruction: notes.Instruction, entered_at: float) -> Budget:
         sent_at, expected = entered_at, []
     delay = max(0.0, entered_at - (instruction.usual_entry_at or entered_at))
     due = None if instruction.seconds is None else sent_at + instruction.seconds - UPLOAD_SLOWNESS * delay
-    return Budget(due, expected, instruction.count_wait, instruction.rounds_left, instruction.policy)
+    told = {name: getattr(instruction, name) for name in ("count_wait", "rounds_left", "policy", "job", "round")}
+    return Budget(due, expected, **told)
+
+
+def _report_stage(instruction: notes.Instruction, seconds: float, figures: Mapping[str, Any]) -> None:
+    client = os.environ.get("COLEXT_CLIENT_ID", "")
+    _tell_agent(
+        "stage",
+        **{name: getattr(instruction, name) for name in ("job", "round", "node", "stage")},
+        **{kind: metrics.find(figures, kind) for kind in ("examples", "loss", "accuracy")},
+        seconds=seconds,
+        client=int(client) if client.isdecimal() else None,
+    )
+
+
+def _tell_agent(kind: str, **fields: Any) -> bool:
+    with contextlib.suppress(wire.AgentError):  # the hook says why there is none
+        wire.ask_once(wire.socket_path(), kind, **fields)
+        return True
+    return False
 
 
 def _account(budget: Budget, entered_at: float, returned_at: float) -> notes.Account:

@@ -15,6 +15,7 @@ from bofl.hook.budget import Stretch
 KEY = "bofl"
 SKIPPED = "skipped"  # in place of an account, for a round whose deadline had passed
 VERSION = 1
+JOB_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,79}"  # it names folders
 LONGEST_TEXT, LONGEST_REASON = 100_000, 500
 LATEST_CLOCK_SECONDS = 1e10
 MOST_WATTS = 1000.0  # a Thor draws 130
@@ -33,6 +34,10 @@ class Instruction:
     count_wait: bool = False  # another node sets the round's length
     rounds_left: int | None = None
     policy: str | None = None
+    stage: str = "train"  # or "evaluate", which is only reported
+    job: str | None = None  # these three, if the server reports to a collector
+    round: int | None = None
+    node: str | None = None
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,12 @@ def decode_instruction(text: Any) -> Instruction | None:
         usual_entry_at=_optional(_number),
         expected=_stretches,
         count_wait=bool,
-        rounds_left=_optional(lambda value: int(_amount(value))),
+        rounds_left=_optional(_count),
         policy=_optional(_text),
+        stage=_text,
+        job=_optional(_name),
+        round=_optional(_count),
+        node=_optional(_name),
     )
     return None if fields is None or not wire.is_seconds(fields["seconds"] or 0) else Instruction(**fields)
 
@@ -139,6 +148,16 @@ def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(value)
     return plain_text(value)
+
+
+def _count(value: Any) -> int:
+    return int(_amount(value))
+
+
+def _name(value: Any) -> str:
+    if not wire.is_name(value):
+        raise ValueError(value)
+    return str(value)
 
 
 def _stretches(value: Any) -> list[Stretch]:

@@ -72,10 +72,7 @@ class PacedProxies:
         nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
         self._turn, instructions = self._fleet.begin(round_, nodes, time.monotonic(), poll_seconds, None)
         self._sent = [TimedProxy(proxy, self._locks[proxy.cid], self._turn) for proxy, _ in pairs]
-        return [
-            (proxy, dataclasses.replace(ins, config={**ins.config, notes.KEY: instruction}))  # clients share `ins`
-            for proxy, (_, ins), instruction in zip(self._sent, pairs, instructions)
-        ]
+        return [(proxy, _with(ins, text)) for proxy, (_, ins), text in zip(self._sent, pairs, instructions)]
 
     def receive(self, results: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
         """The results that hold an update, without their accounts."""
@@ -107,8 +104,15 @@ class PacedProxies:
                 text = proxy.reply.result().metrics.get(notes.KEY)
                 self._fleet.replied(proxy.turn, proxy.cid, text, proxy.arrived_at, used=False)
 
-    def one_at_a_time(self, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
+    def send_evaluation(self, round_: int, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
+        if self._fleet.job:
+            pairs = [(proxy, _with(ins, self._fleet.evaluation(round_, proxy.cid))) for proxy, ins in pairs]
         return [(TimedProxy(proxy, self._locks[proxy.cid], None), ins) for proxy, ins in pairs]
+
+
+def _with(ins: Any, instruction: str) -> Any:
+    """A copy, since clients share `ins`."""
+    return dataclasses.replace(ins, config={**ins.config, notes.KEY: instruction})
 
 
 def unwrapped(outcomes: Sequence[Any]) -> list[Any]:

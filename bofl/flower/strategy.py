@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
-from typing import Any
+import json
+import os
+from typing import TYPE_CHECKING, Any, Callable
 
 from bofl.flower.fleet import Deadline, Fleet
 from bofl.flower.grid import PacedGrid
 from bofl.flower.proxies import PacedProxies, unwrapped
 from bofl.flower.report import FleetReport
+from bofl.uplink.channel import Endpoint
+
+if TYPE_CHECKING:
+    from bofl.flower.journal import Journal
 
 
 class Paced:
     """Wraps a strategy of the Message API or of the older kind. Attributes that it lacks are the strategy's.
 
     With `deadline="auto"` each round lasts as long as its slowest node needs at top clocks, plus the share
-    `slack` (1% by default), and every reply is used. Otherwise `deadline` is the seconds from the server's
-    send to a reply's arrival, or a function that gives them for a round's number, from 1, and a later reply
-    is left out.
+    `slack` (1% by default), and every reply is used. Otherwise `deadline` is the seconds from the server's send
+    to a reply's arrival, and a later reply is left out. It may be a list by round, or a function of the
+    round's number, from 1.
     """
 
     def __init__(
@@ -26,8 +33,11 @@ class Paced:
         if isinstance(strategy, type) or not (hasattr(strategy, "configure_fit") or hasattr(strategy, "start")):
             raise TypeError(f"Paced needs a Flower strategy object, such as FedAvg(), not {strategy!r}")
         self.strategy = strategy
-        self._fleet = Fleet(deadline, slack, policy)
+        self._options = _overridden({"deadline": deadline, "slack": slack, "policy": policy})
+        self._fleet = Fleet(**self._options)
         self._proxies = PacedProxies(self._fleet)
+        self._collector = _collector()
+        self._journal: Journal | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name == "strategy":  # not yet set, while being copied
@@ -47,7 +57,13 @@ class Paced:
         call = inspect.signature(self.strategy.start).bind(grid, *args, **kwargs)
         call.apply_defaults()
         paced_grid = PacedGrid(grid, self._fleet, call.arguments.get("num_rounds"))
-        result = self.strategy.start(paced_grid, *args, **kwargs)
+        if journal := self._new_journal():
+            if call.arguments.get("evaluate_fn"):
+                call.arguments["evaluate_fn"] = journal.timed("server_evaluate", call.arguments["evaluate_fn"])
+            with journal.watching(self.strategy):
+                result = self.strategy.start(paced_grid, *call.args[1:], **call.kwargs)
+        else:
+            result = self.strategy.start(paced_grid, *args, **kwargs)
         paced_grid.collect_overdue()
         return result
 
@@ -57,15 +73,61 @@ class Paced:
     # The older kind.
 
     def configure_fit(self, server_round: int, parameters: Any, client_manager: Any) -> Any:
-        return self._proxies.send(
-            server_round, self.strategy.configure_fit(server_round, parameters, client_manager) or []
-        )
+        pairs = self._timed("configure_train", self.strategy.configure_fit)(server_round, parameters, client_manager)
+        return self._proxies.send(server_round, pairs or [])
 
     def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> Any:
-        return self.strategy.aggregate_fit(server_round, unwrapped(self._proxies.receive(results)), unwrapped(failures))
+        aggregate = self._timed("aggregate_train", self.strategy.aggregate_fit)
+        return aggregate(server_round, unwrapped(self._proxies.receive(results)), unwrapped(failures))
 
-    def configure_evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        return self._proxies.one_at_a_time(self.strategy.configure_evaluate(*args, **kwargs) or [])
+    def evaluate(self, server_round: int, parameters: Any) -> Any:
+        return self._timed("server_evaluate", self.strategy.evaluate)(server_round, parameters)
+
+    def configure_evaluate(self, server_round: int, parameters: Any, client_manager: Any) -> Any:
+        configure = self._timed("configure_evaluate", self.strategy.configure_evaluate)
+        pairs = configure(server_round, parameters, client_manager)
+        if self._journal and not pairs:
+            self._journal.end_round()
+        return self._proxies.send_evaluation(server_round, pairs or [])
 
     def aggregate_evaluate(self, server_round: int, results: Any, failures: Any) -> Any:
-        return self.strategy.aggregate_evaluate(server_round, unwrapped(results), unwrapped(failures))
+        aggregate = self._timed("aggregate_evaluate", self.strategy.aggregate_evaluate)
+        result = aggregate(server_round, unwrapped(results), unwrapped(failures))
+        if self._journal:
+            self._journal.end_round()
+        return result
+
+    def _timed(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._journal = self._journal or self._new_journal()
+        return self._journal.timed(step, function) if self._journal else function
+
+    def _new_journal(self) -> Journal | None:
+        if self._collector is None:
+            return None
+        from bofl.flower.journal import Journal  # it needs a POSIX system, which a server otherwise does not
+
+        given = {key: "a function" if callable(one) else one for key, one in self._options.items() if one is not None}
+        return Journal(self._collector, self._fleet, {"strategy": type(self.strategy).__name__, **given})
+
+
+def _overridden(options: dict[str, Any]) -> dict[str, Any]:
+    """BOFL_PACED outranks the code, so that `bofl launch` can sweep an app with no edit."""
+    text = os.environ.get("BOFL_PACED") or "{}"
+    try:
+        given = json.loads(text)
+        known = given.keys() <= options.keys()
+    except (ValueError, AttributeError):
+        known = False
+    if not known:
+        raise ValueError(f"BOFL_PACED={text!r} is not a JSON object with any of {', '.join(options)}")
+    if given.keys() - {"policy"}:  # the others together say how the deadline is found
+        options = {"deadline": "auto", "policy": options["policy"]}
+    return {**options, **given}
+
+
+def _collector() -> Endpoint | None:
+    if not (text := os.environ.get("BOFL_COLLECTOR")):
+        return None
+    if importlib.util.find_spec("zmq") is None:
+        raise ModuleNotFoundError("BOFL_COLLECTOR is set, which needs pyzmq here: pip install pyzmq")
+    return Endpoint.named(text)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 from bofl.flower.notes import Account
 from bofl.hook.budget import Stretch
+from bofl.uplink.sender import CLOCK_DRIFT
 
 REPLIES_KEPT = 5  # the slowest way home among these is planned for, so a slow one is forgotten after as many rounds
 OVERHEAD_SPREAD = 0.25  # of the overhead, held back for a reply slower than any yet seen
-CLOCK_DRIFT = 1e-4  # twice what a common crystal is off by
 
 
 class _Trip(NamedTuple):

@@ -26,6 +26,8 @@ class Budget:
     count_wait: bool = False
     rounds_left: int | None = None
     policy: str | None = None
+    job: str | None = None  # and its round, as the collector knows them
+    round: int | None = None
     model_name: str | None = None
     rounds: list[Round] = field(default_factory=list)
 

@@ -157,6 +157,8 @@ class Round:
             policy=self._policy,
             hurry=self._why_hurried is not None,
             count_wait=self._count_wait,
+            job=budget and budget.job,
+            round=budget and budget.round,
         )
         self._follow(reply)
 

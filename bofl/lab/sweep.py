@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from bofl import wire
-from bofl.lab.processes import ProcessError
 from bofl.lab.progress import progress_bar
 from bofl.lab.training import Reports, scratch_task, train_until
 from bofl.pacing import Clocks, Cost
 from bofl.pacing.settings import all_settings
 from bofl.tables import TableError, read_table, write_table
+from bofl.testbed.processes import ProcessError
 
 NO_HURRY_SECONDS = 1e7
 FRUITLESS_ROUNDS = 10  # in a row, before the sweep gives up

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bofl import wire
-from bofl.lab.processes import Processes
+from bofl.testbed.processes import Processes
 
 Reports = list[dict[str, Any]]
 

@@ -107,7 +107,7 @@ def discover(files: Files, profile: Profile | None = None, left_alone: Mapping[s
     profile, problems = profile or identify(files), []
     openers: dict[str, list[Callable[[], Control]]] = {
         "cpu": [partial(Limits, files, folder, cpufreq=True) for folder in _online_cpu_policies(files)],
-        "gpu": [partial(Limits, files, folder, cpufreq=False) for folder in _gpu_nodes(files)],
+        "gpu": [partial(Limits, files, folder, cpufreq=False) for folder in gpu_nodes(files)],
         "emc": [partial(open_memory, files)],
     }
     controls: dict[str, list[Control]] = {domain: [] for domain in openers}
@@ -146,7 +146,7 @@ def _online_cpu_policies(files: Files) -> Iterator[str]:
             yield f"{CPU}/cpufreq/{name}"
 
 
-def _gpu_nodes(files: Files) -> Iterator[str]:
+def gpu_nodes(files: Files) -> Iterator[str]:
     """Video and other engines share the devfreq class. On Thor the video decoder is a part of the GPU."""
     for name in files.names(DEVFREQ):
         node_name = read_text(files, f"{DEVFREQ}/{name}/device/of_node/name") or name.rpartition(".")[2]

@@ -28,14 +28,16 @@ class Rail(NamedTuple):
     paths: list[str]  # their product is the power
     watts_a_unit: float
 
+    def watts(self, files: Files) -> float:
+        return math.prod(read_number(files, path) for path in self.paths) * self.watts_a_unit
+
 
 class RailSum:
     def __init__(self, files: Files, rails: Sequence[Rail]) -> None:
         self._files, self._rails, self.name = files, rails, rails[0].chip
 
     def watts(self) -> float:
-        units = [math.prod(read_number(self._files, path) for path in rail.paths) for rail in self._rails]
-        watts = sum(count * rail.watts_a_unit for count, rail in zip(units, self._rails, strict=True))
+        watts = sum(rail.watts(self._files) for rail in self._rails)
         if watts <= 0:
             raise BoardError(f"the {self.name} reads {watts:g} W, which no running board draws")
         return watts

@@ -34,6 +34,10 @@ class Throttling:
                     return f"{kind} is at {millidegrees / 1000:.0f} C"
         return None
 
+    def hottest_celsius(self) -> float | None:
+        readings = [millidegrees for path in self._zones for millidegrees in read_numbers(self._files, path)]
+        return max(readings) / 1000 if readings else None
+
     def over_current_events(self) -> int:
         """Since boot. Each cuts the clocks for a moment, and no clock file shows it."""
         return sum(count for path in self._counters for count in read_numbers(self._files, path))

@@ -1,15 +1,15 @@
 """Both of Flower's ways, with real servers, nodes and agents."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.fleet.live import run_live
-from bofl.lab.deployment import HOST, Deployment, free_ports, listening
-from bofl.lab.processes import Processes
+from bofl.remote import LOOPBACK, free_ports
+from bofl.testbed.launch.deployment import listening
+from bofl.testbed.processes import Processes
 from rigs import REPOSITORY, TRAINING_PYTHON
 
 EXAMPLE = REPOSITORY / "examples/flower-digits"
@@ -17,7 +17,7 @@ EXAMPLE = REPOSITORY / "examples/flower-digits"
 
 def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emulated_agent, tmp_path):
     port, results = next(free_ports(1)), tmp_path / "results.json"
-    job = [TRAINING_PYTHON, Path(__file__).with_name("old_style_job.py"), f"{HOST}:{port}"]
+    job = [TRAINING_PYTHON, Path(__file__).with_name("old_style_job.py"), f"{LOOPBACK}:{port}"]
     with Processes(tmp_path, {"FLWR_HOME": str(tmp_path)}) as processes:
         processes.start("server", [*job, "server", results])
         processes.wait_until(lambda: listening(port), 120, "server")
@@ -35,22 +35,6 @@ def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emul
     assert outcome["metrics"] == [[{"loss": 1.0}] * count for count in (2, 2, 1, 2)]
     assert outcome["losses"][-1] == [4, 4.0]
     assert emulated_agent.status()["tasks"][0]["settings_measured"] > 1
-
-
-def test_the_example_app_under_a_superlink(short_dir, quick_table, tmp_path):
-    with Processes(tmp_path, {}) as processes:
-        deployment = Deployment(processes, short_dir)
-        deployment.start([f"{board}:{quick_table}" for board in ("tx2", "agx-orin")], ["--window", 1])
-        deployment.run_app(EXAMPLE, "--run-config", "num-server-rounds=2 local-epochs=6")
-        assert processes.running["run"].wait(400) == 0
-    log = processes.log_path("run").read_text()
-    assert log.count("Received 2 results and 0 failures") == 2
-    assert float(re.findall(r"'accuracy': ([\d.]+)", log)[-1]) > 0.8
-    for node in range(2):
-        rounds = re.findall(
-            r"'digits weights=9930 batch=32x1x8x8': 138 minibatches", (tmp_path / f"agent-{node}.log").read_text()
-        )
-        assert len(rounds) == 2
 
 
 def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_skipped(quick_table, tmp_path):

@@ -19,7 +19,10 @@ def test_the_demo_trains_under_real_flower_and_writes_its_figures(tmp_path, quic
     assert (summary["rounds"], summary["late_rounds"]) == (2, 0)
     assert 0.5 < summary["accuracy"] <= 1
     assert f"{summary['saving_percent']:.1f}% over all rounds" in result.stdout
-    assert all(node["paced"] for one in summary["by_round"] for node in one["nodes"])
+    assert all(one["phase"] != "not paced" and one["seconds"] < one["deadline"] for one in summary["by_round"])
+    assert "Dashboard  http://127.0.0.1:" in result.stderr
+    agent_log = next(tmp_path.glob("out/logs/*/agent-0.log")).read_text()
+    assert agent_log.count("'digits weights=9930 batch=") == 2
     assert (tmp_path / "out/demo.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -27,7 +30,7 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_behind_on_ctrl_c(tmp_path
     program = [Path(sys.executable).with_name("bofl"), "demo", "--out", tmp_path]
     with subprocess.Popen(program, env={**os.environ, "TMPDIR": str(short_dir)}, stderr=subprocess.PIPE) as demo:
         try:
-            wait_for(lambda: any("Receiving" in log.read_text() for log in tmp_path.glob("logs/supernode-*")), 180)
+            wait_for(lambda: any("Receiving" in log.read_text() for log in tmp_path.glob("logs/*/node-*")), 180)
             family = psutil.Process(demo.pid).children(recursive=True)
             pids = {process.pid for process in family}
             hosts = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}

@@ -1,70 +1,69 @@
-"""Runs the demo's job, and shows its progress."""
+"""Writes the demo's job file, launches it, and shows its progress."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import re
 import shutil
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
+
+import yaml
+from rich.progress import Progress
 
 from bofl import wire
 from bofl.lab.demo.job import Job
-from bofl.lab.demo.results import DemoRound, demo_round
-from bofl.lab.deployment import START_SECONDS, Deployment
-from bofl.lab.processes import Processes
 from bofl.lab.progress import progress_bar
+from bofl.remote import free_ports
 from bofl.tables import write_table
+from bofl.testbed.launch.deployment import Deployment
+from bofl.testbed.launch.jobfile import read_jobs
+from bofl.testbed.launch.run import Figures, Watcher, launch
+
+DATABASE = "collector.db"
 
 
-def run_job(job: Job, log_dir: Path) -> list[DemoRound]:
-    with (
-        tempfile.TemporaryDirectory(prefix="bofl-") as scratch,
-        Processes(log_dir, {}) as processes,
-        progress_bar() as progress,
-    ):
-        progress.console.print(
-            f"Starting a SuperLink, two SuperNodes and two agents ({', '.join(job.tables)}; {job.source})."
-        )
-        bar = progress.add_task("starting", total=len(job.deadlines))
-        folder = Path(scratch)
-        results = folder / "results.jsonl"
-        results.touch()
-        for board, table in job.tables.items():
-            write_table(folder / f"{board}.json", table)
-        deployment = Deployment(processes, folder)
-        deployment.start([f"{board}:{folder / board}.json" for board in job.tables])
-        deployment.run_app(_write_app(job, folder / "app", results))
+class _Bar(Watcher):
+    def __init__(self, job: Job, progress: Progress) -> None:
+        super().__init__(progress.console.print)
+        self._job, self._progress = job, progress
+        self._bar = progress.add_task("starting", total=len(job.deadlines))
 
-        def finished(count: int) -> Callable[[], bool]:
-            def check() -> bool:
-                doing = (f"{board} {_doing(deployment.socket_of(node))}" for node, board in enumerate(job.tables))
-                progress.update(bar, description=", ".join(doing))
-                return results.read_text().count("\n") >= count
+    def round_ended(self, row: Figures) -> None:
+        super().round_ended(row)
+        self._progress.advance(self._bar)
 
-            return check
-
-        rounds = []
-        for number, deadline in enumerate(job.deadlines, 1):
-            processes.wait_until(finished(number), deadline + START_SECONDS, "run")
-            rounds.append(demo_round(**json.loads(results.read_text().splitlines()[number - 1])))
-            progress.console.print(f"Round {number} of {len(job.deadlines)}: {rounds[-1].phase}")
-            progress.advance(bar)
-        return rounds
+    def tick(self, deployment: Deployment) -> None:
+        doing = (f"{board} {_doing(deployment.socket_of(node))}" for node, board in enumerate(self._job.tables))
+        self._progress.update(self._bar, description=", ".join(doing))
 
 
-def _write_app(job: Job, app: Path, results: Path) -> Path:
-    """The example app, with the demo's server and settings."""
-    source = Path(__file__).parent
-    shutil.copytree(source / "digits", app / "digits", ignore=shutil.ignore_patterns("__pycache__"))
-    project = (source / "app.toml").read_text().replace("digits.server_app", "digits.demo_server")
-    for key, value in {"local-epochs": job.epochs, "batch-size": job.batch_size}.items():
-        project = re.sub(f"(?m)^{key} = .*", f"{key} = {value}", project)
-    additions = f'deadlines = "{job.deadlines}"\nresults = {json.dumps(str(results))}\n'
-    (app / "pyproject.toml").write_text(project + additions)
-    return app
+def run_job(job: Job, out: Path) -> Figures:
+    jobs = read_jobs(_write_job(job, out), [])
+    with progress_bar() as progress:
+        boards = f"{', '.join(job.tables)}; {job.source}"
+        progress.console.print(f"Starting a collector, a SuperLink, two SuperNodes and two agents ({boards}).")
+        return launch(jobs, out / "logs", _Bar(job, progress))[0][0]
+
+
+def _write_job(job: Job, out: Path) -> Path:
+    """With a copy of the example app."""
+    source, folder = Path(__file__).parent, out / "job"
+    shutil.copytree(
+        source / "digits", folder / "digits", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+    )
+    shutil.copyfile(source / "app.toml", folder / "pyproject.toml")
+    for board, table in job.tables.items():
+        write_table(out / f"{board}.json", table)
+    ports = free_ports(2)
+    content = {
+        "name": "demo",
+        "app": folder.name,
+        "config": {"num-server-rounds": len(job.deadlines), "local-epochs": job.epochs, "batch-size": job.batch_size},
+        "deadline": job.deadlines,
+        "boards": [{"emulate": f"{board}:{board}.json"} for board in job.tables],
+        "collector": {"database": DATABASE, "port": next(ports), "web_port": next(ports)},
+    }
+    (out / "job.yaml").write_text(yaml.safe_dump(content, sort_keys=False, default_flow_style=None))
+    return out / "job.yaml"
 
 
 def _doing(socket_path: Path) -> str:

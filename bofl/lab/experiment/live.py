@@ -11,12 +11,12 @@ from pathlib import Path
 from bofl import wire
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.results import Case, Results, all_cases
-from bofl.lab.processes import ProcessError
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
 from bofl.lab.training import Reports, scratch_task, train_until
 from bofl.lab.trial import ALL_KNOWING, Score, Scorer, Trial
 from bofl.tables import Table, TableError, profiles
+from bofl.testbed.processes import ProcessError
 
 BLIND_TO_DEADLINES = ("max", "governor")  # so one job of each serves every deadline
 

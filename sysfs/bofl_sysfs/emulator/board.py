@@ -18,6 +18,7 @@ from bofl_sysfs.emulator.workload import Workload
 from bofl_sysfs.files import names_below
 
 READING_STEPS = {r"/curr\d_input": 8, r"/in_power\d_input": 40, "/power1_input": 1000}  # mA, mW and uW
+BUSY_GPU_LOAD = 990  # per mille
 EMC_CAPS = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
 
 
@@ -44,6 +45,8 @@ class EmulatedBoard:
         for path in snapshot:
             if path.endswith("available_frequencies"):
                 self._add_limits(path.removesuffix("available_frequencies"))
+            if path.endswith("/device/load"):
+                self._readers[path] = lambda: BUSY_GPU_LOAD * self.physics.busy
             for pattern, step in READING_STEPS.items():
                 if re.search(f"{pattern}$", path) and (numbers := self._numbers(path)):
                     self._readers[path] = partial(self._reading, numbers[0] / snapshot_watts, step)

@@ -93,6 +93,7 @@ def _gpu(facts: Mapping[str, Any], rates: Sequence[int], l4t: int) -> dict[str, 
     if rates[0]:
         files.update(_limits(f"{DEVFREQ}/{device}/", rates))
         files[f"{DEVFREQ}/{device}/device/of_node/name"] = device.partition(".")[2] or "gpu"
+        files[f"{DEVFREQ}/{device}/device/load"] = 0
     return files
 
 

@@ -30,3 +30,11 @@ def train(message: Message, context: Context) -> Message:
         time.sleep(float(config["stall-seconds"]))
     metrics = MetricRecord({"num-examples": 8 * len(batches)})
     return Message(RecordDict({"arrays": ArrayRecord([weights]), "metrics": metrics}), reply_to=message)
+
+
+@app.evaluate()
+def evaluate(message: Message, context: Context) -> Message:
+    (weights,) = message.content.array_records["arrays"].to_numpy_ndarrays()
+    time.sleep(0.5)
+    metrics = MetricRecord({"eval_acc": float(1 - abs(weights - 1).mean()), "num-examples": 1})
+    return Message(RecordDict({"metrics": metrics}), reply_to=message)

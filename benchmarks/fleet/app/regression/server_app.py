@@ -20,7 +20,7 @@ def main(grid: Grid, context: Context) -> None:
         nodes = run["nodes"]
         while len(list(grid.get_node_ids())) < nodes:
             time.sleep(0.5)
-        inner = getattr(strategy, run.get("strategy", "FedAvg"))(fraction_evaluate=0.0)
+        inner = getattr(strategy, run.get("strategy", "FedAvg"))(fraction_evaluate=float(run.get("evaluate", 0)))
         if run.get("private"):
             inner = strategy.DifferentialPrivacyClientSideFixedClipping(inner, 0.01, 0.5, nodes)
         options = run.get("paced", {})

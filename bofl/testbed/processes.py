@@ -6,12 +6,13 @@ import contextlib
 import os
 import signal
 import subprocess
-import sysconfig
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import psutil
+
+from bofl.remote import own_path
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 5.0
@@ -26,9 +27,9 @@ class ProcessError(Exception):
 class Processes:
     def __init__(self, log_dir: Path, env: Mapping[str, str]) -> None:
         self._log_dir = log_dir
-        # Flower starts its own commands by name, so this environment's must come first, activated or not.
-        self.env = {**os.environ, "PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"], **env}
+        self.env = {**os.environ, "PATH": own_path(), **env}
         self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._may_end: set[str] = set()
         self._family: set[psutil.Process] = set()
 
     def __enter__(self) -> Processes:
@@ -38,6 +39,7 @@ class Processes:
     def __exit__(self, *_: object) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # a second Ctrl-C must not cut the clean-up short
         try:
+            self._hang_up()
             for end in (psutil.Process.terminate, psutil.Process.kill):
                 self._note_family()
                 for process in self._family:
@@ -52,24 +54,41 @@ class Processes:
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
-    def start(self, name: str, command: Sequence[object], env: Mapping[str, str] | None = None) -> None:
+    def start(
+        self,
+        name: str,
+        command: Sequence[object],
+        env: Mapping[str, str] | None = None,
+        *,
+        cwd: str | None = None,
+        given: bytes | None = None,
+        may_end: bool = False,
+    ) -> None:
+        """`given` goes to its input, which then stays open until the end. With `may_end`, status 0 is no failure."""
         with self.log_path(name).open("wb") as log:
             # In a session of its own, so that Ctrl-C reaches the caller alone, which then ends everything in order.
-            self.running[name] = subprocess.Popen(
+            child = self.running[name] = subprocess.Popen(
                 [str(word) for word in command],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if given is None else subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 env={**self.env, **(env or {})},
+                cwd=cwd,
                 start_new_session=True,
             )
-        self._family.add(psutil.Process(self.running[name].pid))
+        self._family.add(psutil.Process(child.pid))
+        self._may_end.update([name] * may_end)
+        if child.stdin and given:
+            with contextlib.suppress(BrokenPipeError):  # its log says why
+                child.stdin.write(given)
+                child.stdin.flush()
 
     def wait_until(self, condition: Callable[[], object], seconds: float, name: str) -> None:
-        """Wait for something that the program `name` should bring about. No program may end first."""
+        """Wait for something that the program `name` should bring about. No program may fail first."""
         until = time.monotonic() + seconds
         while True:
-            ended = [other for other, child in self.running.items() if child.poll() is not None]
+            statuses = {other: child.poll() for other, child in self.running.items()}
+            ended = [other for other, code in statuses.items() if code or (code == 0 and other not in self._may_end)]
             if condition():
                 return
             if ended:
@@ -81,6 +100,15 @@ class Processes:
 
     def log_path(self, name: str) -> Path:
         return self._log_dir / f"{name}.log"
+
+    def _hang_up(self) -> None:
+        """A program that was given input gets the chance to end when that does."""
+        listeners, until = [child for child in self.running.values() if child.stdin], time.monotonic() + GRACE_SECONDS
+        for child in listeners:
+            with contextlib.suppress(BrokenPipeError):
+                child.stdin.close()  # type: ignore[union-attr]
+        while any(child.poll() is None for child in listeners) and time.monotonic() < until:
+            time.sleep(POLL_SECONDS)
 
     def _note_family(self) -> None:
         """Descendants are noted as they appear, since they cannot be traced once their parent has died."""

@@ -1,0 +1,61 @@
+"""Samples the board and the machine, in a thread of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from bofl_agent.pins import Pins
+from bofl_sysfs.vitals import Vitals
+
+LONGEST_GAP = 4  # intervals; after a longer one, a reading says nothing of the time before it
+
+
+class Monitor:
+    def __init__(self, pins: Pins, seconds: float, record: Callable[[dict[str, Any]], None]) -> None:
+        self._pins, self._seconds, self._record = pins, seconds, record
+        self._vitals, self._cores = Vitals(pins.board.files), psutil.cpu_count() or 1
+        self._client: psutil.Process | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
+        self._thread.start()
+
+    def follow(self, pid: int) -> None:
+        """The process whose memory is sampled from now on."""
+        with contextlib.suppress(psutil.Error):
+            self._client = psutil.Process(pid)
+
+    def stop(self) -> None:
+        """After one last sample, which covers the time up to now."""
+        self._stopping.set()
+        self._thread.join(1.0)
+
+    def _run(self) -> None:
+        psutil.cpu_percent()  # each call reports on the time since the last
+        sampled_at, stopping = time.monotonic(), False
+        while not stopping:
+            stopping = self._stopping.wait(self._seconds - (time.monotonic() - sampled_at) % self._seconds)
+            figures = {**self._vitals.read(self._pins.board), **self._host()}
+            seconds, sampled_at = (now := time.monotonic()) - sampled_at, now
+            covered = seconds if figures["watts"] and seconds < LONGEST_GAP * self._seconds + 1 else 0.0
+            self._record({"kind": "sample", "at": round(now, 4), "seconds": round(covered, 4), **figures})
+
+    def _host(self) -> dict[str, Any]:
+        links = [link for name, link in psutil.net_io_counters(pernic=True).items() if name != "lo"]
+        memory, client, client_bytes = psutil.virtual_memory(), self._client, None
+        try:
+            client_bytes = client and (client.memory_info().rss or None)
+        except psutil.Error:
+            self._client = None
+        return {
+            "cpu_percent": round(self._cores * psutil.cpu_percent(), 1),
+            "memory_bytes": memory.total - memory.available,
+            "client_bytes": client_bytes,
+            "sent_bytes": sum(link.bytes_sent for link in links),
+            "received_bytes": sum(link.bytes_recv for link in links),
+        }

@@ -1,0 +1,71 @@
+"""The agent's only contact with the network: a process without root that passes bytes to the collector and back."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import importlib
+import json
+import os
+import pwd
+import signal
+import socket
+import subprocess
+import sys
+from multiprocessing.connection import Connection
+
+from bofl.uplink.channel import LARGEST_MESSAGE_BYTES, Channel, Endpoint
+
+
+class Relay:
+    """The agent's end. The process is started when first needed, and again if it dies."""
+
+    def __init__(self, endpoint: Endpoint, user: str) -> None:
+        self._endpoint, self._user = endpoint, user
+        self._running: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def exchange(self, request: bytes) -> bytes:
+        try:
+            _, pipe = self._running or self._start()
+            pipe.send_bytes(request)
+            return pipe.recv_bytes(LARGEST_MESSAGE_BYTES)
+        except (OSError, EOFError) as error:
+            self.stop()
+            raise ConnectionError(f"the relay ended: {error!r}") from error
+
+    def stop(self) -> None:
+        running, self._running = self._running, None
+        if running is not None:
+            running[0].kill()
+            running[0].wait()
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
+        ours, theirs = socket.socketpair()
+        with ours, theirs:
+            # From "/", since `-m` would import from the folder that the agent was started in, as root.
+            command, env = [sys.executable, "-m", __name__, self._user], {**os.environ, "NOTIFY_SOCKET": ""}
+            self._running = (
+                subprocess.Popen(command, stdin=theirs.fileno(), cwd="/", env=env),
+                Connection(ours.detach()),
+            )
+        self._running[1].send_bytes(json.dumps(dataclasses.asdict(self._endpoint)).encode())
+        return self._running
+
+
+def main(user_name: str) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):  # the agent ends it after its last push, as does the pipe's end
+        signal.signal(number, signal.SIG_IGN)
+    with contextlib.suppress(EOFError, ConnectionError), Connection(0) as pipe:
+        channel = Channel(Endpoint(**json.loads(pipe.recv_bytes())))
+        importlib.import_module("zmq")  # while it can still be read, in a Python under /root
+        if os.geteuid() == 0:
+            user = pwd.getpwnam(user_name)
+            os.setgroups([])
+            os.setgid(user.pw_gid)
+            os.setuid(user.pw_uid)
+        while True:
+            pipe.send_bytes(channel.exchange(pipe.recv_bytes()))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,137 @@
+"""A real `bofl collector` process, and made-up boards and jobs to report to it. The tests use them too."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+import urllib.parse
+import urllib.request
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from benchmarks.agents import wait_for
+from bofl.remote import LOOPBACK, free_ports
+from bofl.testbed import store
+from bofl.testbed.launch.deployment import listening
+
+Record = dict[str, Any]
+SAMPLE_SECONDS = 0.3
+# A made-up round: the board trains, waits, evaluates and waits again.
+ROUND_SECONDS, TRAINING, EVALUATION = 30.0, (3.0, 21.0), (24.0, 27.0)
+IDLE_WATTS, TRAINING_WATTS, EVALUATION_WATTS = 4.0, 12.0, 8.0
+
+
+class Collector:
+    def __init__(self, folder: Path, *options: object) -> None:
+        self.port, self.web_port = free_ports(2)
+        self.address, self.url = f"tcp://{LOOPBACK}:{self.port}", f"http://{LOOPBACK}:{self.web_port}"
+        self.log = folder / "collector.log"
+        given = dict(zip(options[::2], options[1::2], strict=True))
+        self.database = str(given.get("--database", folder / "collector.db"))
+        own = ["--port", self.port, "--web-port", self.web_port, "--database", self.database]
+        self._command = [sys.executable, "-m", "bofl", "collector", *map(str, [*own, *options])]
+        self.start()
+
+    def start(self) -> None:
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log)
+        wait_for(lambda: self.process.poll() is not None or listening(self.web_port))
+        self.get("/api/about")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def get(self, path: str, **query: object) -> bytes:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.url}{path}?{urllib.parse.urlencode(query)}", timeout=60) as answer:
+            return bytes(answer.read())
+
+    def view(self, view: str, **query: object) -> Any:
+        return json.loads(self.get(f"/api/{view}", **query))
+
+    def rows(self, query: str) -> list[Record]:
+        engine = store.open_database(self.database, create=False)
+        try:
+            with engine.connect() as connection:
+                return store.rows(connection, query)
+        finally:
+            engine.dispose()
+
+
+def sample(at: float, watts: float | None = IDLE_WATTS, count: int = 0) -> Record:
+    """With all that an agent's has."""
+    busy = watts != IDLE_WATTS
+    rails = {"VDD_IN": watts, "VDD_CPU_GPU_CV": watts * 0.4, "VDD_SOC": watts * 0.25} if watts else {}
+    clocks = {"cpu_hz": 729_600_000 * (1 + busy), "gpu_hz": 306_000_000 * (1 + 2 * busy), "emc_hz": 2_133_000_000}
+    use = {"cpu_percent": 3.0 + 120 * busy, "gpu_percent": 99.0 * busy, "celsius": 48.5, "memory_bytes": 3 * 10**9}
+    link = {"client_bytes": 10**9, "sent_bytes": 10**6 + 300 * count, "received_bytes": 10**7 + 600 * count}
+    return {
+        "kind": "sample",
+        "at": at,
+        "seconds": SAMPLE_SECONDS,
+        "watts": watts,
+        "rails": rails,
+        **clocks,
+        **use,
+        **link,
+    }
+
+
+def board_records(
+    job: str, began_at: float, rounds: int, task: str = "resnet50", scale: float = 1.0
+) -> Iterator[Record]:
+    """`scale` is on the power of training."""
+    per_round = round(ROUND_SECONDS / SAMPLE_SECONDS)
+    for count in range(rounds * per_round + 2):
+        round_, into = count // per_round + 1, round(count % per_round * SAMPLE_SECONDS, 3)
+        at, label = began_at + count * SAMPLE_SECONDS, {"job": job, "round": round_}
+        trains, evaluates = (start < into <= end for start, end in (TRAINING, EVALUATION))
+        yield sample(at, TRAINING_WATTS * scale if trains else EVALUATION_WATTS if evaluates else IDLE_WATTS, count)
+        for stage, (start, end) in {"train": TRAINING, "evaluate": EVALUATION}.items():
+            if into == end:
+                span = {"at": at, "seconds": end - start, **label}
+                yield {"kind": "stage", **span, "node": "1", "stage": stage, "examples": 800, "loss": 1 / round_}
+        if into == TRAINING[1]:
+            joules = TRAINING_WATTS * (seconds := TRAINING[1] - TRAINING[0])
+            told = {"task": task, "policy": "adaptive", "phase": "exploitation", "batches": 100, "deadline": 20.0}
+            energy = {"joules": scale * joules, "top_joules": 1.25 * joules, "idle_watts": IDLE_WATTS}
+            yield {
+                "kind": "training",
+                "at": at,
+                "seconds": seconds,
+                **label,
+                **told,
+                **energy,
+                "paced": True,
+                "late": False,
+            }
+    points = [[n * 10**8, 10**9, 10**9, 0.6 / n + 0.1, 2 + (n - 4) ** 2 / 30, n > 3, n > 3] for n in range(1, 13)]
+    yield {"kind": "front", "at": at, "task": task, "policy": "adaptive", "points": points}
+
+
+def server_records(job: str, name: str, began_at: float, accuracies: Iterable[float], boards: int) -> Iterator[Record]:
+    at, steps = began_at, {"configure_train": 0.5, "train": 21.5, "aggregate_train": 1.0}
+    steps |= {"configure_evaluate": 0.5, "evaluate": 4.5, "aggregate_evaluate": 0.5, "server_evaluate": 1.5}
+    yield {"kind": "job", "at": at, "job": job, "name": name, "settings": {"strategy": "FedAvg", "deadline": "auto"}}
+    for round_, accuracy in enumerate(accuracies, 1):
+        label = {"job": job, "round": round_}
+        for step, seconds in steps.items():
+            found = accuracy if step == "server_evaluate" else None
+            yield {
+                "kind": "step",
+                "at": (at := at + seconds),
+                "seconds": seconds,
+                **label,
+                "name": step,
+                "accuracy": found,
+            }
+        figures = {"chosen": boards, "lost": 0, "deadline": 22.0, "accuracy": accuracy}
+        yield {"kind": "round", "at": at, "seconds": ROUND_SECONDS, **label, **figures}
+    yield {"kind": "end", "at": at, "job": job, "outcome": "ended"}
+
+
+def lines(records: Iterable[Record]) -> bytes:
+    return b"".join(json.dumps(record).encode() + b"\n" for record in records)

@@ -1,0 +1,5 @@
+import sys
+
+from bofl.cli import main
+
+sys.exit(main())

@@ -1,0 +1,70 @@
+"""Write a job from the collector's database as CSV, or list the jobs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any, Sequence
+
+from bofl.cli import values
+from bofl.cli.collector import add_database_argument
+from bofl.cli.output import figure, table, testbed_errors
+
+EXTRA = "collector"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("job", nargs="?", metavar="JOB", help="its id; without one, the latest jobs are listed")
+    add("--format", choices=["tidy", "colext"], default="tidy", help="default: %(default)s")
+    add("--out", type=Path, default=".", metavar="DIR", help="in which the job's folder is made; default: here")
+    add("--target", type=values.number(0, 100), metavar="ACCURACY", help="show the time and energy to reach it")
+    add_database_argument(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    from bofl.testbed import job_views, store
+    from bofl.testbed.export.colext import write_colext
+    from bofl.testbed.export.tidy import write_tidy
+
+    database = options.database or store.default_database()
+    with testbed_errors(), store.database_errors(database), store.open_database(
+        database, create=False
+    ).connect() as connection:
+        if options.job is None:
+            jobs = job_views.jobs(connection)
+            print(json.dumps({"jobs": jobs}, indent=2) if options.json else job_table(jobs))
+            return
+        job = job_views.job(connection, options.job, options.target)
+        folder = (write_colext if options.format == "colext" else write_tidy)(connection, job, options.out)
+    if options.json:
+        print(json.dumps({**job, "folder": str(folder)}, indent=2))
+        return
+    print(job_table([job]))
+    if job["round_at_target"] is not None:
+        joules = figure(job["joules_to_accuracy"], "{:,.0f} J")
+        print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
+    elif options.target is not None:
+        print(f"\nAccuracy {options.target:g} never held for three evaluations in a row.")
+    print(f"\nCSV: {folder}")
+
+
+def job_table(jobs: Sequence[dict[str, Any]]) -> str:
+    rows = [
+        [
+            job["job"],
+            job["name"],
+            job["outcome"] or "not ended",
+            job["rounds"],
+            job["boards"],
+            figure(job["accuracy"], "{:.3f}"),
+            figure(job["seconds"], "{:.0f} s"),
+            figure(job["joules"], ">= " * bool(job["boards_with_gaps"]) + "{:,.0f} J"),
+            figure(job["lost_updates"], "{}"),
+        ]
+        for job in jobs
+    ]
+    return table(
+        ["Id", "Name", "State", "Rounds", "Boards", "Accuracy", "Time", "Energy", "Updates lost"], rows, (0, 1, 2)
+    )

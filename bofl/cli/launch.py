@@ -1,0 +1,75 @@
+"""Run the Flower job, or the sweep, that a YAML file describes, on emulated boards or over SSH."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bofl.cli.export import job_table
+from bofl.cli.output import lab_errors
+
+if TYPE_CHECKING:
+    from bofl.testbed.launch.job import Job
+
+EXTRA = "testbed"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="JOB.yaml")
+    add(
+        "overrides",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="such as policy=max, config.local-epochs=2 or boards.0.count=4",
+    )
+    add(
+        "--logs", type=Path, default="bofl-logs", metavar="DIR", help="gets a folder for each job; default: %(default)s"
+    )
+    add("--dry-run", action="store_true", help="only check the file and show the resolved jobs")
+
+
+def run(options: argparse.Namespace) -> None:
+    import yaml
+
+    from bofl.testbed.launch.jobfile import read_jobs
+    from bofl.testbed.launch.run import Watcher, launch
+
+    def say(text: str) -> None:
+        print(text, file=sys.stderr if options.json else sys.stdout, flush=True)
+
+    with lab_errors():
+        jobs = read_jobs(options.file, options.overrides)
+        resolved = [_resolved(job) for job in jobs]
+        if options.dry_run and options.json:
+            print(json.dumps({"jobs": resolved}, indent=2))
+            return
+        say(
+            yaml.safe_dump_all(
+                resolved, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
+            ).rstrip()
+        )
+        if options.dry_run:
+            return
+        results, stopped = launch(jobs, options.logs, Watcher(say))
+    print(json.dumps({"jobs": results}, indent=2) if options.json else "\n" + job_table(results))
+    if stopped:
+        database = resolved[0]["collector"].get("database")
+        say(f"\nTo see the dashboard again: bofl collector{f' --database {database}' if database else ''}")
+
+
+def _resolved(job: Job) -> dict[str, Any]:
+    from msgspec import to_builtins
+
+    from bofl.testbed.store import shown
+
+    def given(section: dict[str, Any], *idle: str) -> dict[str, Any]:
+        return {key: value for key, value in section.items() if value not in (None, {}, []) and key not in idle}
+
+    data = to_builtins(job)
+    data["boards"] = [given(board, "count", "python" if board["emulate"] else "") for board in data["boards"]]
+    data["collector"] = given({**data["collector"], "database": shown(job.collector.database or "") or None})
+    return given(data)

@@ -1,0 +1,76 @@
+"""What pages show of boards. No query's cost grows with the number of samples."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from typing import Any
+
+from sqlalchemy import Connection
+
+from bofl.testbed import meter, store
+from bofl.testbed.errors import TestbedError
+
+POINTS = 600  # on a plot over time
+MOST_SHADED, MOST_FRONTS = 300, 20
+SERIES = (*store.CLOCKS, "cpu_percent", "gpu_percent", "celsius")
+Row = dict[str, Any]
+
+
+def saving_percent(joules: float | None, top_joules: float | None) -> float | None:
+    return 100 * (1 - joules / top_joules) if joules and top_joules else None
+
+
+def fleet(connection: Connection) -> list[Row]:
+    return list(map(_shown, store.rows(connection, "SELECT * FROM boards ORDER BY board")))
+
+
+def board(connection: Connection, name: str, seconds: float, until: float | None) -> Row:
+    """The `seconds` up to `until`, or up to its last sample."""
+    found = store.rows(connection, "SELECT * FROM boards WHERE board = :name", name=name)
+    if not found:
+        raise TestbedError(f"no board named {name!r} has reported")
+    until = until or found[0]["sampled_at"] or found[0]["seen_at"]
+    span = {"name": name, "since": until - seconds, "until": until}
+
+    def during(table: str, columns: str, condition: str = "") -> list[Row]:
+        """Those that end in the span, and one that may run on past it."""
+        select = f"SELECT began_at, ended_at, job, round, {columns} FROM {table} WHERE board = :name {condition}"
+        inside = f"{select} AND ended_at BETWEEN :since AND :until ORDER BY ended_at DESC LIMIT {MOST_SHADED}"
+        after = store.rows(connection, f"{select} AND ended_at > :until ORDER BY ended_at LIMIT 1", **span)
+        return [row for row in after if row["began_at"] < until] + store.rows(connection, inside, **span)
+
+    query = f"SELECT task, policy, points FROM fronts WHERE board = :name ORDER BY at DESC LIMIT {MOST_FRONTS}"
+    return {
+        **_shown(found[0]),
+        **span,
+        "series": _series(connection, found[0]["number"], until - seconds, until),
+        "trainings": during("trainings", "task, phase, batches, deadline, late, joules, top_joules, reason"),
+        "evaluations": during("stages", "joules", "AND stage = 'evaluate'"),
+        "fronts": [{**row, "points": json.loads(row["points"])} for row in store.rows(connection, query, name=name)],
+    }
+
+
+def _shown(row: Row) -> Row:
+    return {**row, "saving_percent": saving_percent(row["joules"], row["top_joules"])}
+
+
+def _series(connection: Connection, number: int, since: float, until: float) -> list[Row]:
+    """Every sample if they are few. Otherwise evenly spaced ones, each with the mean power since the one before."""
+    query = (
+        f"SELECT * FROM samples WHERE number = :number AND at BETWEEN :since AND :until ORDER BY at LIMIT {2 * POINTS}"
+    )
+    rows = store.rows(connection, query, number=number, since=since, until=until)
+    if len(rows) == 2 * POINTS:
+        step = (until - rows[0]["at"]) / POINTS
+        spaced = (meter.sample_after(connection, number, rows[0]["at"] + point * step) for point in range(POINTS + 1))
+        rows = list({sample.at: sample._asdict() for sample in spaced if sample.at <= until + step}.values())
+    series = []
+    for before, row in itertools.pairwise(rows):
+        totals = [(one["total_joules"], one["total_seconds"]) for one in (before, row)]
+        watts = meter.mean_watts(totals[0], totals[1], row["at"] - before["at"])
+        if watts is None and row["watts"]:  # the board was away, which must show as a break in the lines
+            series.append({"at": (before["at"] + row["at"]) / 2, "rails": {}})
+        point = {name: row[name] for name in ("at", *SERIES)}
+        series.append({**point, "watts": watts or row["watts"], "rails": json.loads(row["rails"])})
+    return series

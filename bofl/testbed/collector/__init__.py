@@ -1,0 +1,1 @@
+"""Takes pushes from agents and servers, and stores each record once."""

@@ -1,0 +1,110 @@
+"""The collector's ZeroMQ socket. It says who sent each push, and confirms it once it is stored."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import logging
+import threading
+import time
+from socket import gethostbyname
+from typing import Any
+
+import msgspec
+import zmq
+from sqlalchemy.exc import SQLAlchemyError
+from zmq.auth.thread import ThreadAuthenticator
+
+from bofl.testbed import store
+from bofl.testbed.collector import records
+from bofl.testbed.collector.intake import Intake, Push
+from bofl.testbed.errors import TestbedError
+from bofl.testbed.keys import Keys
+from bofl.uplink import sender
+from bofl.uplink.channel import LARGEST_MESSAGE_BYTES, is_loopback, url_of
+
+_log = logging.getLogger(__name__)
+GATHER_SECONDS, GATHER_BYTES = 0.1, 2**22  # the pushes of so long, or so many bytes, share a transaction
+QUEUED_PUSHES = 4  # of one sender, which sends the next only after a reply
+MOST_REFUSED_KEYS_LOGGED = 100
+
+
+class Listener:
+    def __init__(self, host: str, port: int, keys: Keys | None) -> None:
+        if keys is None and not is_loopback(host):
+            raise TestbedError(f"{host} is not loopback, so the collector needs --keys; `bofl keys` makes them")
+        self._keys, self._context = keys, zmq.Context()
+        self._socket = socket = self._context.socket(zmq.ROUTER)
+        socket.linger, socket.maxmsgsize, socket.ipv6 = 500, LARGEST_MESSAGE_BYTES, ":" in host
+        socket.rcvhwm, socket.backlog = QUEUED_PUSHES, 4096
+        self._authenticator: ThreadAuthenticator | None = None
+        self._refused: set[bytes] = set()
+        if keys is not None:
+            self._authenticator = ThreadAuthenticator(self._context, log=logging.Logger("unheard", logging.ERROR))
+            self._authenticator.start()
+            self._authenticator.configure_curve_callback(credentials_provider=self)
+            socket.curve_server, socket.curve_secretkey = True, keys.secret_key.encode()
+        try:
+            socket.bind(url_of("tcp", host if socket.ipv6 else gethostbyname(host), port))
+        except (zmq.ZMQError, OSError) as error:
+            self.close()
+            raise TestbedError(f"cannot listen on {host}:{port}: {error.strerror}") from None
+
+    def callback(self, domain: str, public_key: bytes) -> bool:
+        """pyzmq asks this of each new connection."""
+        listed = self._keys is not None and self._keys.holder_of(public_key.decode()) is not None
+        if not listed and public_key not in self._refused and len(self._refused) < MOST_REFUSED_KEYS_LOGGED:
+            self._refused.add(public_key)
+            _log.warning("refused the key %s, which is not listed", public_key.decode())
+        return listed
+
+    def serve(self, intake: Intake, stopping: threading.Event) -> None:
+        failure: dict[str, Any] = {}
+        while not stopping.is_set():
+            if pushes := self._gather():
+                try:
+                    intake.store([push for _, push in pushes])
+                    failure = {}
+                except SQLAlchemyError as error:
+                    if not failure:
+                        _log.error("cannot store, so the senders keep their records: %s", store.cause_of(error))
+                    failure = {"error": "its database is failing"}
+                for peer, _ in pushes:
+                    self._reply(peer, failure)
+
+    def close(self) -> None:
+        self._socket.close()
+        if self._authenticator is not None:
+            self._authenticator.stop()
+        self._context.term()
+
+    def _gather(self) -> list[tuple[bytes, Push]]:
+        pushes, size, until = [], 0, time.monotonic() + GATHER_SECONDS
+        while (
+            size < GATHER_BYTES
+            and (seconds := until - time.monotonic()) > 0
+            and self._socket.poll(round(1000 * seconds))
+        ):
+            peer, *_, frame = self._socket.recv_multipart(copy=False)
+            size += len(frame)
+            try:
+                pushes.append((peer.bytes, self._read(frame)))
+            except (msgspec.MsgspecError, ValueError, RecursionError, TestbedError) as error:
+                self._reply(peer.bytes, {"error": str(error)})
+        return pushes
+
+    def _read(self, frame: zmq.Frame) -> Push:
+        line, _, lines = frame.bytes.partition(b"\n")
+        head = records.read_head(line)
+        if head.version != sender.VERSION:
+            raise TestbedError("give the collector and its senders the same release of BoFL")
+        if self._keys is not None:
+            holder = self._keys.holder_of(str(frame["User-Id"]))
+            if holder is None or (holder.role == "boards") != (head.device is not None):
+                raise TestbedError(f"this key is not listed as a {'server' if head.device is None else 'board'}'s")
+            head.name = holder.name
+        return Push(head, lines)
+
+    def _reply(self, peer: bytes, reply: dict[str, Any]) -> None:
+        with contextlib.suppress(zmq.Again):
+            self._socket.send_multipart([peer, json.dumps({**reply, "now": time.time()}).encode()], zmq.NOBLOCK)

@@ -1,0 +1,154 @@
+"""Turns one transaction's records into rows, and settles the energy of each round that both sides have passed."""
+
+from __future__ import annotations
+
+import functools
+import json
+import time
+from collections import defaultdict
+from typing import Any
+
+from msgspec.structs import asdict
+from sqlalchemy import Connection, Table, bindparam, text
+from sqlalchemy.dialects import postgresql, sqlite
+
+from bofl.testbed import meter, store
+from bofl.testbed.collector import records
+
+Row = dict[str, Any]
+LEAST_STEP_SECONDS = 0.001  # a board's samples stay in order, whatever is done to either clock
+_LATEST = ("watts", "celsius", *store.CLOCKS)
+_UNSETTLED = """
+    SELECT m.job, m.board, r.round, r.began_at, r.ended_at FROM members m
+    JOIN rounds r ON r.job = m.job AND r.round > m.settled WHERE m.{} IN :names ORDER BY r.round"""
+_SETTLE = text("""
+    UPDATE members SET settled = :round, gaps = gaps + :gap, joules = joules + :known,
+    idle_watts = COALESCE(:idle_watts, idle_watts) WHERE job = :job AND board = :board""")
+
+
+class Transaction:
+    """`boards` holds every board's row, and is changed in place."""
+
+    def __init__(self, connection: Connection, boards: dict[str, Row]) -> None:
+        self.connection, self._boards = connection, boards
+        self._rows: dict[tuple[Table, tuple[str, ...] | None], list[Row]] = defaultdict(list)
+        self._heard: set[str] = set()
+        self._jobs_with_new_rounds: set[str] = set()
+        self._stages: list[Row] = []
+
+    def board(self, head: records.Head) -> Row:
+        if head.name not in self._boards:
+            zeros = dict.fromkeys(("total_joules", "total_seconds", "rounds", "late_rounds", "lost_records"), 0)
+            number = max((row["number"] for row in self._boards.values()), default=0) + 1
+            self._boards[head.name] = {**dict.fromkeys(store.boards.c.keys()), **zeros, "number": number}
+        self._heard.add(head.name)
+        self._boards[head.name].update(board=head.name, device=head.device, emulated=head.emulated, seen_at=time.time())
+        return self._boards[head.name]
+
+    def add(self, table: Table, row: Row) -> None:
+        """Unless there is one with its key."""
+        self._rows[table, None].append(row)
+
+    def put(self, table: Table, row: Row) -> None:
+        """Over those columns of the one with its key."""
+        self._rows[table, tuple(row)].append(row)
+
+    def add_from_board(self, board: Row, record: records.BoardRecord) -> None:
+        if isinstance(record, records.Sample):
+            self._add_sample(board, record)
+        elif isinstance(record, records.Training):
+            self._add_training(board, record)
+        elif isinstance(record, records.Stage):
+            self._stages.append(_row(store.stages, record, board=board["board"]))
+            self._join(board, record.job)
+            member = {"job": record.job, "board": board["board"], "node": record.node, "client": record.client}
+            self.put(store.members, member)
+        else:
+            self.put(store.fronts, _row(store.fronts, record, board=board["board"], points=json.dumps(record.points)))
+
+    def add_from_server(self, record: records.ServerRecord) -> None:
+        job = {"job": record.job, "seen_at": record.at}
+        if isinstance(record, records.Job):
+            job.update(name=record.name, settings=json.dumps(record.settings), began_at=record.at)
+        elif isinstance(record, records.End):
+            job.update(outcome=record.outcome)
+        elif isinstance(record, records.Step):
+            self.add(store.steps, _row(store.steps, record))
+        else:
+            self.add(store.rounds, _row(store.rounds, record))
+            self._jobs_with_new_rounds.add(record.job)
+        self.put(store.jobs, job)
+
+    def finish(self) -> None:
+        for name in self._heard:
+            self.put(store.boards, self._boards[name])
+        self._write()
+        for row in self._stages:  # now that the samples before them are stored
+            self.add(store.stages, {**row, "joules": self._joules(row)})
+        self._settle("board", self._heard)
+        self._settle("job", self._jobs_with_new_rounds)
+        self._write()
+
+    def _add_sample(self, board: Row, sample: records.Sample) -> None:
+        row = asdict(sample)
+        row["at"] = board["sampled_at"] = max(sample.at, (board["sampled_at"] or 0.0) + LEAST_STEP_SECONDS)
+        row["seconds"] = sample.seconds if sample.watts else 0.0
+        row["total_joules"] = board["total_joules"] = board["total_joules"] + row["seconds"] * (sample.watts or 0.0)
+        row["total_seconds"] = board["total_seconds"] = board["total_seconds"] + row["seconds"]
+        row["number"], row["rails"] = board["number"], json.dumps(sample.rails, separators=(",", ":"))
+        for name in _LATEST:
+            board[name] = row[name]
+        self.add(store.samples, row)
+
+    def _add_training(self, board: Row, training: records.Training) -> None:
+        self.add(store.trainings, _row(store.trainings, training, board=board["board"]))
+        board.update(task=training.task, phase=training.phase, idle_watts=training.idle_watts or board["idle_watts"])
+        board["rounds"] += 1
+        board["late_rounds"] += training.late
+        if training.joules and training.top_joules:
+            board["joules"] = (board["joules"] or 0.0) + training.joules
+            board["top_joules"] = (board["top_joules"] or 0.0) + training.top_joules
+        if training.job is not None:
+            self._join(board, training.job)
+
+    def _join(self, board: Row, job: str) -> None:
+        self.add(store.members, {"job": job, "board": board["board"], "settled": -1, "gaps": 0, "joules": 0.0})
+
+    def _settle(self, column: str, names: set[str]) -> None:
+        query = text(_UNSETTLED.format(column)).bindparams(bindparam("names", expanding=True))
+        updates = []
+        for row in self.connection.execute(query, {"names": list(names)}).mappings().all() if names else ():
+            board = self._boards[row["board"]]
+            if (board["sampled_at"] or 0.0) >= row["ended_at"]:
+                key, joules = {name: row[name] for name in ("job", "round", "board")}, self._joules(dict(row))
+                self.add(store.energies, {**key, "seconds": row["ended_at"] - row["began_at"], "joules": joules})
+                updates.append(
+                    {**key, "gap": int(joules is None), "known": joules or 0.0, "idle_watts": board["idle_watts"]}
+                )
+        if updates:
+            self.connection.execute(_SETTLE, updates)
+
+    def _joules(self, row: Row) -> float | None:
+        return meter.joules_between(
+            self.connection, self._boards[row["board"]]["number"], row["began_at"], row["ended_at"]
+        )
+
+    def _write(self) -> None:
+        pending, self._rows = self._rows, defaultdict(list)
+        for (table, replaced), rows in sorted(pending.items(), key=lambda item: item[0][1] is not None):
+            self.connection.execute(_insert(self.connection.dialect.name, table, replaced), rows)
+
+
+@functools.cache
+def _insert(dialect: str, table: Table, replaced: tuple[str, ...] | None) -> Any:
+    insert: Any = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    if replaced is None:
+        return insert.on_conflict_do_nothing()
+    return insert.on_conflict_do_update(
+        index_elements=list(table.primary_key), set_={name: insert.excluded[name] for name in replaced}
+    )
+
+
+def _row(table: Table, record: Any, **more: object) -> Row:
+    span = {"began_at": record.at - getattr(record, "seconds", 0.0), "ended_at": record.at}
+    return {name: value for name, value in {**asdict(record), **span, **more}.items() if name in table.c}

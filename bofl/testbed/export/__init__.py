@@ -1,0 +1,1 @@
+"""`bofl export`: a job as CSV files."""

@@ -1,0 +1,142 @@
+"""What pages and exports show of jobs."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from sqlalchemy import Connection
+
+from bofl.accuracy import reached_at
+from bofl.testbed import store
+from bofl.testbed.board_views import Row, saving_percent
+from bofl.testbed.errors import TestbedError
+
+MOST_JOBS = 200
+PHASES = ("exploration", "construction", "exploitation")
+_JOBS = """
+    SELECT j.*,
+        (SELECT COUNT(*) FROM rounds r WHERE r.job = j.job) AS rounds,
+        (SELECT CAST(SUM(lost) AS BIGINT) FROM rounds r WHERE r.job = j.job) AS lost_updates,
+        (SELECT SUM(ended_at - began_at) FROM rounds r WHERE r.job = j.job) AS seconds,
+        (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
+            AS accuracy,
+        (SELECT COUNT(*) FROM members m WHERE m.job = j.job) AS boards,
+        (SELECT SUM(joules) FROM members m WHERE m.job = j.job) AS joules,
+        (SELECT COUNT(*) FROM members m WHERE m.job = j.job
+            AND (gaps > 0 OR settled < (SELECT MAX(round) FROM rounds r WHERE r.job = j.job))) AS boards_with_gaps
+    FROM (SELECT * FROM jobs {}) j ORDER BY seen_at DESC"""
+_ROUNDS = """
+    SELECT r.*, s.ended_at - s.began_at AS reply_seconds FROM rounds r
+    LEFT JOIN steps s ON s.job = r.job AND s.round = r.round AND s.name = 'train' WHERE r.job = :job ORDER BY r.round"""
+_ENERGIES = """
+    SELECT round, COUNT(e.joules) AS measured, SUM(e.joules) AS joules,
+        COUNT(m.idle_watts) AS idle_known, SUM(m.idle_watts * e.seconds) AS idle_joules
+    FROM energies e JOIN members m ON m.job = e.job AND m.board = e.board WHERE e.job = :job GROUP BY round"""
+_EVALUATIONS = """
+    SELECT round, CASE WHEN COUNT(joules) = COUNT(*) THEN SUM(joules) END AS joules
+    FROM stages WHERE job = :job AND stage = 'evaluate' GROUP BY round"""
+_TRAININGS = """
+    SELECT {0}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
+        SUM(joules) AS joules, SUM(ended_at - began_at) AS seconds,
+        SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS compared_joules, SUM(top_joules) AS top_joules,
+        SUM(joules * (ended_at - began_at)) AS edp,
+        SUM(joules * (ended_at - began_at) / batches / batches) AS batch_edp,
+        MIN(CASE phase WHEN 'exploration' THEN 0 WHEN 'construction' THEN 1 WHEN 'exploitation' THEN 2 END) AS phase
+    FROM trainings WHERE job = :job AND batches > 0 GROUP BY {0}"""
+_MEMBERS = """
+    SELECT m.*, b.device, b.emulated, b.number FROM members m JOIN boards b ON b.board = m.board
+    WHERE m.job = :job ORDER BY m.client, m.board"""
+
+
+def jobs(connection: Connection) -> list[Row]:
+    """The latest. `joules` is a lower bound while any board has gaps."""
+    return list(map(_shown, store.rows(connection, _JOBS.format(f"ORDER BY seen_at DESC LIMIT {MOST_JOBS}"))))
+
+
+def members(connection: Connection, job_id: str) -> list[Row]:
+    return store.rows(connection, _MEMBERS, job=job_id)
+
+
+def job(connection: Connection, job_id: str, target: float | None = None) -> Row:
+    """`target` is an accuracy."""
+    found = store.rows(connection, _JOBS.format("WHERE job = :job"), job=job_id)
+    if not found:
+        raise TestbedError(f"no job {job_id!r} has reported")
+    boards, trained = members(connection, job_id), _by(connection, _TRAININGS.format("board"), job_id, "board")
+    rounds, by_device = _rounds(connection, job_id, len(boards)), dict[str, list[Row]]()
+    for board in boards:
+        own = [trained[board["board"]]] if board["board"] in trained else []
+        by_device.setdefault(board["device"], []).extend(own)
+        board.update(_training(own), joules=board["joules"] or None)
+    reached = None if target is None else reached_at([one["accuracy"] for one in rounds], target)
+    return {
+        **_shown(found[0]),
+        "saving_percent": _training(list(trained.values()))["saving_percent"],
+        "target": target,
+        "round_at_target": None if reached is None else rounds[reached]["round"],
+        "seconds_to_accuracy": None if reached is None else rounds[reached]["total_seconds"],
+        "joules_to_accuracy": None if reached is None else rounds[reached]["total_joules_above_idle"],
+        "by_round": rounds,
+        "by_board": boards,
+        "by_device": [{"device": device, **_training(own)} for device, own in sorted(by_device.items())],
+    }
+
+
+def _shown(row: Row) -> Row:
+    return {**row, "settings": json.loads(row["settings"] or "{}"), "joules": row["joules"] or None}
+
+
+def _by(connection: Connection, query: str, job_id: str, key: str = "round") -> dict[Any, Row]:
+    return {row[key]: row for row in store.rows(connection, query, job=job_id)}
+
+
+def _rounds(connection: Connection, job_id: str, boards: int) -> list[Row]:
+    """A round's energy is every board's, chosen or not, and is unknown unless all were measured throughout."""
+    whole, evaluated, trained = (
+        _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS.format("round"))
+    )
+    rounds = store.rows(connection, _ROUNDS, job=job_id)
+    totals: dict[str, float | None] = dict.fromkeys(("seconds", "joules", "joules_above_idle"), 0.0)
+    for row in rounds:
+        energy, own = whole.get(row["round"], {}), trained.get(row["round"])
+        joules = energy["joules"] if energy.get("measured") == boards else None
+        idle = energy["idle_joules"] if energy.get("idle_known") == boards else None
+        row.update(_training([own] if own else []), seconds=row["ended_at"] - row["began_at"], joules=joules)
+        row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0})["joules"]
+        row["wait_joules"] = _less(joules, row["train_joules"], row["evaluate_joules"])
+        row["joules_above_idle"] = _less(joules, idle)
+        for name, total in totals.items():
+            row[f"total_{name}"] = totals[name] = None if total is None or row[name] is None else total + row[name]
+    return rounds
+
+
+def _training(groups: list[Row]) -> Row:
+    """The energy-delay products are means over the trainings, of a whole one and of its mean minibatch."""
+
+    def total(name: str) -> Any:
+        return _sum(group[name] for group in groups)
+
+    count, measured = total("trainings"), total("measured")
+    phase = min((group["phase"] for group in groups if group["phase"] is not None), default=None)
+    return {
+        "trainings": count or 0,
+        "late_trainings": total("late") or 0,
+        "phase": None if phase is None else PHASES[phase],  # of the least advanced
+        "train_seconds": total("seconds"),
+        "train_joules": total("joules") if measured == count else None,
+        "top_joules": total("top_joules"),
+        "saving_percent": saving_percent(total("compared_joules"), total("top_joules")),
+        "edp": total("edp") / measured if measured else None,
+        "batch_edp": total("batch_edp") / measured if measured else None,
+    }
+
+
+def _sum(amounts: Iterable[float | None]) -> float | None:
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known else None
+
+
+def _less(whole: float | None, *parts: float | None) -> float | None:
+    return None if whole is None or None in parts else max(0.0, whole - (_sum(parts) or 0.0))

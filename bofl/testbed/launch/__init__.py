@@ -1,0 +1,1 @@
+"""`bofl launch`: from one file to running jobs."""

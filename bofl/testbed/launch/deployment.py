@@ -1,0 +1,175 @@
+"""One job's processes: Flower's server on loopback, a node for each board, and an agent for each emulated one."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import json
+import socket
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from bofl.remote import LOOPBACK, flower_has_one_port, free_ports
+from bofl.testbed.errors import TestbedError
+from bofl.testbed.launch import ssh
+from bofl.testbed.launch.job import Board, Job
+from bofl.testbed.processes import Processes
+from bofl.uplink.channel import is_loopback, split_address
+
+START_SECONDS = 180.0
+SERVER = "server"  # the process that ends when the job does
+_EVERYWHERE = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "PYTHONUNBUFFERED": "1"}
+
+
+class Deployment:
+    """`folder` takes Flower's state and the agents' sockets, so its path must be short.
+
+    `endpoint_of` gives, for "boards" or "servers" and a name, what that one is to report to. `say` takes warnings.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        job_id: str,
+        processes: Processes,
+        folder: Path,
+        endpoint_of: Callable[[str, str], str],
+        say: Callable[[str], None],
+    ) -> None:
+        self._job, self._processes, self._folder, self._endpoint_of, self._say = (
+            job,
+            processes,
+            folder,
+            endpoint_of,
+            say,
+        )
+        self._env = {**_EVERYWHERE, "COLEXT_JOB_ID": job_id, "COLEXT_N_CLIENTS": str(len(job.boards)), **_text(job.env)}
+        self._ports = free_ports(3 + len(job.boards))
+        self._one_port = not job.commands and flower_has_one_port()
+        self._port = (job.commands and job.commands.port) or next(self._ports)  # that nodes connect to
+        self._server_env = {
+            "BOFL_JOB": job_id,
+            "BOFL_JOB_NAME": job.name or "",
+            "BOFL_SPOOLS": str(folder / "spools"),
+            "BOFL_PACED": json.dumps(job.pacing),
+            "BOFL_COLLECTOR": endpoint_of("servers", "server"),
+            "COLEXT_SERVER_ADDRESS": f"{LOOPBACK}:{self._port}",
+        }
+        here = {"FLWR_HOME": str(folder / "flower"), "TMPDIR": str(folder), "no_grpc_proxy": LOOPBACK}
+        processes.env["no_proxy"] = ",".join(filter(None, [LOOPBACK, processes.env.get("no_proxy")]))
+        processes.env.update({"OMP_NUM_THREADS": "1", **here, **self._env})  # emulated boards share this machine
+
+    def socket_of(self, node: int) -> Path:
+        return self._folder / f"agent-{node}.sock"
+
+    def start(self, collector_port: int | None = None) -> None:
+        """The job is then running. `collector_port` is forwarded to real boards whose agents report to loopback."""
+        boards = dict(enumerate(self._job.boards))
+        real = {node: board for node, board in boards.items() if board.ssh}
+        with concurrent.futures.ThreadPoolExecutor(16) as pool:
+            facts = dict(zip(real, pool.map(lambda one: ssh.probe(one, self._env_of(one)), real.values()), strict=True))
+        app = ssh.packed(Path(self._job.app)) if real and self._job.commands else ""
+        for node in boards.keys() - real.keys():
+            self._start_agent(node, boards[node])
+        self._start_server()
+        for node, board in boards.items():
+            if node in real:
+                self._start_real_node(node, board, facts[node], app, collector_port)
+            else:
+                self._start_emulated_node(node, board)
+        if not self._job.commands:
+            for name in (f"node-{node}" for node in boards):  # or the first round would go ahead without some
+                log = self._processes.log_path(name)
+                self._processes.wait_until(lambda log=log: b"SuperNode ID" in log.read_bytes(), START_SECONDS, name)  # type: ignore[misc]
+            (config := self._folder / "run.toml").write_text(_toml(self._job.config, "\n"), encoding="utf-8")
+            options = ["--run-config", config] if self._job.config else []
+            self._processes.start(
+                SERVER, ["flwr", "run", self._job.app, "loopback", "--stream", *options], may_end=True
+            )
+
+    def _start_agent(self, node: int, board: Board) -> None:
+        settings = {"name": board.name or f"board-{node}", "collector": self._endpoint_of("boards", board.name or "")}
+        (config := self._folder / f"agent-{node}.toml").write_text(_toml(settings, "\n"), encoding="utf-8")
+        options = ["--emulate", board.emulate, "--socket", self.socket_of(node), "--config", config]
+        self._processes.start(f"agent-{node}", [sys.executable, "-m", "bofl_agent", *options])
+
+    def _start_server(self) -> None:
+        ports, name = [self._port], SERVER if self._job.commands else "superlink"
+        if listening(self._port):
+            raise TestbedError(f"something else is listening on port {self._port}")
+        if self._job.commands:
+            command = ["sh", "-c", self._job.commands.server]
+        elif self._one_port:
+            flags = ["--host", LOOPBACK, "--port", str(self._port), "--disable-runtime-dependency-installation"]
+            command = ["flower-superlink", "--insecure", *flags]
+        else:
+            ports.append(next(self._ports))
+            addresses = {"fleet": self._port, "control": ports[-1], "serverappio": next(self._ports)}
+            flags = [f"--{part}-api-address={LOOPBACK}:{port}" for part, port in addresses.items()]
+            command = ["flower-superlink", "--insecure", *flags]
+        (self._folder / "flower").mkdir()
+        connection = f'[superlink.loopback]\naddress = "{LOOPBACK}:{ports[-1]}"\ninsecure = true\n'
+        (self._folder / "flower/config.toml").write_text(connection)
+        self._processes.start(name, command, self._server_env, cwd=self._job.app)
+        self._processes.wait_until(lambda: all(map(listening, ports)), START_SECONDS, name)
+
+    def _start_emulated_node(self, node: int, board: Board) -> None:
+        self._processes.wait_until(self.socket_of(node).exists, START_SECONDS, f"agent-{node}")
+        device = Path(str(board.emulate).partition(":")[0]).stem.partition("@")[0]
+        command, env = self._node(node, board, device, self._port, next(self._ports))
+        env["BOFL_SOCKET"] = str(self.socket_of(node))
+        self._processes.start(f"node-{node}", command, env, cwd=self._job.app, may_end=bool(self._job.commands))
+
+    def _start_real_node(
+        self, node: int, board: Board, facts: dict[str, Any], app: str, collector_port: int | None
+    ) -> None:
+        if not self._job.commands and facts["one_port"] != self._one_port:
+            raise TestbedError(f"{board.ssh} needs the same release of Flower as this machine, beside {board.python}")
+        tunnels = {facts["ports"][0]: self._port}
+        if "problem" in facts:
+            self._say(f"{board.ssh} will be neither paced nor measured: {facts['problem']}")
+        elif facts["collector"] is None:
+            self._say(f"{board.ssh} will not be on the dashboard: set collector in its /etc/bofl/agent.toml")
+        elif collector_port and is_loopback((address := split_address(facts["collector"]["address"]))[0]):
+            tunnels[address[1]] = collector_port
+        command, env = self._node(node, board, facts.get("device", "unknown"), *facts["ports"])
+        given, may_end = ssh.request(env, command, app), bool(self._job.commands)
+        self._processes.start(f"node-{node}", ssh.command(board, "run", tunnels), given=given, may_end=may_end)
+
+    def _node(
+        self, node: int, board: Board, device: str, server_port: int, own_port: int
+    ) -> tuple[list[str], dict[str, str]]:
+        address = f"{LOOPBACK}:{server_port}"
+        env = {"COLEXT_CLIENT_ID": str(node), "COLEXT_DEVICE_TYPE": device, "COLEXT_SERVER_ADDRESS": address}
+        env.update(self._env_of(board), no_grpc_proxy=LOOPBACK)
+        if self._job.commands:
+            return ["sh", "-c", self._job.commands.client], env
+        own = ["--host", LOOPBACK, "--port", str(own_port)]
+        flags = own if self._one_port else [f"--clientappio-api-address={LOOPBACK}:{own_port}"]
+        config = {"partition-id": node, "num-partitions": len(self._job.boards), **board.node_config}
+        return [
+            "flower-supernode",
+            "--insecure",
+            "--superlink",
+            address,
+            *flags,
+            "--node-config",
+            _toml(config, " "),
+        ], env
+
+    def _env_of(self, board: Board) -> dict[str, str]:
+        return {**self._env, **_text(board.env)}
+
+
+def listening(port: int, host: str = LOOPBACK) -> bool:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        return probe.connect_ex((host, port)) == 0
+
+
+def _text(values: Mapping[str, object]) -> dict[str, str]:
+    return {key: json.dumps(value) if isinstance(value, bool) else str(value) for key, value in values.items()}
+
+
+def _toml(values: Mapping[str, object], between: str) -> str:
+    return between.join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())

@@ -1,0 +1,67 @@
+"""A job, as its file describes it. docs/launch.md explains each key."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from bofl.flower.fleet import MOST_SLACK
+from bofl.uplink.channel import DEFAULT_WEB_PORT
+from bofl.wire import LONGEST_SECONDS
+
+MOST_EMULATED = 64  # each is three processes, and a fourth for each message
+Line = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]+\Z")]
+Text = Annotated[str, Meta(pattern=r"^[^\x00]*\Z")]
+Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,80}\Z")]
+Key = Annotated[str, Meta(pattern=r"^[\w.-]+\Z")]
+Port = Annotated[int, Meta(ge=1, le=65535)]
+Seconds = Annotated[float, Meta(gt=0, le=LONGEST_SECONDS)]
+Value = bool | int | float | Text
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    pass
+
+
+class Board(Section):
+    emulate: Line | None = None
+    ssh: Line | None = None
+    name: Name | None = None
+    count: Annotated[int, Meta(ge=1, le=MOST_EMULATED)] = 1
+    python: Line = "python3"
+    ssh_options: list[Line | int] = []
+    node_config: dict[Key, Value] = {}
+    env: dict[Key, Value] = {}
+
+
+class Commands(Section):
+    server: Text
+    client: Text
+    port: Port | None = None
+
+
+class Collector(Section):
+    database: Line | None = None
+    host: Line = "127.0.0.1"
+    port: Port | None = None
+    web_port: Port = DEFAULT_WEB_PORT
+    keys: Line | None = None
+
+
+class Job(Section):
+    app: Line
+    boards: Annotated[list[Board], Meta(min_length=1)]
+    name: Name | None = None
+    commands: Commands | None = None
+    config: dict[Key, Value] = {}
+    env: dict[Key, Value] = {}
+    policy: Literal["adaptive", "paper", "gpu-only", "max", "governor"] | None = None
+    deadline: Literal["auto"] | Seconds | Annotated[list[Seconds], Meta(min_length=1)] | None = None
+    slack: Annotated[float, Meta(ge=0, le=MOST_SLACK)] | None = None
+    collector: Collector = field(default_factory=Collector)
+
+    @property
+    def pacing(self) -> dict[str, Any]:
+        """What takes the place of the app's own arguments to `Paced`."""
+        return {key: getattr(self, key) for key in ("policy", "deadline", "slack") if getattr(self, key) is not None}

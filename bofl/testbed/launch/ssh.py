@@ -1,0 +1,71 @@
+"""A real board, reached over SSH. Flower goes through the same connection, so nothing listens off loopback."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import shlex
+import subprocess
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bofl.remote import LOOPBACK
+from bofl.testbed.errors import TestbedError
+from bofl.testbed.keys import OWN_FILE
+from bofl.testbed.launch.job import Board
+
+PROBE_SECONDS = 120.0
+LARGEST_APP_BYTES = 50 * 2**20
+_OPTIONS = ("BatchMode=yes", "ExitOnForwardFailure=yes", "ConnectTimeout=20", "ServerAliveInterval=15")
+_NOT_SENT = ("__pycache__", "bofl-logs")
+
+
+def command(board: Board, action: str, tunnels: Mapping[int, int] | None = None) -> list[str]:
+    """`tunnels` maps ports on the board to ports here."""
+    # The first value of an option wins, so the user's come first.
+    options = [*map(str, board.ssh_options), *(f"-o{option}" for option in _OPTIONS)]
+    options += [f"-R{LOOPBACK}:{there}:{LOOPBACK}:{here}" for there, here in (tunnels or {}).items()]
+    python = board.python.removeprefix("~/")  # a command starts in the home folder
+    return ["ssh", "-T", *options, "--", str(board.ssh), f"exec {shlex.quote(python)} -m bofl.remote {action}"]
+
+
+def request(env: Mapping[str, str], words: Sequence[str] = (), app: str = "") -> bytes:
+    return json.dumps({"env": env, "command": words, "app": app}).encode() + b"\n"
+
+
+def probe(board: Board, env: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        result = subprocess.run(command(board, "probe"), input=request(env), capture_output=True, timeout=PROBE_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise TestbedError(f"{board.ssh} did not answer within {PROBE_SECONDS:g} s") from None
+    if result.returncode != 0:
+        said = " ".join(result.stderr.decode(errors="replace").strip().splitlines()[-2:])
+        fix = "ssh must work without a prompt" if result.returncode == 255 else "set python to one with BoFL and Flower"
+        raise TestbedError(f"{board.ssh}: {said} ({fix})")
+    return dict(json.loads(result.stdout.splitlines()[-1]))
+
+
+def packed(folder: Path) -> str:
+    """Without hidden files, environments and logs."""
+    data, size = io.BytesIO(), 0
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        folders = [folder]
+        while folders:
+            for path in folders.pop().iterdir():
+                if path.name.startswith(".") or path.name in _NOT_SENT or _is_private(path):
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    folders.append(path)
+                elif path.is_file():
+                    if (size := size + path.stat().st_size) > LARGEST_APP_BYTES:
+                        raise TestbedError(f"{folder} holds over {LARGEST_APP_BYTES >> 20} MB: keep data on the boards")
+                    archive.write(path, path.relative_to(folder))
+    return base64.b64encode(data.getvalue()).decode()
+
+
+def _is_private(path: Path) -> bool:
+    """A Python environment, or keys, with which one board could report as any other."""
+    return path.suffix == ".key" or any((path / mark).exists() for mark in ("pyvenv.cfg", OWN_FILE))

@@ -1,0 +1,1 @@
+"""The collector's read-only side: the dashboard, its JSON, and /metrics."""

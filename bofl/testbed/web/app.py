@@ -1,0 +1,126 @@
+"""The web side's routes, all of them GET, and who may use them."""
+
+from __future__ import annotations
+
+import contextlib
+import hmac
+import importlib.util
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.applications import Starlette
+from starlette.datastructures import QueryParams
+from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from bofl.testbed import board_views, job_views
+from bofl.testbed.errors import TestbedError
+from bofl.testbed.web.prometheus import exposition
+from bofl.uplink.channel import is_loopback
+
+COOKIE = "bofl_token"
+DEFAULT_SECONDS = 300.0
+HEADERS = {
+    # Plotly writes style attributes, and saves a plot through a blob.
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+VIEWS: dict[str, Callable[[Connection, QueryParams], Any]] = {
+    "fleet": lambda connection, _: {"now": time.time(), "boards": board_views.fleet(connection)},
+    "jobs": lambda connection, _: {"now": time.time(), "jobs": job_views.jobs(connection)},
+    "job": lambda connection, asked: {
+        "now": time.time(),
+        **job_views.job(connection, _text(asked, "id"), _number(asked, "target")),
+    },
+    "board": lambda connection, asked: board_views.board(
+        connection, _text(asked, "name"), _number(asked, "seconds") or DEFAULT_SECONDS, _number(asked, "until")
+    ),
+}
+
+
+def make_app(engine: Engine, token: str | None, about: dict[str, object]) -> Starlette:
+    """Without a token it answers only to loopback's names, so that no web page can reach it under its own."""
+
+    def route(path: str, media_type: str, answer: Callable[[Connection, QueryParams], bytes]) -> Route:
+        def endpoint(request: Request) -> Response:
+            try:
+                with engine.connect() as connection:
+                    return Response(answer(connection, request.query_params), media_type=media_type)
+            except (TestbedError, ValueError) as error:
+                return PlainTextResponse(str(error), 404 if isinstance(error, TestbedError) else 400)
+            except SQLAlchemyError:
+                return PlainTextResponse("the database does not answer", 503)
+
+        return Route(path, endpoint)
+
+    def api(name: str) -> Route:
+        return route(f"/api/{name}", "application/json", lambda *both: msgspec.json.encode(VIEWS[name](*both)))
+
+    async def guard(request: Request, call_next: RequestResponseEndpoint) -> Response:
+        response = _instead(request, token) or await call_next(request)
+        response.headers.update(HEADERS)
+        return response
+
+    routes = [
+        *map(api, VIEWS),
+        Route("/api/about", lambda _: JSONResponse(about)),
+        route("/metrics", "text/plain; version=0.0.4", lambda connection, _: exposition(connection)),
+        Route("/plotly.min.js", lambda _: FileResponse(_plotly())),
+        Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
+    ]
+    return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)])
+
+
+def _instead(request: Request, token: str | None) -> Response | None:
+    """The answer to a request that is not to be served."""
+    if token is None:
+        with contextlib.suppress(ValueError):
+            if is_loopback(request.url.hostname or ""):
+                return None
+        return PlainTextResponse("ask for this page at localhost or 127.0.0.1", 403)
+
+    def right(given: str) -> bool:
+        return hmac.compare_digest(given.encode(), token.encode())
+
+    if right(request.query_params.get("token", "")):  # the link's token moves to a cookie, and out of the address bar
+        response = RedirectResponse("/", 303)
+        response.set_cookie(COOKIE, token, httponly=True, samesite="lax")
+        return response
+    if right(request.cookies.get(COOKIE, "")) or right(
+        request.headers.get("Authorization", "").removeprefix("Bearer ")
+    ):
+        return None
+    advice = "open /?token= with the content of web.token from the collector's keys, or send it as a bearer token"
+    return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
+
+
+def _text(asked: QueryParams, name: str) -> str:
+    return asked.get(name, "").replace("\0", "")
+
+
+def _number(asked: QueryParams, name: str) -> float | None:
+    if not asked.get(name):
+        return None
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(asked[name])) < 1e12:
+            return number
+    raise ValueError(f"{name} must be a number, 0 or more")
+
+
+def _plotly() -> Path:
+    """The charting library comes with its Python package, so the dashboard needs no network."""
+    package = importlib.util.find_spec("plotly")
+    assert package is not None
+    return Path(package.origin or "").parent / "package_data/plotly.min.js"

@@ -1,0 +1,63 @@
+"""/metrics. A figure that is unknown, or from a board gone quiet, is left out."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from sqlalchemy import Connection
+
+from bofl.testbed import board_views, job_views
+
+FRESH_SECONDS = 90.0  # longer than the longest time between samples
+# By column: the metric's name and meaning. Prometheus's counters end in _total.
+LIVE = {
+    "watts": ("power_watts", "The whole board's power."),
+    "celsius": ("temperature_celsius", "The hottest thermal zone."),
+    "cpu_hz": ("cpu_clock_hertz", "The CPU clock."),
+    "gpu_hz": ("gpu_clock_hertz", "The GPU clock."),
+    "emc_hz": ("emc_clock_hertz", "The memory clock."),
+}
+OF_BOARDS = {
+    "seen_at": ("last_seen_timestamp_seconds", "When the board last reported."),
+    "total_joules": ("energy_joules_total", "All energy sampled."),
+    "joules": ("training_joules_total", "Energy of the rounds that have an estimate for top clocks."),
+    "top_joules": ("top_clocks_joules_total", "That estimate."),
+    "rounds": ("rounds_total", "Rounds of training."),
+    "late_rounds": ("late_rounds_total", "Rounds that ended past their deadline."),
+    "lost_records": ("lost_records_total", "Records that the board dropped, or that were malformed."),
+}
+OF_JOBS = {
+    "rounds": ("rounds_total", "Rounds finished."),
+    "lost_updates": ("lost_updates_total", "Updates left out of their round."),
+    "joules": ("energy_joules_total", "The boards' energy during those rounds."),
+    "accuracy": ("accuracy", "The latest accuracy."),
+}
+
+
+class _Snapshot:
+    def __init__(self, connection: Connection) -> None:
+        self._boards, self._jobs = board_views.fleet(connection), job_views.jobs(connection)
+
+    def collect(self) -> Iterator[Metric]:
+        fresh = [row for row in self._boards if (row["sampled_at"] or 0.0) > time.time() - FRESH_SECONDS]
+        # Prometheus keeps the label "job" for itself.
+        board_labels, job_labels = {"board": "board", "device": "device"}, {"job_id": "job"}
+        for subject, columns, rows, labels in (
+            ("board", LIVE, fresh, board_labels),
+            ("board", OF_BOARDS, self._boards, board_labels),
+            ("job", OF_JOBS, self._jobs, job_labels),
+        ):
+            for column, (name, meaning) in columns.items():
+                kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+                family = kind(f"bofl_{subject}_{name}", meaning, labels=list(labels))
+                for row in rows:
+                    if row[column] is not None:
+                        family.add_metric([row[key] for key in labels.values()], row[column])
+                yield family
+
+
+def exposition(connection: Connection) -> bytes:
+    return generate_latest(_Snapshot(connection))

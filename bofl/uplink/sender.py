@@ -1,0 +1,85 @@
+"""Pushes a spool to the collector from a thread of its own.
+
+A push is one line of JSON that says who sends which records, and then the records' lines as they were spooled.
+The reply comes once they are stored, and carries the collector's time, by which the next push is placed.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import threading
+from typing import Any, Callable
+
+from bofl.uplink.spool import Batch, Spool
+
+_log = logging.getLogger("bofl")
+VERSION = 1
+PUSH_SECONDS = 2.0
+CLOCK_DRIFT = 1e-4  # twice what a common crystal is off by
+
+
+class Sender:
+    """`about` goes with every push. `clock` is the one that the records' times are on."""
+
+    def __init__(
+        self, spool: Spool, exchange: Callable[[bytes], bytes], about: dict[str, Any], clock: Callable[[], float]
+    ) -> None:
+        self._spool, self._exchange, self._about, self._clock = spool, exchange, about, clock
+        self.problem: str | None = None
+        self._offset: tuple[float, float] | None = None  # and when it was measured
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="uplink", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self, seconds: float) -> bool:
+        """Give it so long to push what is left. Returns whether nothing is."""
+        self._stopping.set()
+        self._thread.join(seconds)
+        self._spool.close()
+        return not self._spool.waiting_bytes
+
+    def push_all(self) -> bool:
+        """Returns whether it got through."""
+        try:
+            if self._offset is None:
+                self._push(None)
+            while batch := self._spool.next_batch():
+                self._push(batch)
+                self._spool.confirm(batch)
+        except OSError as error:
+            if str(error) != self.problem:
+                _log.warning("records are kept until the collector has them: %s", error)
+            self.problem, self._offset = str(error), None
+            return False
+        self.problem = None
+        return True
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self.push_all()
+            self._stopping.wait(PUSH_SECONDS)
+        self.push_all()
+
+    def _push(self, batch: Batch | None) -> None:
+        head = {"version": VERSION, **self._about}
+        if batch is not None:
+            head.update(stream=batch.stream, first=batch.first, offset_seconds=batch.offset_seconds)
+        sent_at = self._clock()
+        reply = self._exchange(json.dumps(head).encode() + b"\n" + (batch.lines if batch else b""))
+        now = self._clock()
+        if not reply:
+            raise ConnectionError("the collector does not answer: is it running, and does it list this key?")
+        try:
+            answer = json.loads(reply)
+            if "error" in answer:
+                raise ConnectionError(f"the collector refused: {answer['error']!s:.300}")
+            least, most = answer["now"] - now, answer["now"] - sent_at
+        except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
+            raise ConnectionError("the collector's reply is not understood") from None
+        # The collector stamps a reply as it leaves, so the one that came back quickest says most.
+        earlier = self._offset[0] - CLOCK_DRIFT * (now - self._offset[1]) if self._offset else least
+        self._offset = (earlier if least < earlier <= most else least, now)
+        self._spool.set_offset(self._offset[0])

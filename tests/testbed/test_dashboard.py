@@ -1,0 +1,111 @@
+"""The pages in headless Chromium, and /metrics in Prometheus. SCREENSHOTS names a folder to keep pictures in."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import time
+import urllib.request
+
+import pytest
+from selenium import webdriver
+from selenium.common.exceptions import WebDriverException
+
+from benchmarks.agents import wait_for
+from benchmarks.collector import rig
+from bofl.remote import free_ports
+from bofl.testbed.processes import Processes
+from rigs import needs
+
+NASTY = '<img src=x onerror=alert(1)><a href="x">"\\&amp;%{x}'
+QUIET = [
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+
+
+@pytest.fixture
+def browser(tmp_path):
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in ["--headless", "--disable-gpu", "--no-proxy-server", "--window-size=1280,1500", *QUIET]:
+        options.add_argument(flag)
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+@needs(shutil.which("chromedriver"), "Chromium and its driver")
+def test_every_page_draws_live_and_names_stay_text(collector, report_job, report, browser):
+    def shows(*words):
+        def found():
+            with contextlib.suppress(WebDriverException):
+                main = browser.find_element("css selector", "main[data-updates]")
+                return all(word in main.get_property("textContent") for word in words)
+
+        wait_for(found, 30)
+        assert browser.find_elements("css selector", "main img, main svg a") == []
+        if folder := os.environ.get("SCREENSHOTS"):
+            browser.save_screenshot(
+                f"{folder}/{browser.current_url.partition('#')[2].partition('?')[0] or 'empty'}.png"
+            )
+
+    def click(selector, text=""):
+        browser.execute_script(
+            "[...document.querySelectorAll(arguments[0])].filter((one) => one.textContent.includes(arguments[1]))"
+            ".forEach((one) => one.click())",
+            selector,
+            text,
+        )
+
+    browser.get(collector.url)
+    shows("No job has reported yet")
+    report_job(collector, "first", (NASTY, "b"), name=NASTY, task=NASTY, ago=500)
+    report_job(collector, "second", (NASTY, "b"), scale=0.8, task=NASTY, ago=215)
+    click("nav a", "Jobs")
+    shows(NASTY, "second", "5.38 kJ", "94.0%")
+    click("input[type=checkbox]")
+    click("button")
+    shows("side by side", "Accuracy against time")
+    assert NASTY in [one.get_property("textContent") for one in browser.find_elements("css selector", ".legendtext")]
+    browser.get(f"{collector.url}/#job?id=first&target=0.9")
+    shows("3 mintime to accuracy", "3.17 kJenergy to accuracy", "3,890", "evaluation", "waiting")
+    assert len(browser.find_elements("css selector", ".bars .point")) == 4 * 7
+    click("td a", NASTY)
+    shows(NASTY, "Pareto front", "top clocks", "GPU clock", "VDD_SOC")
+    assert len(browser.find_elements("css selector", ".shapelayer path")) == 2 * 7
+    click("nav a", "Fleet")
+    shows(NASTY, "2 of 2boards", "exploitation", "0 of 14")
+    report(collector, "new", [rig.sample(time.time(), 17.5)])
+    shows("3 of 3boards", "17.5 W")
+    assert browser.get_log("browser") == []
+    collector.stop()
+    wait_for(lambda: "does not answer" in browser.find_element("id", "trouble").text)
+
+
+@needs(shutil.which("prometheus"), "Prometheus")
+def test_prometheus_scrapes_the_metrics(collector, report_job, report, tmp_path):
+    report_job(collector, boards=(NASTY, "b"))
+    report(collector, NASTY, [rig.sample(time.time(), 17.5)])
+    subprocess.run(["promtool", "check", "metrics"], input=collector.get("/metrics"), check=True)
+    port, scrape = next(free_ports(1)), {"job_name": "bofl", "static_configs": [{"targets": [collector.url[7:]]}]}
+    (tmp_path / "config.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}))
+
+    def query(name):
+        with contextlib.suppress(OSError):
+            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            results = json.load(opener.open(f"http://127.0.0.1:{port}/api/v1/query?query={name}"))["data"]["result"]
+            return {one["metric"].get("board"): float(one["value"][1]) for one in results}
+
+    with Processes(tmp_path, {}) as processes:
+        flags = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
+        processes.start("prometheus", ["prometheus", *flags], cwd=str(tmp_path))
+        assert wait_for(lambda: query("bofl_board_power_watts")) == {NASTY: 17.5}, "b has gone quiet"
+        assert query("bofl_board_rounds_total") == {NASTY: 7, "b": 7}

@@ -1,0 +1,175 @@
+"""Nothing is lost or counted twice, with real agents and collectors."""
+
+import contextlib
+import itertools
+import json
+import random
+import signal
+import socket
+import threading
+import time
+
+import psutil
+import pytest
+
+import bofl
+from benchmarks.agents import wait_for
+from benchmarks.collector import rig
+from bofl.uplink.channel import Channel, Endpoint
+from rigs import needs_root
+
+COUNT = "SELECT COUNT(*) AS count FROM samples"
+
+
+class Cable:
+    """A TCP link that can lose the collector's replies, and be cut."""
+
+    def __init__(self, port):
+        self._port, self._listener, self._ends = port, socket.create_server(("127.0.0.1", 0)), []
+        self.address, self.deaf, self.whole = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}", False, True
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        self.whole = False
+        for end in self._ends:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        while True:
+            near = self._listener.accept()[0]
+            try:
+                far = socket.create_connection(("127.0.0.1", self._port if self.whole else 0))
+            except OSError:
+                near.close()
+                continue
+            self._ends += [near, far]
+            for way in ((near, far, False), (far, near, True)):
+                threading.Thread(target=self._carry, args=way, daemon=True).start()
+
+    def _carry(self, source, target, is_reply):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                target.sendall(b"" if is_reply and self.deaf else data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+
+def spooled_samples(agent):
+    """By stream and number."""
+    found = set()
+    for path in (agent.state / "spool").glob("*.jsonl"):
+        head, *records = map(json.loads, path.read_text().split("\n")[:-1])
+        found |= {(head["stream"], n) for n, one in enumerate(records, head["first"]) if one["kind"] == "sample"}
+    return found
+
+
+def test_kills_of_either_side_and_a_cut_lose_nothing_double_nothing_and_delay_no_round(
+    start_agent, start_collector, database
+):
+    collector, draw, made = start_collector("--database", database), random.Random(0), set()
+    cable = Cable(collector.port)
+
+    def start():
+        config = f'collector = "{cable.address}"\nsample_seconds = 0.1\nname = "orin"'
+        return start_agent("--emulate", "agx-orin", config=config)
+
+    def train_and_kill(agent):
+        loader = bofl.paced(range(10), deadline=30)
+        assert (len(list(loader)), loader.report.paced, loader.report.met) == (10, True, True)
+        time.sleep(draw.uniform(0.3, 1))
+        agent.stop()
+        made.update(spooled_samples(agent))
+        return start()
+
+    def stored():
+        return collector.rows(COUNT)[0]["count"]
+
+    agent = start()
+    wait_for(stored)
+    agent = train_and_kill(agent)
+    wait_for(lambda: stored() > len(made))
+    cable.deaf, before = True, stored()  # so the next push is stored, and never confirmed
+    wait_for(lambda: stored() > before)
+    cable.cut()
+    agent = train_and_kill(agent)
+    cable.deaf, cable.whole = False, True
+    collector.process.send_signal(signal.SIGSTOP)
+    agent = train_and_kill(agent)
+    collector.stop()
+    time.sleep(1)
+    collector.start()
+    wait_for(lambda: stored() > len(made))
+    collector.stop()
+    agent.stop()
+    made.update(spooled_samples(agent))
+    collector.start()
+    last = start_agent(
+        "--emulate", "agx-orin", config=f'collector = "{cable.address}"\nsample_seconds = 60\nname = "orin"'
+    )
+    wait_for(lambda: last.status()["collector"]["waiting_bytes"] == 0)
+
+    (board,) = collector.view("fleet")["boards"]
+    assert (stored(), board["rounds"], board["lost_records"]) == (len(made), 3, 0)
+    times = [row["at"] for row in collector.rows("SELECT at FROM samples ORDER BY at")]
+    steps = sorted(later - earlier for earlier, later in itertools.pairwise(times))
+    assert steps[len(steps) // 10] > 0.05, "a backlog was placed by when it was sampled, not when it came"
+
+
+def test_an_agent_reports_its_samples_rounds_and_front_and_pushes_the_last_as_it_stops(
+    start_agent, collector, quick_table
+):
+    agent = start_agent(
+        "--emulate", f"orin-nano:{quick_table}", "--window", 1, config=f'collector = "{collector.address}"'
+    )
+    time.sleep(1)
+    list(loader := bofl.paced(range(200), deadline=12, task="t"))
+    agent.process.terminate()
+    assert agent.process.wait() == 0
+    board = collector.view("board", name=socket.gethostname())
+    (training,) = board["trainings"]
+    during = [
+        point for point in board["series"] if training["began_at"] + 0.4 < point["at"] < training["ended_at"] - 0.4
+    ]
+    assert (training["joules"], training["batches"], board["emulated"]) == (loader.report.joules, 200, True)
+    assert sum(point["watts"] for point in during) / len(during) == pytest.approx(
+        training["joules"] / loader.report.seconds, rel=0.2
+    )
+    assert {(point["gpu_percent"], point["celsius"], "VDD_IN" in point["rails"]) for point in during} >= {
+        (99, 48, True)
+    }
+    assert {point["gpu_hz"] for point in during} <= {use.gpu for use in loader.report.settings}
+    assert len(board["fronts"][0]["points"]) >= 2
+    assert collector.rows("SELECT MAX(client_bytes) AS most FROM samples")[0]["most"] > 10**7
+    assert list((agent.state / "spool").glob("*.jsonl")) == []
+
+
+@needs_root
+def test_no_process_of_root_touches_the_network_and_a_killed_relay_comes_back(start_agent, collector):
+    agent = start_agent("--emulate", "orin-nano", config=f'collector = "{collector.address}"')
+    before = wait_for(lambda: collector.rows(COUNT)[0]["count"])
+    daemon = psutil.Process(agent.process.pid)
+    (relay,) = daemon.children()
+    assert (daemon.net_connections(), relay.username(), len(relay.net_connections())) == ([], "nobody", 1)
+    relay.kill()
+    wait_for(lambda: collector.rows(COUNT)[0]["count"] > before + 10)
+
+
+def test_bad_records_and_gaps_are_counted_and_hold_up_nothing(start_collector, database):
+    collector, now = start_collector("--database", database), time.time()
+    channel = Channel(Endpoint(collector.address))
+    head = {"version": 1, "name": "a", "device": "tx2", "stream": "s", "first": 5}
+    bad = [rig.sample(now, 1e30), rig.sample(now + 1e6), {**rig.sample(now), "cpu_hz": 2**70}, {"kind": "end"}, []]
+    bad += [{"kind": "front", "at": now, "task": "a\0b", "policy": "p", "points": []}]
+    push = rig.lines([head, *bad]) + b"\xff{\n" + b"[" * 10**5 + b"\n" + rig.lines([rig.sample(now)])
+    assert ["error" in json.loads(channel.exchange(push)) for _ in range(2)] == [False, False]
+    assert (collector.rows(COUNT)[0]["count"], collector.view("fleet")["boards"][0]["lost_records"]) == (1, 5 + 8)
+    for nonsense in (b"", b"\xff", rig.lines([{**head, "version": 2}]), rig.lines([{**head, "name": "a\0"}])):
+        assert "error" in json.loads(channel.exchange(nonsense))
+
+
+def test_a_second_collector_on_a_database_ends_the_first(start_collector, report, database):
+    first, second = start_collector("--database", database), start_collector("--database", database)
+    Channel(Endpoint(first.address), 1).exchange(rig.lines([{"version": 1, "name": "a"}]))
+    assert (first.process.wait(30), "another collector" in first.log.read_text()) == (1, True)
+    report(second, "a", [rig.sample(time.time())])

@@ -1,0 +1,144 @@
+"""What the collector makes of a made-up job whose figures are known, from boards whose clocks are far off."""
+
+import csv
+import json
+import sqlite3
+import time
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from benchmarks.collector import rig
+from bofl.accuracy import reached_at
+from rigs import command, ports
+
+# Board a trains for 18 s at 12 W, and b at 24 W. Each evaluates for 3 s at 8 W, and waits for 9 s at 4 W.
+TRAIN, EVALUATE, WAIT, IDLE = 18 * (12 + 24), 2 * 3 * 8, 2 * 9 * 4, 2 * 30 * 4
+
+
+def near(value):
+    return pytest.approx(value, rel=0.01)
+
+
+def read(path):
+    with path.open() as stream:
+        return list(csv.DictReader(stream))
+
+
+def test_a_rounds_whole_energy_and_the_time_and_energy_to_accuracy(start_collector, report_job, database):
+    collector = start_collector("--database", database)
+    began_at = report_job(collector)
+    job = collector.view("job", id="job", target=0.9)
+    for row in job["by_round"]:
+        assert [row[f"{part}_joules"] for part in ("train", "evaluate", "wait")] == near([TRAIN, EVALUATE, WAIT])
+    assert (job["rounds"], job["boards_with_gaps"], job["joules"]) == (7, 0, near(7 * (TRAIN + EVALUATE + WAIT)))
+    assert (job["round_at_target"], job["seconds_to_accuracy"]) == (6, near(180))
+    assert job["joules_to_accuracy"] == near(6 * (TRAIN + EVALUATE + WAIT - IDLE))
+    assert [(row["device"], row["edp"], row["batch_edp"]) for row in job["by_device"]] == [
+        ("orin-nano", near(216 * 18), near(2.16 * 0.18)),
+        ("tx2", near(432 * 18), near(4.32 * 0.18)),
+    ]
+    assert collector.view("job", id="job", target=0.95)["seconds_to_accuracy"] is None
+    assert collector.view("jobs")["jobs"][0]["joules"] == job["joules"]
+    for name in "ab":
+        first = collector.view("board", name=name, seconds=1000)["trainings"][-1]
+        assert first["began_at"] == pytest.approx(began_at + 3, abs=0.25)
+    assert b'bofl_job_rounds_total{job_id="job"} 7' in collector.get("/metrics")
+
+
+def test_energy_is_unknown_while_a_board_was_away_and_never_zero(collector, report):
+    began_at = time.time() - 400
+    report(collector, "server", rig.server_records("job", "job", began_at, [0.9] * 3, 1), None)
+    report(collector, "a", [one for one in rig.board_records("job", began_at, 3) if not 35 < one["at"] - began_at < 45])
+    job = collector.view("job", id="job", target=0.5)
+    assert [(row["joules"], row["total_joules"]) for row in job["by_round"]] == [
+        (near(276), near(276)),
+        (None, None),
+        (near(276), None),
+    ]
+    assert (job["boards_with_gaps"], job["seconds_to_accuracy"], job["joules_to_accuracy"]) == (1, near(90), None)
+    assert [point.get("watts") for point in collector.view("board", name="a")["series"]].count(None) == 1
+
+
+def test_a_long_history_is_thinned_with_its_energy_kept(collector, report):
+    report(collector, "a", rig.board_records("job", time.time() - 4000, 100))
+    series = collector.view("board", name="a", seconds=86400)["series"]
+    assert (len(series), sum(point["watts"] for point in series) / len(series)) == (near(600), near(276 / 30))
+
+
+def test_an_accuracy_counts_once_it_has_held_for_three_evaluations():
+    assert reached_at([0.9, 0.9, 0.8, 0.9, None, 0.95, None, 0.9], 0.9) == 7
+    assert reached_at([0.9, 0.9], 0.9) is None
+
+
+def test_exports(start_collector, report_job, database, tmp_path):
+    began_at = report_job(start_collector("--database", database), boards=("=cmd()", "b"))
+
+    def export(*options):
+        result = command("bofl", "export", *options, "--database", database, "--out", tmp_path)
+        return result.stdout + result.stderr
+
+    assert (" ended " in export(), "no job 'nope'" in export("nope")) == (True, True)
+    assert "To accuracy 0.9: 180 s" in export("job", "--target", 0.9)
+    tidy = {path.stem: read(path) for path in (tmp_path / "bofl-job").iterdir()}
+    assert {row["board"] for row in tidy["samples"]} == {"'=cmd()", "b"}
+    assert (len(tidy["rails"]), len(tidy["trainings"]), len(tidy["stages"])) == (3 * len(tidy["samples"]), 14, 28)
+    assert sum(float(row["joules"]) for row in tidy["board_rounds"]) == near(7 * (TRAIN + EVALUATE + WAIT))
+    assert datetime.fromisoformat(tidy["rounds"][1]["began_at"]).timestamp() == pytest.approx(began_at + 30, abs=0.25)
+
+    folder = Path(json.loads(export("job", "--format", "colext", "--json"))["folder"])
+    files = {path.name: read(path) for path in folder.iterdir()}
+    assert folder == tmp_path / "colext_metrics/job/raw"
+    assert {name: ", ".join(rows[0]) for name, rows in files.items()} == {
+        "hw_metrics.csv": "client_id, time, cpu_util, mem_util, gpu_util, power_consumption, n_bytes_sent, "
+        "n_bytes_rcvd, net_usage_out, net_usage_in",
+        "round_metrics.csv": "round_number, start_time, end_time, Round time (s), dist_accuracy, srv_accuracy, stage",
+        "client_round_metrics.csv": "client_id, round_number, stage, start_time, end_time, num_examples, "
+        "loss, accuracy",
+        "server_round_metrics.csv": "round_number, stage, Eval time (s), Configure time (s), Aggregate time (s), "
+        "eval_time_start, eval_time_end, configure_time_start, configure_time_end, aggregate_time_start, "
+        "aggregate_time_end",
+        "client_info.csv": "client_id, device_name, dev_type",
+    }
+    third = files["hw_metrics.csv"][2]
+    assert [float(third[name]) for name in ("power_consumption", "n_bytes_sent", "net_usage_in")] == near(
+        [4000, 600, 2000]
+    )
+    fit, evaluation = files["round_metrics.csv"][:2]
+    assert (fit["stage"], fit["srv_accuracy"], float(fit["Round time (s)"]), evaluation["stage"]) == (
+        "FIT",
+        "0.5",
+        near(23),
+        "EVAL",
+    )
+    assert [row["client_id"] for row in files["client_info.csv"]] == ["0", "1"]
+
+
+def test_schema_1_opens_whole(start_collector, report_job, tmp_path):
+    with sqlite3.connect(tmp_path / "old.db") as old:
+        old.executescript(Path(__file__).with_name("collector-1.sql").read_text())
+    collector = start_collector("--database", tmp_path / "old.db")
+    report_job(collector)
+    assert [(job["job"], job["rounds"]) for job in collector.view("jobs")["jobs"]] == [("job", 7), ("old", 1)]
+    assert collector.view("job", id="old")["joules"] == near(120)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("CREATE TABLE bofl (version); INSERT INTO bofl VALUES (2)", "from a later release"),
+        ("CREATE TABLE jobs (mine)", "not a collector's database"),
+    ],
+)
+def test_another_database_is_left_as_it_is(script, message, tmp_path):
+    with sqlite3.connect(path := tmp_path / "other.db") as other:
+        other.executescript(script)
+    before = path.read_bytes()
+    result = command("bofl", "collector", "--database", path, *ports(), timeout=60)
+    assert (result.returncode, message in result.stderr, path.read_bytes()) == (1, True, before)
+
+
+def test_an_error_shows_no_password(postgres):
+    result = command("bofl", "export", "--database", postgres() + "x")
+    assert (result.returncode, "does not exist" in result.stderr, "secret" in result.stderr) == (1, True, False)

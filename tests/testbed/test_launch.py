@@ -1,0 +1,154 @@
+"""`bofl launch` with real Flower, and a real sshd on loopback."""
+
+import csv
+import getpass
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from benchmarks.agents import wait_for
+from benchmarks.fleet.live import APP
+from bofl.remote import free_ports
+from bofl.testbed.launch.deployment import listening
+from bofl.testbed.processes import Processes
+from rigs import TRAINING_PYTHON, command, lacks
+
+MARK = "BOFL_TEST_LAUNCH"
+
+
+@pytest.fixture
+def sshd(tmp_path, short_dir):
+    """A board's entry for a job file."""
+    program, port = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin") or lacks("sshd"), next(free_ports(1))
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    settings = [
+        f"ListenAddress=127.0.0.1:{port}",
+        f"HostKey={tmp_path}/host",
+        f"AuthorizedKeysFile={tmp_path}/user.pub",
+    ]
+    settings += ["StrictModes=no", "PidFile=none", "PasswordAuthentication=no", "KbdInteractiveAuthentication=no"]
+    with Processes(tmp_path, {}) as processes:
+        processes.start("sshd", [program, "-D", "-e", "-f", "/dev/null", *(f"-o{one}" for one in settings)])
+        processes.wait_until(lambda: listening(port), 30, "sshd")
+        options = ["-F", "/dev/null", "-p", port, "-i", f"{tmp_path}/user", f"-oUserKnownHostsFile={tmp_path}/known"]
+        env = {"BOFL_SOCKET": str(short_dir / "agent.sock")}
+        yield {"ssh": f"{getpass.getuser()}@127.0.0.1", "ssh_options": options, "python": TRAINING_PYTHON, "env": env}
+
+
+@pytest.fixture
+def job_file(tmp_path):
+    def write(**job):
+        collector = dict(zip(("port", "web_port"), free_ports(2), strict=True))
+        (tmp_path / "job.yaml").write_text(
+            yaml.safe_dump({"collector": collector, "env": {MARK: str(tmp_path)}, **job})
+        )
+        return ["launch", tmp_path / "job.yaml", "--logs", tmp_path / "logs"]
+
+    return write
+
+
+def left_running(tmp_path):
+    processes = psutil.process_iter(["environ", "cmdline"])
+    return [one.info["cmdline"] for one in processes if (one.info["environ"] or {}).get(MARK) == str(tmp_path)]
+
+
+def test_a_flower_app_on_an_emulated_board_and_one_over_ssh(job_file, sshd, start_agent, quick_table, tmp_path):
+    start_agent(
+        "--emulate", f"tx2:{quick_table}", config=f'collector = "tcp://127.0.0.1:{next(free_ports(1))}"\nname = "far"'
+    )
+    runs = json.dumps([{"name": "run", "nodes": 2, "rounds": 2, "evaluate": True}])
+    boards = [{"emulate": f"agx-orin:{quick_table}"}, {**sshd, "python": sys.executable}]
+    job = job_file(app=str(APP), boards=boards, config={"runs": runs, "out": str(tmp_path)}, deadline=80, policy="max")
+    result = command("bofl", *job, "--json")
+    assert result.returncode == 0, result.stderr
+    (job,) = json.loads(result.stdout)["jobs"]
+    assert f"/#job?id={job['job']}" in result.stderr
+    assert (job["outcome"], job["lost_updates"], job["settings"]["policy"]) == ("ended", 0, "max")
+    assert [(one["board"], one["client"], one["trainings"]) for one in job["by_board"]] == [
+        ("agx-orin-1", 0, 2),
+        ("far", 1, 2),
+    ]
+    for row in job["by_round"]:
+        assert (row["deadline"], 0 < row["accuracy"] <= 1) == (80, True)
+        assert row["joules"] > row["wait_joules"] > row["evaluate_joules"] > 0
+    logs = {path.stem for path in (tmp_path / "logs" / job["job"]).iterdir()}
+    assert (logs, left_running(tmp_path)) == ({"agent-0", "node-0", "node-1", "server", "superlink"}, [])
+
+
+def test_commands_in_the_manner_of_colext_in_a_sweep_with_a_running_collector(job_file, sshd, collector, tmp_path):
+    (app := tmp_path / "app").mkdir()
+    shutil.copy(Path(__file__).with_name("colext_style_app.py"), app / "main.py")
+    (app / "board.key").touch()
+    commands = {"server": "python main.py server", "client": "ls; env | grep COLEXT; python main.py $COLEXT_CLIENT_ID"}
+    own = {"port": collector.port, "web_port": collector.web_port}
+    boards, sweep = [{"emulate": "agx-orin"}, sshd], {"deadline": [50, 60]}
+    result = command("bofl", *job_file(app="app", commands=commands, boards=boards, sweep=sweep, collector=own))
+    assert result.returncode == 0, result.stderr
+    assert "will be neither paced nor measured: no agent at" in result.stdout
+    second, first = (collector.view("job", id=job["job"]) for job in collector.view("jobs")["jobs"])
+    assert [[row["deadline"] for row in job["by_round"]] for job in (first, second)] == [[50, 50], [60, 60]]
+    assert (second["outcome"], second["accuracy"], second["by_round"][0]["chosen"]) == ("ended", 0.5, 2)
+    near, far = ((tmp_path / f"logs/{first['job']}/node-{node}.log").read_text().split() for node in range(2))
+    assert {
+        "COLEXT_CLIENT_ID=0",
+        "COLEXT_N_CLIENTS=2",
+        "COLEXT_DEVICE_TYPE=agx-orin",
+        f"COLEXT_JOB_ID={first['job']}",
+    } < set(near)
+    assert ("COLEXT_CLIENT_ID=1" in far, "main.py" in far, "board.key" in far) == (True, True, False)
+    command("bofl", "export", first["job"], "--format", "colext", "--out", tmp_path, check=True)
+    with next(tmp_path.rglob("client_round_metrics.csv")).open() as stream:
+        rows = [(row["stage"], row["num_examples"], row["loss"], row["accuracy"]) for row in csv.DictReader(stream)]
+    assert rows == [
+        ("FIT", "80", "", ""),
+        ("EVAL", "20", "2.0", "0.25"),
+        ("FIT", "80", "", ""),
+        ("EVAL", "20", "2.0", "0.5"),
+    ]
+
+
+WAITS = "python -c \"import os, socket, time; s = socket.create_server(('127.0.0.1', int(os.environ['COLEXT_SERVER_ADDRESS'][10:]))); time.sleep(600)\""  # noqa: E501
+
+
+def test_a_failure_stops_everything_and_shows_its_log(job_file, sshd, tmp_path):
+    commands = {
+        "server": WAITS,
+        "client": "sleep 600 & [ $COLEXT_CLIENT_ID = 0 ] && wait; sleep 2; echo it broke; exit 3",
+    }
+    result = command("bofl", *job_file(app=".", commands=commands, boards=[sshd, sshd]), timeout=120)
+    assert (result.returncode, "node-1 ended with status 3" in result.stderr, "it broke" in result.stderr) == (
+        1,
+        True,
+        True,
+    )
+    assert left_running(tmp_path) == []
+
+
+def test_ctrl_c_stops_everything_on_both_sides(job_file, sshd, tmp_path):
+    job = job_file(app=".", commands={"server": WAITS, "client": "trap '' TERM; echo up; sleep 600"}, boards=[sshd])
+    with subprocess.Popen([sys.executable, "-m", "bofl", *job], stdout=subprocess.DEVNULL) as launcher:
+        wait_for(lambda: any("up" in log.read_text() for log in tmp_path.glob("logs/*/node-0.log")))
+        family = psutil.Process(launcher.pid).children(recursive=True)
+        launcher.send_signal(signal.SIGINT)
+        assert launcher.wait(60) == 130
+    assert (left_running(tmp_path), [one for one in family if one.is_running() and one.status() != "zombie"]) == (
+        [],
+        [],
+    )
+
+
+def test_a_board_without_bofl_is_named_with_the_fix(job_file, sshd):
+    result = command("bofl", *job_file(app=str(APP), boards=[{**sshd, "python": "no such; python"}]))
+    assert (result.returncode, "no such; python" in result.stderr, "set python to" in result.stderr) == (1, True, True)
