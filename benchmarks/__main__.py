@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.targets import Scoreboard
+from bofl.lab.fedcore.tasks import FASHION_MNIST
 
 # Each name's module, and its functions that take the tables' folder or do not.
 PARTS = {
@@ -18,6 +19,7 @@ PARTS = {
     "overhead": ("overhead", [], ["overhead"]),
     "fleet": ("fleet", ["replayed"], ["deployments"]),
     "collector": ("collector", [], ["under_load", "agent_cost"]),
+    "fedcore": ("fedcore", ["synthetic", "images"], ["selection", "deployment"]),
 }
 
 
@@ -34,6 +36,8 @@ def main() -> int:
         parser.error("pass --tables DIR, the folder with AGX/ and TX2/ in a clone of github.com/hongpeng-guo/BoFL")
     if "faults" in names and os.geteuid() != 0:
         parser.error("faults needs root, to mount a small disk and fill it")
+    if "fedcore" in names and not FASHION_MNIST.is_dir():
+        parser.error(f"fedcore needs Fashion-MNIST in {FASHION_MNIST}: sudo apt install dataset-fashion-mnist")
     board = Scoreboard()
     for name in names:
         module_name, with_tables, without = PARTS[name]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from bofl import tables
 from bofl.lab.conditions import CONDITIONS, Conditions
 from bofl.lab.replay import REALISTIC, Work
 from bofl.lab.trial import Trial, run_trial
@@ -33,11 +35,7 @@ def made_up(cpu: float, gpu: float, emc: float) -> Callable[[Table], Table]:
 
 
 def lasting(top_seconds: float) -> Callable[[Table], Table]:
-    def scale(table: Table) -> Table:
-        factor = top_seconds / table[max(table)].seconds
-        return {clocks: Cost(seconds * factor, joules * factor) for clocks, (seconds, joules) in table.items()}
-
-    return scale
+    return functools.partial(tables.lasting, top_seconds=top_seconds)
 
 
 def _fixed_memory(table: Table) -> Table:

@@ -76,5 +76,6 @@ class Ledger:
             "joules": joules,
             "top_joules": top_joules,
             "top_seconds": top_seconds,
+            "top_batch_seconds": top_cost.seconds if top_cost and slowed else None,
             "settings": [[*clocks, self._batches[clocks], self._seconds[clocks]] for clocks in used],
         }

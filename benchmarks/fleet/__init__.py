@@ -13,7 +13,8 @@ from benchmarks.fleet.live import Rows, run_live
 from benchmarks.jobs import RATIOS, published_job
 from benchmarks.targets import Scoreboard
 from bofl.flower import notes
-from bofl.flower.fleet import DEFAULT_SLACK, Fleet
+from bofl.flower.deadlines import DEFAULT_SLACK
+from bofl.flower.fleet import Fleet
 from bofl.hook.budget import Stretch
 from bofl.lab.experiment.slack import HEADINGS, replay_slacks, slack_figure
 from bofl.lab.fleet import FleetJob

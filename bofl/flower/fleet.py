@@ -7,18 +7,15 @@ import logging
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Callable, Literal, Sequence, Union
+from typing import Any, Sequence
 
 from bofl.flower import notes
+from bofl.flower.deadlines import Deadline, Deadlines
 from bofl.flower.report import FleetReport, Node, NodeRound, Outcome
 from bofl.flower.timing import NodeTiming
 from bofl.hook import arguments
 
-Deadline = Union[float, Sequence[float], Callable[[int], float], Literal["auto"]]
 _log = logging.getLogger("flwr.bofl")  # below Flower's own, so that `flwr run --stream` shows it
-_ADVICE = 'pass "auto", seconds from the send to the reply\'s arrival, such as 60.0, or a function of the round'
-# With none, the slowest node could never try the settings that cost it next to no time.
-DEFAULT_SLACK, MOST_SLACK = 0.01, 10.0
 # The measured boards all gain from a fifth more time. Given more, the slowest may finish early, and the others'
 # waiting would then be what sets the round's length.
 USED_SLACK = 0.2
@@ -42,12 +39,14 @@ class Turn:
 
 
 class Fleet:
-    def __init__(self, deadline: Deadline = "auto", slack: float | None = None, policy: str | None = None) -> None:
-        self._auto = isinstance(deadline, str) and deadline == "auto"
-        self._deadline = None if self._auto else _by_round(deadline)
-        if slack is not None and not self._auto:
-            raise ValueError('slack lengthens the deadline that "auto" finds: leave out either slack or deadline')
-        self._slack = DEFAULT_SLACK if slack is None else _checked_slack(slack)
+    def __init__(
+        self,
+        deadline: Deadline = "auto",
+        slack: float | None = None,
+        stragglers: float | None = None,
+        policy: str | None = None,
+    ) -> None:
+        self._deadlines = Deadlines(deadline, slack, stragglers)
         self._policy, self._run = arguments.checked_policy(policy), uuid.uuid4().hex
         self._timings: dict[Node, NodeTiming] = defaultdict(NodeTiming)
         self._turns: list[Turn] = []
@@ -75,17 +74,16 @@ class Fleet:
         timings = [self._timings[node] for node in nodes]
         needs = [timing.top_seconds if timing.answering else 0.0 for timing in timings]
         longest = max(needs, default=0.0)
-        turn = Turn(round_, now, self._deadline_of(round_, longest), firm=not self._auto)
+        turn = Turn(round_, now, *self._deadlines.of(round_, longest, self._timings.values(), poll_seconds))
         self._turns.append(turn)
         length_is_set = turn.deadline is not None and turn.deadline <= (1 + USED_SLACK) * longest
         own_rounds_left = rounds_left and round(rounds_left * len(nodes) / max(1, len(self._timings)))
         instructions = []
         for node, timing, need in zip(nodes, timings, needs):
-            expected, seconds = timing.expected, turn.deadline
-            if not turn.firm and (not expected or (seconds or 0.0) - poll_seconds <= need):
+            seconds = turn.deadline and turn.deadline - poll_seconds - (timing.spread_seconds() if turn.firm else 0.0)
+            if not turn.firm and (not timing.timed or (seconds or 0.0) <= need):
                 seconds = None
-            elif expected and seconds is not None:
-                seconds -= poll_seconds + (timing.spread_seconds() if turn.firm else 0.0)
+            elif timing.timed:
                 turn.given_time.add(node)
             instruction = notes.Instruction(
                 run=self._run,
@@ -94,7 +92,8 @@ class Fleet:
                 seconds=seconds,
                 sent_at=timing.sent_at(now),
                 usual_entry_at=timing.usual_entry_at(now) if turn.firm else None,
-                expected=expected,
+                expected=timing.expected,
+                timed=timing.timed,
                 count_wait=length_is_set and need < longest,
                 rounds_left=own_rounds_left,
                 policy=self._policy,
@@ -110,7 +109,7 @@ class Fleet:
             return
         seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
         if account is not None and account.possible_in(seconds):
-            figures = ("paced", "reason", "phase", "train_seconds", "joules", "top_seconds", "top_joules")
+            figures = ("paced", "reason", "phase", "share", "train_seconds", "joules", "top_seconds", "top_joules")
             told = {name: getattr(account, name) for name in figures if account.stretches or name == "reason"}
             if account.idle_watts is not None:
                 self._idle_watts[node] = account.idle_watts
@@ -150,30 +149,6 @@ class Fleet:
 
     def _label(self, round_: int, node: Node) -> dict[str, Any]:
         return {"job": self.job, "round": round_, "node": str(node)} if self.job else {}
-
-    def _deadline_of(self, round_: int, longest: float) -> float | None:
-        return self._deadline(round_) if self._deadline else (1 + self._slack) * longest or None
-
-
-def _by_round(deadline: Any) -> Callable[[int], float]:
-    """The last of a list holds for all later rounds."""
-    if callable(deadline):
-        return lambda round_: _checked(deadline(round_))
-    listed = [_checked(one) for one in (deadline if isinstance(deadline, (list, tuple)) and deadline else [deadline])]
-    return lambda round_: listed[min(round_, len(listed)) - 1]
-
-
-def _checked(deadline: Any) -> float:
-    seconds = arguments.checked_seconds(deadline, _ADVICE)
-    if seconds <= 0:
-        raise ValueError(f"deadline={deadline!r} leaves no time: {_ADVICE}")
-    return seconds
-
-
-def _checked_slack(slack: Any) -> float:
-    if isinstance(slack, bool) or not isinstance(slack, (int, float)) or not 0 <= slack <= MOST_SLACK:
-        raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
-    return slack
 
 
 def _top_seconds(row: NodeRound, round_seconds: float) -> float:

@@ -16,6 +16,7 @@ from bofl.uplink.sender import CLOCK_DRIFT
 
 Result = TypeVar("Result")
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
+UNKNOWN_OVERHEAD_SECONDS = 15.0  # a SuperNode takes up to 8 s to reach the handler, and 4.5 s more to reply
 
 
 class StaleError(Exception):
@@ -39,7 +40,7 @@ def handle(
         if is_stale(instruction, memory, entered_at):
             raise StaleError
         budget = budget_of(instruction, entered_at)
-        budget.model_name = naming.model_name(shapes)
+        budget.model_name, budget.memory = naming.model_name(shapes), memory
     reported = instruction.job is not None and _tell_agent("enter")
     token = current_budget.set(budget)
     try:
@@ -63,13 +64,14 @@ def is_stale(instruction: notes.Instruction, memory: MutableMapping[str, Any], n
 
 
 def budget_of(instruction: notes.Instruction, entered_at: float) -> Budget:
-    sent_at, expected = instruction.sent_at or entered_at, instruction.expected
-    if sent_at > entered_at:  # the first message since a reboot
-        sent_at, expected = entered_at, []
+    mapped = instruction.sent_at is not None and instruction.sent_at <= entered_at  # not so just after a reboot
+    sent_at = (instruction.sent_at or entered_at) if mapped else entered_at
+    timed, firm = instruction.timed and (mapped or instruction.sent_at is None), instruction.stale_seconds is not None
+    doubt = 0.0 if mapped else min(UNKNOWN_OVERHEAD_SECONDS, (instruction.seconds or 0.0) / 2)
     delay = max(0.0, entered_at - (instruction.usual_entry_at or entered_at))
     due = None if instruction.seconds is None else sent_at + instruction.seconds - UPLOAD_SLOWNESS * delay
     told = {name: getattr(instruction, name) for name in ("count_wait", "rounds_left", "policy", "job", "round")}
-    return Budget(due, expected, **told)
+    return Budget(due, instruction.expected, timed, firm, doubt, **told)
 
 
 def _report_stage(instruction: notes.Instruction, seconds: float, figures: Mapping[str, Any]) -> None:
@@ -106,6 +108,7 @@ def _account(budget: Budget, entered_at: float, returned_at: float) -> notes.Acc
         top_joules=_total([report.top_joules for report in reports]),
         idle_watts=reports[-1].idle_watts if reports else None,
         paced=bool(reports) and all(report.paced for report in reports),
+        share=min((report.share for report in reports), default=1.0),
         phase=reports[0].phase if reports else None,
         reason=("; ".join(reasons) or None) if reports else "the handler used neither bofl.paced nor bofl.Round",
     )

@@ -30,7 +30,8 @@ class Instruction:
     seconds: float | None = None  # from `sent_at` to the handler's return; None asks for top clocks
     sent_at: float | None = None  # on the node's clock, and early by the time that a reply takes; None if unknown
     usual_entry_at: float | None = None  # when the handler would begin, on the node's clock, with the link as it was
-    expected: Sequence[Stretch] = ()  # empty if the handler is yet to be timed, at top clocks
+    expected: Sequence[Stretch] = ()
+    timed: bool = True  # False has the handler timed again, at top clocks
     count_wait: bool = False  # another node sets the round's length
     rounds_left: int | None = None
     policy: str | None = None
@@ -52,6 +53,7 @@ class Account:
     paced: bool
     phase: str | None
     reason: str | None
+    share: float = 1.0  # of the work, that there was time for
 
     @property
     def top_seconds(self) -> float:
@@ -67,6 +69,7 @@ class Account:
             and self.top_seconds <= 2 * self.train_seconds + more
             and all(stretch.after_seconds <= most_seconds for stretch in self.stretches)
             and max(self.joules or 0.0, self.top_joules or 0.0) <= MOST_WATTS * self.train_seconds
+            and 0 < self.share <= 1
             and (self.idle_watts or 0.0) <= MOST_WATTS
         )
 
@@ -86,6 +89,7 @@ def decode_instruction(text: Any) -> Instruction | None:
         sent_at=_optional(_number),
         usual_entry_at=_optional(_number),
         expected=_stretches,
+        timed=bool,
         count_wait=bool,
         rounds_left=_optional(_count),
         policy=_optional(_text),
@@ -111,6 +115,7 @@ def decode_account(text: Any) -> Account | None:
         paced=bool,
         phase=_optional(_text),
         reason=_optional(_text),
+        share=_amount,
     )
     return None if fields is None else Account(**fields)
 

@@ -26,6 +26,7 @@ class NodeRound:
     paced: bool = False
     reason: str | None = None
     phase: str | None = None
+    share: float | None = None  # of its minibatches, that a node with `bofl.coreset` found time for
     train_seconds: float | None = None
     joules: float | None = None  # during training
     wait_joules: float | None = None  # the rest of the round, at the board's idle power

@@ -8,7 +8,8 @@ import json
 import os
 from typing import TYPE_CHECKING, Any, Callable
 
-from bofl.flower.fleet import Deadline, Fleet
+from bofl.flower.deadlines import Deadline
+from bofl.flower.fleet import Fleet
 from bofl.flower.grid import PacedGrid
 from bofl.flower.proxies import PacedProxies, unwrapped
 from bofl.flower.report import FleetReport
@@ -24,16 +25,22 @@ class Paced:
     With `deadline="auto"` each round lasts as long as its slowest node needs at top clocks, plus the share
     `slack` (1% by default), and every reply is used. Otherwise `deadline` is the seconds from the server's send
     to a reply's arrival, and a later reply is left out. It may be a list by round, or a function of the
-    round's number, from 1.
+    round's number, from 1. `stragglers` sets such a deadline where that share of the fleet cannot meet it.
     """
 
     def __init__(
-        self, strategy: Any, deadline: Deadline = "auto", *, slack: float | None = None, policy: str | None = None
+        self,
+        strategy: Any,
+        deadline: Deadline = "auto",
+        *,
+        slack: float | None = None,
+        stragglers: float | None = None,
+        policy: str | None = None,
     ) -> None:
         if isinstance(strategy, type) or not (hasattr(strategy, "configure_fit") or hasattr(strategy, "start")):
             raise TypeError(f"Paced needs a Flower strategy object, such as FedAvg(), not {strategy!r}")
         self.strategy = strategy
-        self._options = _overridden({"deadline": deadline, "slack": slack, "policy": policy})
+        self._options = _overridden({"deadline": deadline, "slack": slack, "stragglers": stragglers, "policy": policy})
         self._fleet = Fleet(**self._options)
         self._proxies = PacedProxies(self._fleet)
         self._collector = _collector()

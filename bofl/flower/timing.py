@@ -7,6 +7,7 @@ node must return for its reply to arrive then. Start-up and queueing on the way 
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import deque
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from bofl.hook.budget import Stretch
 from bofl.uplink.sender import CLOCK_DRIFT
 
 REPLIES_KEPT = 5  # the slowest way home among these is planned for, so a slow one is forgotten after as many rounds
+MOST_UNPROVEN = 2.0  # times its longest reply, that a node which left work out is believed to need
 OVERHEAD_SPREAD = 0.25  # of the overhead, held back for a reply slower than any yet seen
 
 
@@ -45,10 +47,20 @@ class NodeTiming:
         return min(statistics.median_low(self._needs), self._needs[-1])
 
     @property
+    def safe_seconds(self) -> float | None:
+        """The same, erring high, for a deadline that leaves later replies out. Infinite if it has never replied."""
+        if not self._needs:
+            return None if self.answering else math.inf
+        return statistics.median_high(self._needs) + self.spread_seconds()
+
+    @property
+    def timed(self) -> bool:
+        """Whether `expected` can be trusted. If not, the node runs at top clocks."""
+        return self.answering and self._accounted and bool(self._stretches[-1])
+
+    @property
     def expected(self) -> list[Stretch]:
-        """How the handler goes. Empty if that is in doubt, which has the node run at top clocks."""
-        if not (self.answering and self._accounted):
-            return []
+        """How the handler goes."""
         alike = [stretches for stretches in self._stretches if len(stretches) == len(self._stretches[-1])]
         return [Stretch(seen[-1].round_seconds, max(one.after_seconds for one in seen)) for seen in zip(*alike)]
 
@@ -88,9 +100,13 @@ class NodeTiming:
             self._proven.append(seconds)
         elif account is None:
             return
-        spare = max(0.0, account.train_seconds - account.top_seconds) if account else 0.0
+        need, ceiling = seconds, max(self._proven, default=seconds)
+        if account is not None:
+            need -= max(0.0, account.train_seconds - account.top_seconds)
+            need += account.top_seconds * (1 / account.share - 1)
+            ceiling *= 1 if account.share == 1 else MOST_UNPROVEN
         # A node that passed its paced time off as its best would raise each deadline on the one before.
-        self._needs.append(min(max(0.0, seconds - spare), max(self._proven, default=seconds)))
+        self._needs.append(min(max(0.0, need), ceiling))
 
 
 def _same_clock(earlier: _Trip, later: _Trip) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Any, MutableMapping, NamedTuple, Sequence
 
 if TYPE_CHECKING:
     from bofl.hook.round import Round
@@ -23,24 +23,27 @@ class Stretch(NamedTuple):
 class Budget:
     due: float | None  # on this machine's monotonic clock; None if the fleet waits for this node
     expected: Sequence[Stretch]  # as the handler went before; empty if it has not been timed
+    timed: bool = True  # False if `expected` is in doubt
+    firm: bool = False  # a reply after `due` is left out
+    doubt_seconds: float = 0.0  # by which `due` may be too late, until the way to the server and back is known
     count_wait: bool = False
     rounds_left: int | None = None
     policy: str | None = None
     job: str | None = None  # and its round, as the collector knows them
     round: int | None = None
     model_name: str | None = None
+    memory: MutableMapping[str, Any] = field(default_factory=dict)  # it lasts from one message to the next
     rounds: list[Round] = field(default_factory=list)
 
     def next_share(self, now: float) -> tuple[float | None, str | None]:
         """The next round's seconds, and why it must run at top clocks, if it must."""
         ahead = self.expected[len(self.rounds) :]
-        if not ahead:
-            return self.due and self.due - now, "top clocks, while the Flower handler is timed"
+        why = None if ahead and self.timed else "top clocks, while the Flower handler is timed"
         if self.due is None:
-            return None, "top clocks, since the fleet waits for this node"
+            return None, why or "top clocks, since the fleet waits for this node"
         seconds = self.due - now - ROOM_FOR_OTHER_WORK * sum(stretch.after_seconds for stretch in ahead)
         total = sum(stretch.round_seconds for stretch in ahead)
-        return seconds * (ahead[0].round_seconds / total if total else 1 / len(ahead)), None
+        return seconds * (ahead[0].round_seconds / total if total else 1 / max(1, len(ahead))), why
 
 
 # A context variable, since several clients may share a process, each in a thread.

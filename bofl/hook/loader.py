@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Generic, Iterable, Iterator, TypeVar
+import functools
+from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
 from bofl.hook import arguments, naming
 from bofl.hook.budget import Budget, current_budget
@@ -28,24 +29,22 @@ def paced(
     `batches` is the round's count of minibatches, for a loader with no length or a loop that takes only some.
     The other options are those of `Round`.
     """
-    if isinstance(loader, PacedLoader):  # `self.loader = bofl.paced(self.loader)`, in every round
+    options: dict[str, Any] = {"deadline": deadline, "task": task, "policy": policy, "fixed_schedule": fixed_schedule}
+    return PacedLoader(unwrapped(loader), Passes(epochs, batches, **options))
+
+
+def unwrapped(loader: Iterable[Batch]) -> Iterable[Batch]:
+    """For `self.loader = bofl.paced(self.loader)`, in every round."""
+    if isinstance(loader, PacedLoader):
         loader.close()
-        loader = loader.__wrapped__
-    passes = _Passes(
-        epochs=arguments.checked_count("epochs", epochs),
-        batches=None if batches is None else arguments.checked_count("batches", batches),
-        deadline=arguments.checked_deadline(deadline),
-        task=arguments.checked_task(task),
-        policy=arguments.checked_policy(policy),
-        fixed_schedule=fixed_schedule,
-    )
-    return PacedLoader(loader, passes)
+        return loader.__wrapped__
+    return loader
 
 
 class PacedLoader(Generic[Batch]):
     """Yields the loader's own batches. Attributes that it does not have are the loader's."""
 
-    def __init__(self, loader: Iterable[Batch], passes: _Passes) -> None:
+    def __init__(self, loader: Iterable[Batch], passes: Passes) -> None:
         self.__wrapped__, self._passes = loader, passes
 
     def __iter__(self) -> Iterator[Batch]:
@@ -82,29 +81,37 @@ class PacedLoader(Generic[Batch]):
         self._passes.finish()
 
 
-class _Passes:
+class Passes:
     """Counts passes into a round. Open passes keep it alive, and the round ends with it at the latest."""
 
+    round: LoaderRound | None = None
+
     def __init__(self, epochs: int, batches: int | None, **round_options: Any) -> None:
-        self.round: LoaderRound | None = None
-        self._epochs = self.left = epochs
-        self._batches, self._round_options = batches, round_options
-        self._caller = naming.caller_name()
-        self._budget: Budget | None = None
+        self._epochs = self.left = arguments.checked_count("epochs", epochs)
+        self._batches = None if batches is None else arguments.checked_count("batches", batches)
+        self._new_round = functools.partial(LoaderRound, naming.caller_name(), **round_options)
+        self._new_round(batches=None)  # for its checks, which belong at the call
+        self.budget: Budget | None = None
 
     def next_pass(self, loader: Iterable[Batch]) -> Iterator[Batch]:
         budget = current_budget.get()
-        if budget is not None and budget is not self._budget:  # a loader kept from one Flower message to the next
+        if budget is not None and budget is not self.budget:  # a loader kept from one Flower message to the next
             self.finish()
-            self.round, self.left, self._budget = None, self._epochs, budget
+            self.round, self.left, self.budget = None, self._epochs, budget
         if self.left == 0:
             return iter(loader)
+        first = self.round is None
         if self.round is None:
-            self.round = LoaderRound(self._caller, self._count(loader), **self._round_options)
+            self.round = self._new_round(batches=self._count(loader))
             self.round.start_passes(self._epochs)
+        start = self.source(loader, first)
         self.left -= 1
         self.round.resume()
-        return _Pass(self, self.round, loader)
+        return _Pass(self, self.round, start, getattr(loader, "batch_size", None))
+
+    def source(self, loader: Iterable[Batch], first: bool) -> Callable[[], Iterable[Batch]]:
+        """What the next pass yields. Between passes, this is called while the round is paused."""
+        return lambda: loader
 
     def finish(self) -> None:
         if self.round is not None:
@@ -124,10 +131,12 @@ class _Passes:
 class _Pass(Iterator[Batch]):
     """Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
 
-    def __init__(self, passes: _Passes, round_: LoaderRound, loader: Iterable[Batch]) -> None:
-        self._passes, self._round, self._loader = passes, round_, loader
+    def __init__(
+        self, passes: Passes, round_: LoaderRound, start: Callable[[], Iterable[Batch]], batch_size: Any
+    ) -> None:
+        self._passes, self._round, self._batch_size = passes, round_, batch_size
         self._open, self._last, self._holding_batch = True, passes.left == 0, False
-        self._batches = iter(loader)
+        self._batches = iter(start())
 
     def __next__(self) -> Batch:
         if not self._open:
@@ -146,7 +155,7 @@ class _Pass(Iterator[Batch]):
             self._round.break_off(holding_batch=False)  # a loop that skips bad batches resumes with its next step
             raise
         if first:
-            self._round.name_after(batch, getattr(self._loader, "batch_size", None))
+            self._round.name_after(batch, self._batch_size)
         self._holding_batch = True
         return batch
 

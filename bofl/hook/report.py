@@ -30,4 +30,6 @@ class Report:
     top_joules: float | None = None  # estimates for the same round at top clocks
     top_seconds: float | None = None
     idle_watts: float | None = None  # the board's, between rounds
+    coreset: int | None = None  # its samples, if `bofl.coreset` chose one
+    share: float = 1.0  # of the declared minibatches, that `bofl.coreset` found time for
     settings: tuple[SettingUse, ...] = ()

@@ -55,6 +55,9 @@ class Round:
         self._pause_summary: dict[str, Any] | None = None  # set while the agent knows of the pause
         self._why_hurried: str | None = None
         self.started_at = math.nan
+        self.firm_due: float | None = None  # when work would be in vain, on the monotonic clock
+        self.shrunk: str | None = None  # how `bofl.coreset` cut the work down, and to how many samples
+        self.coreset: int | None = None
 
     def __enter__(self) -> Round:
         return self.start()
@@ -93,7 +96,7 @@ class Round:
             self._paused_at = None
             if self._running and self._pause_summary is not None:
                 self._pause_summary = None
-                _wait_for_gpu()
+                wait_for_gpu()
                 self._follow(self._ask("resume"))
 
     def finish(self) -> None:
@@ -134,15 +137,18 @@ class Round:
             raise RuntimeError("a Round runs once: make a new one for each round")
         self._pid, self.started_at = os.getpid(), time.monotonic()
         budget, rounds_left = current_budget.get(), None
+        firm = [] if self._deadline is None else [self._deadline]
         if budget is not None:
             seconds, self._why_hurried = budget.next_share(self.started_at)
             budget.rounds.append(self)
             self._deadline = min((one for one in (seconds, self._deadline) if one is not None), default=None)
+            firm += [seconds - budget.doubt_seconds] if budget.firm and seconds is not None else []
             self._count_wait |= budget.count_wait
             self._policy, rounds_left = budget.policy or self._policy, budget.rounds_left
             self._caller = " ".join(filter(None, [self._caller, budget.model_name]))
         if self._overrides.deadline is not None:
-            self._deadline, self._why_hurried = self._overrides.deadline, None
+            self._deadline, self._why_hurried, firm = self._overrides.deadline, None, [self._overrides.deadline]
+        self.firm_due = self.started_at + min(firm) if firm else None
         self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
         if named:
             self._task = self._task or self._caller
@@ -168,7 +174,7 @@ class Round:
 
     def _report_progress(self) -> None:
         if self._link is not None and self._link.up:
-            _wait_for_gpu()
+            wait_for_gpu()
         # Once steps flow on a real board, training does not wait for the agent to wake and think.
         wait = not (self._stride and self._reported and self._next_report and self._done != self._batches)
         self._reported, self._next_report = self._done, 0
@@ -188,7 +194,7 @@ class Round:
     def _catch_up(self) -> None:
         if self._done > self._reported:
             self._report_progress()
-        _wait_for_gpu()
+        wait_for_gpu()
 
     def _watch_pause(self) -> None:
         """Announce the pause once it has lasted. The loop may never come back, so a timer has to do it."""
@@ -220,7 +226,7 @@ class Round:
     def _make_report(self, seconds: float, summary: dict[str, Any] | None, finished: bool) -> Report:
         assert self._link is not None
         summary = summary or {"paced": False, "reason": self._link.failure}
-        reasons = [summary["reason"]]
+        reasons = [summary["reason"], self.shrunk]
         if summary.get("fault"):
             warn_once(summary["reason"])
         if summary["paced"]:
@@ -235,6 +241,8 @@ class Round:
             task=self._task,
             paced=summary["paced"],
             reason="; ".join(filter(None, reasons)) or None,
+            coreset=self.coreset,
+            share=min(1.0, self._done / self._batches) if self.shrunk and self._batches else 1.0,
             settings=tuple(SettingUse(*use) for use in summary.get("settings", ())),
             **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds", "idle_watts")},
         )
@@ -249,6 +257,11 @@ class LoaderRound(Round):
 
     def start_passes(self, passes: int) -> None:
         self._begin(passes, named=False)
+
+    def top_batch_seconds(self) -> float | None:
+        """A minibatch's time at top clocks, if the agent has run any slower and can still raise them."""
+        summary = self._pause_summary or self._ask("peek") or {}
+        return summary.get("top_batch_seconds") if summary.get("paced") else None
 
     def name_after(self, batch: Any, batch_size: Any) -> None:
         if self._task is None:
@@ -271,7 +284,7 @@ class LoaderRound(Round):
                     self._announce_pause(broken=True)
 
 
-def _wait_for_gpu() -> None:
+def wait_for_gpu() -> None:
     """CUDA runs ahead of Python. Neither torch nor CUDA is started for a caller that does not use them."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
     if cuda is not None and cuda.is_initialized():

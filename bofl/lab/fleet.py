@@ -53,6 +53,12 @@ class FleetRound(NamedTuple):
     oracle: Spent  # knows the tables and the work, and has the same slack and aim
 
 
+class Duty(NamedTuple):
+    node: int
+    work: Work
+    share: float = 1.0  # of the node's whole work; a straggler that left some out runs the rest at top clocks
+
+
 class ReplayedNode:
     """Does what the mod, the hook and the agent do with an instruction. Messages take no time."""
 
@@ -63,12 +69,12 @@ class ReplayedNode:
         self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
         self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
 
-    def train(self, text: str, work: Work, now: float) -> tuple[Outcome, str]:
+    def train(self, text: str, duty: Duty, now: float) -> tuple[Outcome, str]:
         instruction, entered_at = notes.decode_instruction(text), now + self._clock_offset
         assert instruction is not None
         budget = budget_of(instruction, entered_at)
         seconds, why_hurried = budget.next_share(entered_at)
-        work = replace(work, deadline=0.0 if why_hurried or seconds is None else seconds)
+        work = replace(duty.work, deadline=0.0 if why_hurried or seconds is None or duty.share < 1 else seconds)
         outcome = self._replay.run(work, budget.rounds_left, self._subtracted_watts * budget.count_wait)
         account = notes.Account(
             returned_at=entered_at + outcome.seconds,
@@ -81,6 +87,7 @@ class ReplayedNode:
             paced=True,
             phase=outcome.phase,
             reason=why_hurried,
+            share=duty.share,
         )
         return outcome, notes.encode(account)
 
@@ -89,6 +96,23 @@ class ReplayedNode:
 
     def oracle(self, work: Work, deadline: float, slowest: bool) -> Outcome:
         return self._scorers[not slowest].oracle(replace(work, deadline=deadline))
+
+
+class ReplayedFleet:
+    def __init__(self, planner: Fleet, nodes: Sequence[ReplayedNode]) -> None:
+        self._planner, self._nodes, self._now, self._round = planner, nodes, 0.0, 0
+
+    def run(self, duties: Sequence[Duty], rounds_left: int | None) -> dict[ReplayedNode, Outcome]:
+        self._round += 1
+        turn, texts = self._planner.begin(self._round, [duty.node for duty in duties], self._now, 0.0, rounds_left)
+        outcomes = {}
+        for duty, text in zip(duties, texts, strict=True):
+            node = self._nodes[duty.node]
+            outcomes[node], account = node.train(text, duty, self._now)
+            self._planner.replied(turn, duty.node, account, self._now + outcomes[node].seconds, used=True)
+        self._now += spent(outcomes).seconds
+        self._planner.end(turn, self._now)
+        return outcomes
 
 
 def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
@@ -100,28 +124,22 @@ def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
         nodes.append(ReplayedNode(job.tables[number % len(job.tables)], conditions, case.subtract_idle, seed))
         batches = FIRST_BATCHES + MORE_BATCHES * number
         works.append(list(conditions.rounds(batches, nodes[-1].top.seconds, [0.0] * job.rounds, seed)))
-    fleet, now, rounds = Fleet(slack=case.slack), 0.0, []
+    fleet, rounds = ReplayedFleet(Fleet(slack=case.slack), nodes), []
     for round_ in range(job.rounds):
         numbers = draw.sample(range(job.nodes), job.chosen)
         chosen = {nodes[number]: works[number][round_] for number in numbers}
-        turn, instructions = fleet.begin(round_ + 1, numbers, now, 0.0, job.rounds - round_ - 1)
-        paced = {}
-        for number, (node, work), instruction in zip(numbers, chosen.items(), instructions, strict=True):
-            paced[node], account = node.train(instruction, work, now)
-            fleet.replied(turn, number, account, now + paced[node].seconds, used=True)
-        now += _spent(paced).seconds
-        fleet.end(turn, now)
+        paced = fleet.run([Duty(number, works[number][round_]) for number in numbers], job.rounds - round_ - 1)
         top = {node: node.at_top(work) for node, work in chosen.items()}
-        longest = _spent(top).seconds
+        longest = spent(top).seconds
         oracle = {
             node: node.oracle(work, (1 + case.slack) * longest, top[node].seconds == longest)
             for node, work in chosen.items()
         }
-        rounds.append(FleetRound(_spent(paced), _spent(top), _spent(oracle)))
+        rounds.append(FleetRound(spent(paced), spent(top), spent(oracle)))
     return rounds
 
 
-def _spent(outcomes: dict[ReplayedNode, Outcome]) -> Spent:
+def spent(outcomes: dict[ReplayedNode, Outcome]) -> Spent:
     seconds, joules = max(one.seconds for one in outcomes.values()), sum(one.joules for one in outcomes.values())
     return Spent(
         seconds, joules, joules + sum(node.idle_watts * (seconds - one.seconds) for node, one in outcomes.items())

@@ -11,7 +11,7 @@ from bofl.pacing import Clocks, Cost
 from bofl.tables import authors, profiles, spreadsheet
 from bofl.tables.rows import Table, TableError
 
-__all__ = ["Table", "TableError", "read_full_table", "read_table", "table_levels", "write_table"]
+__all__ = ["Table", "TableError", "lasting", "read_full_table", "read_table", "table_levels", "write_table"]
 
 LARGEST_TABLE_BYTES = 16 * 2**20  # some fifty times the largest board's grid
 
@@ -45,6 +45,12 @@ def read_full_table(path: Path) -> Table:
     if len(table) < wanted:
         raise TableError(f"{path} has rows for {len(table)} of the {wanted} combinations of its levels, and needs all")
     return table
+
+
+def lasting(table: Table, top_seconds: float) -> Table:
+    """The same board, with minibatches that take so long at top clocks."""
+    factor = top_seconds / table[max(table)].seconds
+    return {clocks: Cost(seconds * factor, joules * factor) for clocks, (seconds, joules) in table.items()}
 
 
 def write_table(path: Path, table: Mapping[Clocks, Cost]) -> None:

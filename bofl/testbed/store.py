@@ -88,7 +88,12 @@ energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joul
 Index("members_of_board", members.c.board)
 for _log in (trainings, stages):
     Index(f"{_log.name}_of_board", _log.c.board, _log.c.ended_at)
-    Index(f"{_log.name}_of_job", _log.c.job, _log.c.round)
+# These two hold all that a job's page reads, so that it never touches the rows.
+Index("stages_of_job", *stages.c["job", "stage", "round", "joules"])
+Index(
+    "trainings_of_job",
+    *trainings.c[("job", "round", "board", "phase", "late", "batches", *_SPAN, "joules", "top_joules")],
+)
 
 
 def default_database() -> str:

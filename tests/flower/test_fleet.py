@@ -240,3 +240,22 @@ def test_a_message_is_stale_only_when_it_is_certain_and_a_first_one_never_is():
     assert not stale(240, 9000, seconds=None), "the server waits for every reply"
     assert not stale(300, 20), "the node has rebooted"
     assert not stale(0, 9000, run="b"), "another server"
+
+
+def test_stragglers_sets_the_deadline_at_a_percentile_of_the_whole_fleet():
+    run = Run(*(Node(10 * n) for n in range(1, 10)), Node(500), stragglers=0.15)
+    assert run.rounds(8)[0] == 506, "no reply is left out until the fleet has been timed"
+    assert {row.node for row in run.fleet.report if not row.met} == {9}
+    assert {row.deadline for row in run.fleet.report[10:]} == {run.fleet.report[-1].deadline}
+    run.round(0, 1)
+    assert run.fleet.report[-1].deadline == pytest.approx(1.05 * (86.5 + 7.5) + POLL)
+
+
+def test_a_straggler_that_shrinks_its_work_to_fit_does_not_pull_the_deadline_down():
+    run = Run(Node(20), Node(40), slow := Node(100), stragglers=0.25)
+    run.rounds(2)
+    slow.work = 60
+    slow.tamper = changed(share=0.6)
+    run.rounds(10)
+    assert run.rows(2)[-1].deadline == pytest.approx(run.rows(2)[1].deadline)
+    assert run.rows(2)[-1].met

@@ -2,8 +2,11 @@ import csv
 import json
 import sys
 
+import numpy as np
 import pytest
 
+from bofl.lab.fedcore.tasks import Images
+from bofl.lab.fedcore.training import Case, run_job
 from bofl.tables import read_table, write_table
 from rigs import command, formula_table
 
@@ -99,3 +102,28 @@ def test_a_replayed_fleet_saves_energy_in_the_same_time_and_more_with_slack(tmp_
     assert none_idle["whole_percent"] < none["whole_percent"] < 0
     assert len((tmp_path / "rounds.csv").read_text().splitlines()) == 1 + 4 * 12
     assert "Energy against slack" in (tmp_path / "report.html").read_text()
+
+
+def test_fedcore_keeps_its_deadline_and_the_stragglers_data(tmp_path):
+    write_table(table := tmp_path / "table.json", formula_table(every=3))
+    options = ["--stragglers", 0.3, "--seeds", 1, "--rounds", 8, "--out", tmp_path, "--json"]
+    result = command("bofl", "experiment", "--fedcore", "synthetic", table, *options)
+    assert result.returncode == 0, result.stderr
+    rows = {row["method"]: row for row in json.loads(result.stdout)["summary"]}
+    assert rows["FedCore"]["late_rounds"] == 0 < rows["FedAvg"]["late_rounds"]
+    assert rows["FedCore"]["accuracy"] > rows["FedAvg-DS"]["accuracy"] + 0.2
+    costs = {row["way"]: row for row in json.loads(result.stdout)["to_accuracy"]}
+    assert costs["both"]["joules"] < costs["coresets alone"]["joules"] < costs["FedAvg"]["joules"]
+    assert "Time and energy to accuracy" in (tmp_path / "report.html").read_text()
+
+
+def test_fedcore_trains_a_cnn_on_idx_files_and_names_a_broken_one(tmp_path):
+    labels = np.arange(30_000, dtype=np.uint8) % 10
+    images = 255 * (np.arange(16).reshape(4, 4) // 2 * 2 == labels[:, None, None] // 2 * 2).astype(np.uint8)
+    for name, values in (("images-idx3", images), ("labels-idx1", labels)):
+        head = bytes([0, 0, 8, values.ndim]) + np.array(values.shape, ">u4").tobytes()
+        (tmp_path / f"train-{name}-ubyte").write_bytes(head + values.tobytes())
+    (round_,) = run_job(Images(tmp_path), Case("FedCore", 0.5, 0), rounds=1)
+    assert 0 < sum(update.share < 1 for update in round_.updates) < len(round_.updates)
+    (tmp_path / "train-labels-idx1-ubyte").write_bytes(head)
+    assert "not a whole IDX file" in command("bofl", "experiment", "--fedcore", tmp_path, "--out", tmp_path).stderr

@@ -77,7 +77,7 @@ def test_every_page_draws_live_and_names_stay_text(collector, report_job, report
     assert NASTY in [one.get_property("textContent") for one in browser.find_elements("css selector", ".legendtext")]
     browser.get(f"{collector.url}/#job?id=first&target=0.9")
     shows("3 mintime to accuracy", "3.17 kJenergy to accuracy", "3,890", "evaluation", "waiting")
-    assert len(browser.find_elements("css selector", ".bars .point")) == 4 * 7
+    assert len(browser.find_elements("css selector", ".bars .point")) == 5 * 7
     click("td a", NASTY)
     shows(NASTY, "Pareto front", "top clocks", "GPU clock", "VDD_SOC")
     assert len(browser.find_elements("css selector", ".shapelayer path")) == 2 * 7

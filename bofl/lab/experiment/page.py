@@ -36,16 +36,19 @@ class Page:
         source = "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
         self._parts.append(f'<h2>{heading}</h2><p>{caption}</p><img alt="Plot: {heading}" src="{source}">')
 
-    def write(self, path: Path, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """It ends with a table, whose rows are grouped by their first cell."""
+    def add_table(self, heading: str, caption: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """Rows are grouped by their first cell."""
         groups: dict[str, str] = {}
         for row in rows:
             groups[row[0]] = groups.get(row[0], "") + _row("td", row)
         body = "".join(f"<tbody>{group}</tbody>" for group in groups.values())
-        table = (
-            f'<h2>All figures</h2><div class="wide"><table><thead>{_row("th", headings)}</thead>{body}</table></div>'
-        )
-        path.write_text("\n".join([*self._parts, table, "</html>\n"]), encoding="utf-8", errors="replace")
+        table = f"<table><thead>{_row('th', headings)}</thead>{body}</table>"
+        self._parts.append(f'<h2>{heading}</h2><p>{caption}</p><div class="wide">{table}</div>')
+
+    def write(self, path: Path, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+        """It ends with this table."""
+        self.add_table("All figures", "", headings, rows)
+        path.write_text("\n".join([*self._parts, "</html>\n"]), encoding="utf-8", errors="replace")
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

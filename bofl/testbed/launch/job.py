@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
-from bofl.flower.fleet import MOST_SLACK
+from bofl.flower.deadlines import MOST_SLACK
 from bofl.uplink.channel import DEFAULT_WEB_PORT
 from bofl.wire import LONGEST_SECONDS
 
@@ -59,9 +59,14 @@ class Job(Section):
     policy: Literal["adaptive", "paper", "gpu-only", "max", "governor"] | None = None
     deadline: Literal["auto"] | Seconds | Annotated[list[Seconds], Meta(min_length=1)] | None = None
     slack: Annotated[float, Meta(ge=0, le=MOST_SLACK)] | None = None
+    stragglers: Annotated[float, Meta(gt=0, lt=1)] | None = None
     collector: Collector = field(default_factory=Collector)
 
     @property
     def pacing(self) -> dict[str, Any]:
         """What takes the place of the app's own arguments to `Paced`."""
-        return {key: getattr(self, key) for key in ("policy", "deadline", "slack") if getattr(self, key) is not None}
+        return {
+            key: getattr(self, key)
+            for key in ("policy", "deadline", "slack", "stragglers")
+            if getattr(self, key) is not None
+        }

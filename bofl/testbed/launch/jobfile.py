@@ -55,8 +55,8 @@ def _resolved(document: Document, folder: Path) -> Job:
     if collector.database and "://" not in collector.database:
         collector.database = located(collector.database)
     collector.keys = collector.keys and located(collector.keys)
-    if job.slack is not None and job.deadline not in (None, "auto"):
-        raise document.error(("slack",), "slack goes with deadline: auto, not with a deadline in seconds")
+    for key in job.pacing.keys() & {"slack", "stragglers"} if job.deadline not in (None, "auto") else ():
+        raise document.error((key,), f"{key} goes with deadline: auto, not with a deadline in seconds")
     _check_app(job, document)
     job.boards = list(_each_board(job, document, folder))
     return job

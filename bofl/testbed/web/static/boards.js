@@ -1,7 +1,7 @@
 // The fleet, and one board.
 import * as ui from "./parts.js";
 
-const QUIET_SECONDS = 30;
+const QUIET_SECONDS = 90;  // longer than the longest time between samples
 const SPANS = { "5 minutes": 300, "hour": 3600, "day": 86400, "week": 604800 };
 const SHADES = { training: "rgba(0, 114, 178, 0.13)", evaluation: "rgba(230, 159, 0, 0.35)" };
 const CLOCKS = { cpu_hz: "CPU", gpu_hz: "GPU", emc_hz: "memory" };
@@ -11,7 +11,8 @@ export const device = (board) => ui.text(board.device) + (board.emulated ? " (em
 export function fleetPage(main) {
   let now;
   const quiet = (board) => now - board.seen_at > QUIET_SECONDS;
-  const live = (format, name) => (board) => format(quiet(board) ? null : board[name]);
+  const current = (board) => now - board.sampled_at < QUIET_SECONDS;  // a backlog's samples are not
+  const live = (format, name) => (board) => format(current(board) ? board[name] : null);
   const filter = ui.element("input", { type: "search", placeholder: "Filter by name, device or task", size: 30 });
   const totals = ui.cards(), boards = ui.table({
     "Board": (board) => ui.link(board.board, "board", { name: board.board }),
@@ -31,7 +32,7 @@ export function fleetPage(main) {
   async function update() {
     const fleet = await ui.ask("fleet");
     now = fleet.now;
-    const reporting = fleet.boards.filter((board) => !quiet(board)), powered = reporting.filter((board) => board.watts);
+    const reporting = fleet.boards.filter((board) => !quiet(board)), powered = reporting.filter((board) => current(board) && board.watts);
     const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
     totals.show({
       "boards reporting": `${reporting.length} of ${fleet.boards.length}`,

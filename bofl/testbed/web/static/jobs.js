@@ -27,7 +27,7 @@ function accuracyTrace(job, across, factor, more = {}) {
 const accuracyPlot = (title) => ui.plot(330, { xaxis: ui.axis(title, { rangemode: "tozero" }), yaxis: ui.axis("Accuracy (%)") });
 
 function targetField(page, query) {
-  const field = ui.element("input", { type: "number", min: 0, step: "any", placeholder: "0.9", value: query.get("target") ?? "" });
+  const field = ui.element("input", { type: "number", min: 0, step: "any", placeholder: "e.g. 0.9", value: query.get("target") ?? "" });
   field.onchange = () => {
     query.set("target", field.value);
     location.hash = ui.address(page, query);
@@ -72,7 +72,7 @@ export function jobPage(main, query) {
   const title = ui.element("h1", {}, query.get("id") ?? ""), about = ui.note("Waiting for the job to report."), totals = ui.cards();
   const gain = accuracyPlot("Energy so far (kJ)");
   const spent = ui.plot(330, { barmode: "stack", xaxis: ROUND_AXIS, yaxis: ui.axis("Energy of all boards (J)") });
-  const times = ui.plot(330, { xaxis: ROUND_AXIS, yaxis: ui.axis("Time (s)", { rangemode: "tozero" }) });
+  const times = ui.plot(330, { barmode: "stack", xaxis: ROUND_AXIS, yaxis: ui.axis("Time (s)", { rangemode: "tozero" }) });
   const devices = ui.table({
     "Device": (row) => row.device,
     "Mean time": (row) => ui.duration(row.trainings ? row.train_seconds / row.trainings : null),
@@ -110,6 +110,7 @@ export function jobPage(main, query) {
         "energy to accuracy": toTarget(job, ui.joules, "joules_to_accuracy"),
       }),
     });
+    for (const row of job.by_round) row.other_seconds = row.seconds - (row.reply_seconds ?? 0);
     devices.show(job.by_device);
     boards.show(job.by_board);
     const bar = (name, key, color) => ({ name, type: "bar", x: rounds, y: column(job, key), marker: { color } });
@@ -118,7 +119,8 @@ export function jobPage(main, query) {
     await gain.show([accuracyTrace(job, "total_joules", 1e-3)], { showlegend: false });
     await spent.show([bar("training", "train_joules", ui.COLOURS[0]), bar("evaluation", "evaluate_joules", ui.COLOURS[4]),
       bar("waiting", "wait_joules", "#c9d1da"), dash("training at top clocks", "top_joules", "#1d2430")]);
-    await times.show([bar("whole round", "seconds", ui.COLOURS[5]), dash("deadline for training", "deadline", "#b3261e")]);
+    await times.show([bar("send to last update", "reply_seconds", ui.COLOURS[5]), bar("the rest", "other_seconds", "#c9d1da"),
+      dash("deadline", "deadline", "#b3261e")]);
   };
 }
 

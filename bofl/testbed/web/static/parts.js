@@ -69,7 +69,7 @@ export function plot(height, axes) {
   holder.style.height = `${height}px`;
   holder.show = (traces, more = {}) => {
     const layout = {
-      colorway: COLOURS, margin: { l: 60, r: 15, t: 30, b: 45 }, uirevision: "kept", showlegend: true,
+      colorway: COLOURS, margin: { l: 60, r: 32, t: 30, b: 45 }, modebar: { orientation: "v" }, uirevision: "kept", showlegend: true,
       font: { family: "system-ui, sans-serif" }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
       ...structuredClone(axes), ...more,
     };

@@ -1,0 +1,72 @@
+"""The figures of `bofl.coreset`: its selection, FedCore beside its baselines, and a real Flower run."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from benchmarks.fedcore.selection import selection
+from benchmarks.jobs import RATIOS, published_job
+from benchmarks.targets import Scoreboard
+from bofl.lab.experiment.stragglers import COST_HEADINGS, HEADINGS, compare_methods
+from bofl.lab.fedcore.tasks import FASHION_MNIST
+from bofl.remote import free_ports
+from bofl.testbed.launch.job import Board, Collector, Job
+from bofl.testbed.launch.run import Watcher, launch
+
+__all__ = ["deployment", "images", "selection", "synthetic"]
+
+SHARES, SEEDS = (0.1, 0.3), 3
+MOST_BELOW_FEDAVG, LEAST_ABOVE_DROPPING = 0.005, 0.4
+EXAMPLE = Path(__file__).parents[2] / "examples/flower-digits"
+BOARDS, ROUNDS, EPOCHS, DEADLINE = ("agx-orin", "tx2"), 3, 4, 45.0
+
+
+def synthetic(board: Scoreboard, folder: Path) -> None:
+    _compare(board, folder, "synthetic", "Synthetic(1,1)")
+
+
+def images(board: Scoreboard, folder: Path) -> None:
+    _compare(board, folder, str(FASHION_MNIST), "Fashion-MNIST")
+
+
+def _compare(board: Scoreboard, folder: Path, task: str, title: str) -> None:
+    table = published_job(folder, "AGX/CIFAR10", RATIOS[0]).table
+    results = compare_methods(task, table, "", SHARES, SEEDS, None)
+    summaries, rows = results.summaries(), []
+    accuracy = {one[:2]: one.accuracy for one in summaries}
+    for one in summaries:
+        rows.append(cells := one.cells())
+        if one.method == "FedCore":
+            cells[-1] = board.check(one.late_rounds == 0, f"{cells[-1]} (0)")
+            if task == "synthetic":
+                full, dropped = (accuracy[one.stragglers, method] for method in ("FedAvg", "FedAvg-DS"))
+                least = max(full - MOST_BELOW_FEDAVG, dropped + LEAST_ABOVE_DROPPING)
+                cells[2] = board.check(one.accuracy >= least, f"{cells[2]} ({least:.1%})")
+    board.table(title, HEADINGS, rows)
+    board.table(f"{title}: to {results.target:.0%} accuracy", COST_HEADINGS, [one.cells() for one in results.costs])
+
+
+def deployment(board: Scoreboard) -> None:
+    """The example app, as it is and with its one line changed."""
+    rows = []
+    for call, wanted_lost in (("bofl.paced(trainloader,", ROUNDS), ("bofl.coreset.paced(trainloader, model,", 0)):
+        with tempfile.TemporaryDirectory(prefix="bofl-") as scratch:
+            app, ports = shutil.copytree(EXAMPLE, Path(scratch) / "app"), free_ports(2)
+            client = app / "digits/client_app.py"
+            client.write_text(client.read_text().replace("bofl.paced(trainloader,", call))
+            job = Job(
+                app=str(app),
+                boards=[Board(emulate=name, name=name) for name in BOARDS],
+                config={"num-server-rounds": ROUNDS, "local-epochs": EPOCHS},
+                deadline=DEADLINE,
+                collector=Collector(database=f"{scratch}/collector.db", port=next(ports), web_port=next(ports)),
+            )
+            (figures,), _ = launch([job], Path(scratch), Watcher(lambda _: None))
+        lost = board.check(
+            figures["lost_updates"] == wanted_lost, f"{figures['lost_updates']} of {ROUNDS} ({wanted_lost})"
+        )
+        replies = ", ".join(f"{row['reply_seconds']:.1f}" for row in figures["by_round"])
+        rows.append([f"`{call.partition('(')[0]}`", lost, f"{replies} s", f"{figures['accuracy']:.1%}"])
+    board.table("A straggler under Flower", ["Loader", "The TX2's updates lost", "Rounds", "Accuracy"], rows)

@@ -1,0 +1,129 @@
+"""Watches a classifier's last layer while the user's own loop trains it.
+
+A sample's gradient there is the outer product of the layer's input and the loss's gradient at its output. Both pass by
+anyway, so gathering costs no extra pass. Scaling the second by a sample's weight trains on the weighted loss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import TYPE_CHECKING, Any, Iterator, Sequence
+
+import torch
+from torch import nn
+
+if TYPE_CHECKING:
+    from bofl.coreset.medoids import Array
+
+LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+# Wider ones are projected at random, which keeps distances within about a tenth.
+MOST_INPUTS, MOST_OUTPUTS = 96, 32
+
+
+class LastLayer:
+    """Within `watching`, call `expect` before each minibatch. The last layer is the last to run that can learn."""
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"model={model!r} is not a torch.nn.Module: pass the classifier that the loop trains")
+        self._layers: list[nn.Module] = [module for module in model.modules() if isinstance(module, LAYERS)]
+        if not self._layers:
+            raise ValueError("the model has no Linear or convolution layer to take gradients from")
+        self._hooks: dict[nn.Module, Any] = {}
+        self._last: nn.Module | None = None
+        self._indices: Sequence[Any] = ()
+        self._weights: Sequence[float] | None = None
+        self._seen: list[tuple[Sequence[Any], torch.Tensor, torch.Tensor, torch.Tensor]] = []
+        self._linear = False  # nothing before the last layer learns
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[LastLayer]:
+        # A closure, since a copy of the model would also copy the object of a method.
+        self._hooks = {layer: layer.register_forward_hook(lambda *call: self._ran(*call)) for layer in self._layers}
+        try:
+            yield self
+        finally:
+            for hook in self._hooks.values():
+                hook.remove()
+            self._hooks = {}
+
+    def expect(self, indices: Sequence[Any], weights: Sequence[float] | None = None) -> None:
+        """The next minibatch's samples. Without weights their gradients are gathered, and with them, weighted."""
+        self._indices, self._weights = indices, weights
+        if self._last is not None and len(self._layers) > 1:
+            self._layers = [self._last]
+            for layer in self._hooks.keys() - {self._last}:
+                self._hooks.pop(layer).remove()
+
+    @property
+    def indices(self) -> list[Any]:
+        """Of the samples gathered, in the order of `features` and `labels`."""
+        return [index for seen in self._seen for index in seen[0]]
+
+    @property
+    def features(self) -> tuple[Array, ...]:
+        """The two factors. For a linear model the input alone, which bounds its gradients at any weights."""
+        return (self._gathered(1),) if self._linear else (self._gathered(1), self._gathered(2))
+
+    @property
+    def labels(self) -> Array:
+        return self._gathered(3)
+
+    def _gathered(self, part: int) -> Array:
+        # Mixed precision finds its scale by overflowing now and then.
+        return torch.cat([seen[part] for seen in self._seen]).nan_to_num(0, 0, 0).cpu().numpy()  # type: ignore[misc]
+
+    def _ran(self, layer: nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
+        if layer in self._hooks and inputs and output.requires_grad:
+            self._last = layer
+            if len(output) == len(self._indices):
+                seen = (layer, inputs[0], output.detach(), self._indices, self._weights)
+                output.register_hook(functools.partial(self._on_gradient, *seen))  # type: ignore[no-untyped-call]
+
+    def _on_gradient(
+        self,
+        layer: nn.Module,
+        inputs: torch.Tensor,
+        scores: torch.Tensor,
+        indices: Sequence[Any],
+        weights: Sequence[float] | None,
+        gradient: torch.Tensor,
+    ) -> torch.Tensor | None:
+        if layer is not self._last:
+            return None
+        if weights is not None:
+            shares = torch.as_tensor(weights) / (sum(weights) / len(weights))
+            return gradient * shares.to(gradient).view(-1, *[1] * (gradient.ndim - 1))
+        if not self._seen or self._seen[-1][0] is not indices:  # a second backward pass adds no sample
+            self._linear = not inputs.requires_grad
+            inputs, scores, errors = (_by_channel(layer, one) for one in (inputs, scores, gradient))
+            inputs = nn.functional.pad(_narrowed(inputs, MOST_INPUTS), (0, 1), value=1.0)  # the bias's input
+            self._seen.append(
+                (indices, inputs, _narrowed(errors * len(indices), MOST_OUTPUTS), _classes(scores, errors))
+            )
+        return None
+
+
+def _by_channel(layer: nn.Module, values: torch.Tensor) -> torch.Tensor:
+    """Samples x channels, as the mean over any positions."""
+    values = values.detach().float().movedim(-1 if isinstance(layer, nn.Linear) else 1, -1)
+    return values.reshape(len(values), -1, values.shape[-1]).mean(dim=1)
+
+
+def _narrowed(values: torch.Tensor, most: int) -> torch.Tensor:
+    return values if values.shape[1] <= most else values @ _projection(values.shape[1], most, values.device)
+
+
+@functools.lru_cache(maxsize=4)
+def _projection(width: int, most: int, device: torch.device) -> torch.Tensor:
+    """From a generator of its own, so that the user's random state stays as it was."""
+    return (torch.randn(width, most, generator=torch.Generator().manual_seed(0)) / most**0.5).to(device)
+
+
+def _classes(scores: torch.Tensor, errors: torch.Tensor) -> torch.Tensor:
+    """The loss pulls only the true class up. Where it has stopped pulling, the prediction is right."""
+    if scores.shape[1] == 1:
+        scores, errors = (torch.cat([-one, one], dim=1) for one in (scores, errors))
+    pull, pulled = errors.min(dim=1)
+    return torch.where(pull < 0, pulled, scores.argmax(dim=1))

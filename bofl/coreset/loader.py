@@ -1,0 +1,94 @@
+"""`bofl.coreset.paced`: `bofl.paced`, and less work when even top clocks cannot meet the deadline."""
+
+from __future__ import annotations
+
+import functools
+import time
+import zlib
+from collections import defaultdict
+from typing import Any, Callable, Iterable, Iterator
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset
+
+from bofl.coreset.gradients import LastLayer
+from bofl.coreset.schedule import Schedule
+from bofl.coreset.shrinking import Shrinking
+from bofl.hook.loader import PacedLoader, Passes, unwrapped
+from bofl.hook.round import LoaderRound, wait_for_gpu
+
+SYNC_SECONDS = 0.1
+_memories: dict[str | None, dict[str, Any]] = defaultdict(dict)  # by task, where no Flower mod keeps one
+
+
+def paced(
+    loader: DataLoader[Any],
+    model: nn.Module,
+    epochs: int = 1,
+    deadline: float | None = None,
+    task: str | None = None,
+    *,
+    policy: str | None = None,
+    fixed_schedule: bool = False,
+) -> PacedLoader[Any]:
+    """As `bofl.paced` while the work fits the deadline. `model` is the classifier that the loop trains.
+
+    Otherwise the passes after the first yield a coreset, whose weights reach the gradients with no change to the
+    loop. If not even one pass fits, it yields as much as does. The report says which.
+    """
+    plain = unwrapped(loader)
+    if not isinstance(plain, DataLoader) or isinstance(plain.dataset, IterableDataset) or plain.batch_sampler is None:
+        raise TypeError("a coreset needs a torch DataLoader that makes batches from a dataset with indices")
+    LastLayer(model)  # for its checks
+    options: dict[str, Any] = {"deadline": deadline, "task": task, "policy": policy, "fixed_schedule": fixed_schedule}
+    return PacedLoader(plain, _ShrinkingPasses(model, epochs, task, options))
+
+
+class _ShrinkingPasses(Passes):
+    def __init__(self, model: nn.Module, epochs: int, task: str | None, options: dict[str, Any]) -> None:
+        self._model, self._task = model, task
+        self._shrinking: Shrinking | None = None
+        super().__init__(epochs, None, **options)
+
+    def source(self, loader: Any, first: bool) -> Callable[[], Iterable[Any]]:
+        round_ = self.round
+        assert round_ is not None
+        if first and round_.firm_due is None:
+            self._shrinking = None
+        elif first and round_.firm_due is not None:
+            memory = _memories[self._task] if self.budget is None else self.budget.memory
+            # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
+            clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
+            schedule = Schedule(self.left, round_.firm_due, clock, memory, round_.top_batch_seconds)
+            self._shrinking = Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
+        if self._shrinking is None:
+            return super().source(loader, first)
+        return functools.partial(_noted, self._shrinking.next_pass(last=self.left == 1), self._shrinking, round_)
+
+
+def _noted(start: Callable[[], Iterator[Any]], shrinking: Shrinking, round_: LoaderRound) -> Iterator[Any]:
+    def note() -> None:
+        round_.shrunk = shrinking.note
+        round_.coreset = shrinking.coreset and len(shrinking.coreset)  # type: ignore[assignment]
+
+    def batches(inner: Iterator[Any]) -> Iterator[Any]:
+        note()
+        yield from inner
+        note()
+
+    return batches(start())
+
+
+def _synced_clock() -> Callable[[], float]:
+    """CUDA runs ahead of Python, so the clock waits for it now and then."""
+    synced_at = 0.0
+
+    def clock() -> float:
+        nonlocal synced_at
+        if time.monotonic() > synced_at + SYNC_SECONDS:
+            wait_for_gpu()
+            synced_at = time.monotonic()
+        return time.monotonic()
+
+    return clock

@@ -1,0 +1,67 @@
+"""The three ways to a round's deadline: from the slowest node chosen, from a percentile of the fleet, or as given."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Callable, Iterable, Literal, Sequence, Union
+
+from bofl.flower.timing import NodeTiming
+from bofl.hook import arguments
+
+Deadline = Union[float, Sequence[float], Callable[[int], float], Literal["auto"]]
+_ADVICE = 'pass "auto", seconds from the send to the reply\'s arrival, such as 60.0, or a function of the round'
+# With none, the slowest node could never try the settings that cost it next to no time.
+DEFAULT_SLACK, MOST_SLACK = 0.01, 10.0
+STRAGGLERS_SLACK = 0.05  # so that chance seldom makes a straggler of the node at the percentile
+
+
+class Deadlines:
+    def __init__(self, deadline: Deadline, slack: float | None, stragglers: float | None) -> None:
+        self._given = None if isinstance(deadline, str) and deadline == "auto" else _by_round(deadline)
+        if self._given and (slack, stragglers) != (None, None):
+            raise ValueError("slack and stragglers shape a deadline that Paced finds: leave out them, or deadline")
+        if stragglers is not None and not (_is_number(stragglers) and 0 < stragglers < 1):
+            raise ValueError(f"stragglers={stragglers!r} is not a share between 0 and 1: 0.1 is the slowest tenth")
+        if slack is not None and not (_is_number(slack) and 0 <= slack <= MOST_SLACK):
+            raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
+        self._stragglers = stragglers
+        self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else slack
+
+    def of(
+        self, round_: int, longest: float, fleet: Iterable[NodeTiming], poll_seconds: float
+    ) -> tuple[float | None, bool]:
+        """The seconds, and whether later replies are left out. `longest` is what the slowest node chosen needs."""
+        if self._given:
+            return self._given(round_), True
+        if not self._stragglers:
+            return (1 + self._slack) * longest or None, False
+        needs = [need for need in (timing.safe_seconds for timing in fleet) if need is not None]
+        seconds = straggler_deadline(needs, self._stragglers)
+        return (None, False) if seconds == math.inf else ((1 + self._slack) * seconds + poll_seconds, True)
+
+
+def straggler_deadline(needs: Iterable[float], stragglers: float) -> float:
+    """FedCore's: the percentile that leaves this share above it. Needs that are infinite count, but set nothing."""
+    ranked = sorted(needs) or [math.inf]
+    below, between = divmod((1 - stragglers) * (len(ranked) - 1), 1)
+    lower, upper = ranked[int(below)], ranked[min(int(below) + 1, len(ranked) - 1)]
+    return lower if upper == math.inf else lower + between * (upper - lower)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, (int, float)) and not isinstance(value, bool)
+
+
+def _by_round(deadline: Any) -> Callable[[int], float]:
+    """The last of a list holds for all later rounds."""
+    if callable(deadline):
+        return lambda round_: _checked(deadline(round_))
+    listed = [_checked(one) for one in (deadline if isinstance(deadline, (list, tuple)) and deadline else [deadline])]
+    return lambda round_: listed[min(round_, len(listed)) - 1]
+
+
+def _checked(deadline: Any) -> float:
+    seconds = arguments.checked_seconds(deadline, _ADVICE)
+    if seconds <= 0:
+        raise ValueError(f"deadline={deadline!r} leaves no time: {_ADVICE}")
+    return seconds

@@ -1,0 +1,1 @@
+"""FedCore beside its baselines: real training, in virtual time."""

@@ -1,0 +1,124 @@
+"""`bofl.coreset.paced` in a user's loop. Time passes only where a step says so, unless an agent sets the pace."""
+
+import copy
+import time
+
+import pytest
+import torch
+from flwr.client import NumPyClient
+from torch import nn
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+
+import bofl
+from bofl.flower import notes, paced_client
+from bofl.flower.fleet import Fleet
+
+STEP_SECONDS = 10.0
+
+
+@pytest.fixture
+def step(monkeypatch):
+    """Moves the clock on."""
+    real, steps = time.monotonic, []
+    monkeypatch.setattr(time, "monotonic", lambda: real() + STEP_SECONDS * len(steps))
+    return lambda: steps.append(1)
+
+
+def train(wrap, epochs, step=lambda: None, learn=True, **options):
+    """The report, the samples of each pass, and the weights."""
+    torch.manual_seed(0)
+    model, inputs = nn.Sequential(nn.Linear(4, 16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 3)), torch.randn(400, 4)
+    labels = (inputs[:, 0] > 0).long()
+    labels[7] = 2  # a class with one sample
+    data = TensorDataset(inputs, labels, torch.arange(400))
+    loader, passes = wrap(DataLoader(data, **{"batch_size": 10, "shuffle": True, **options}), model), []
+    optimiser = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(epochs):
+        passes.append([])
+        for x, y, ids in loader:
+            optimiser.zero_grad()
+            with torch.set_grad_enabled(learn):
+                loss = nn.functional.cross_entropy(model(x), y)
+            if learn:
+                loss.backward()
+            optimiser.step()
+            passes[-1] += ids.tolist()
+            step()
+        assert not any(layer._forward_hooks for layer in copy.deepcopy(model).modules())
+    return getattr(loader, "report", None), passes, nn.utils.parameters_to_vector(model.parameters())
+
+
+def within(steps, epochs):
+    return lambda loader, model: bofl.coreset.paced(loader, model, epochs, steps * STEP_SECONDS)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_work_that_fits_trains_bit_for_bit_as_without_bofl(step, workers):
+    report, passes, weights = train(within(125, 3), 3, step, num_workers=workers)
+    _, plain_passes, plain_weights = train(lambda loader, _: loader, 3, num_workers=workers)
+    assert (passes, torch.equal(weights, plain_weights)) == (plain_passes, True)
+    assert (report.share, report.coreset, report.met) == (1, None, True)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "persistent_workers": True}])
+def test_a_straggler_with_no_agent_trains_one_epoch_and_then_a_coreset_in_time(step, options):
+    report, (first, *later, unpaced), _ = train(within(72, 4), 5, step, **options)
+    assert sorted(first) == sorted(unpaced) == list(range(400))
+    assert {frozenset(one) for one in later} == {frozenset(later[0])}
+    assert (later[0] != later[1], 7 in later[0], report.coreset) == (True, True, 100)
+    assert (report.met, report.batches, report.share) == (True, 70, 70 / 160)
+    assert "coreset of 100 samples" in report.reason
+
+
+def test_a_coreset_holds_only_what_the_loaders_own_sampler_gives(step):
+    _, passes, _ = train(within(30, 3), 3, step, shuffle=False, sampler=SubsetRandomSampler(range(200, 400)))
+    assert (len(passes[1]), min(passes[1]) >= 200) == (40, True)
+
+
+def test_a_coreset_may_have_fewer_samples_than_there_are_classes(step):
+    report, passes, _ = train(within(203.5, 3), 3, step, batch_size=2)
+    assert (list(map(len, passes)), report.met) == ([400, 2, 2], True)
+
+
+@pytest.mark.parametrize(("epochs", "sizes"), [(1, [240]), (3, [210, 10, 20])])
+def test_if_not_even_one_epoch_fits_it_runs_what_does_and_says_so(step, epochs, sizes):
+    report, passes, _ = train(within(24.5, epochs), epochs, step)
+    assert (list(map(len, passes)), report.met, report.batches, report.coreset) == (sizes, True, 24, None)
+    assert f"stopped early for the deadline; ran 24 of {40 * epochs}" in report.reason
+
+
+def test_with_no_gradients_to_see_it_still_keeps_the_deadline_and_says_why(step):
+    report, _, _ = train(within(72, 4), 4, step, learn=False)
+    assert (report.met, report.batches > 68, "showed no gradients" in report.reason) == (True, True, True)
+
+
+def test_with_an_agent_it_slows_down_if_it_can_and_shrinks_only_at_top_clocks(emulated_agent):
+    def run(seconds):
+        return train(lambda loader, model: bofl.coreset.paced(loader, model, 6, seconds, "t"), 6)[0]
+
+    tight, *loose = map(run, (3.0, 6.5, 6.5))  # the whole work takes 4.8 s at top clocks
+    assert (len(tight.settings), tight.coreset > 100, tight.paced) == (1, True, True)
+    assert [(report.batches, report.coreset) for report in loose] == [(240, None)] * 2
+    assert len(loose[-1].settings) > 1
+
+
+@pytest.mark.parametrize(("deadline", "shrinks"), [("auto", False), (700.0, True)])
+def test_under_flower_only_a_deadline_that_leaves_replies_out_shrinks_the_work(step, deadline, shrinks):
+    def fit(*_):
+        train(lambda loader, model: bofl.coreset.paced(loader, model, 3), 3, step)
+        return [], 400, {}
+
+    client, fleet = paced_client(type("Client", (NumPyClient,), {"fit": fit})()), Fleet(deadline)
+    for round_ in (1, 2, 3):
+        turn, (text,) = fleet.begin(round_, [0], time.monotonic(), 0.75, None)
+        fleet.replied(turn, 0, client.fit([], {notes.KEY: text})[2][notes.KEY], time.monotonic(), used=True)
+    assert [(row.share < 1, row.seconds < 700) for row in fleet.report] == [(shrinks, shrinks)] * 3
+
+
+def test_what_cannot_give_a_coreset_is_refused_at_the_call():
+    stream = type("Stream", (IterableDataset,), {"__iter__": lambda self: iter([])})()
+    for loader in ([1, 2], DataLoader(stream)):
+        with pytest.raises(TypeError, match="dataset with indices"):
+            bofl.coreset.paced(loader, nn.Linear(1, 1))
+    with pytest.raises(TypeError, match="pass the classifier"):
+        bofl.coreset.paced(DataLoader([1]), 5)
