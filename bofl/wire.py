@@ -20,6 +20,7 @@ SHORT_KEY = 8  # characters of a profile's key that name it
 MOST_SURVEYED = 32  # settings in one request
 LARGEST_COUNT = 10**12
 LONGEST_SECONDS = 10**8  # three years: anything longer is a date, not a duration
+CLOCK_DRIFT = 1e-4  # between two machines: twice what a common crystal is off by
 # The agent answers in milliseconds, but its first answer waits for a sync to what may be an SD card.
 PATIENCE_SECONDS = 2.0
 

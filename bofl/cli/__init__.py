@@ -34,6 +34,7 @@ def main() -> int:
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         module.add_arguments(command)
     options = parser.parse_args()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any script
     module = COMMANDS[options.command]
     try:
         if module.EXTRA and (lack := extras.lacking(module.EXTRA)):

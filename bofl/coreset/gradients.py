@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import TYPE_CHECKING, Any, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 import torch
 from torch import nn
@@ -19,6 +19,23 @@ if TYPE_CHECKING:
 LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 # Wider ones are projected at random, which keeps distances within about a tenth.
 MOST_INPUTS, MOST_OUTPUTS = 96, 32
+
+
+def _nothing(*_: object) -> None:
+    pass
+
+
+class _Hook:
+    """A model that is copied or saved while it is watched takes along a hook that does nothing."""
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self._function = function
+
+    def __call__(self, *call: Any) -> None:
+        self._function(*call)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hook, (_nothing,)
 
 
 class LastLayer:
@@ -35,12 +52,12 @@ class LastLayer:
         self._indices: Sequence[Any] = ()
         self._weights: Sequence[float] | None = None
         self._seen: list[tuple[Sequence[Any], torch.Tensor, torch.Tensor, torch.Tensor]] = []
+        self._unanswered = self._out_of_step = False  # a minibatch has had no forward pass; the next came all the same
         self._linear = False  # nothing before the last layer learns
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[LastLayer]:
-        # A closure, since a copy of the model would also copy the object of a method.
-        self._hooks = {layer: layer.register_forward_hook(lambda *call: self._ran(*call)) for layer in self._layers}
+        self._hooks = {layer: layer.register_forward_hook(_Hook(self._ran)) for layer in self._layers}
         try:
             yield self
         finally:
@@ -51,6 +68,7 @@ class LastLayer:
     def expect(self, indices: Sequence[Any], weights: Sequence[float] | None = None) -> None:
         """The next minibatch's samples. Without weights their gradients are gathered, and with them, weighted."""
         self._indices, self._weights = indices, weights
+        self._out_of_step, self._unanswered = self._out_of_step or self._unanswered, True
         if self._last is not None and len(self._layers) > 1:
             self._layers = [self._last]
             for layer in self._hooks.keys() - {self._last}:
@@ -58,8 +76,8 @@ class LastLayer:
 
     @property
     def indices(self) -> list[Any]:
-        """Of the samples gathered, in the order of `features` and `labels`."""
-        return [index for seen in self._seen for index in seen[0]]
+        """Of the samples gathered, in the order of `features` and `labels`. Empty for a loop that reads ahead."""
+        return [] if self._out_of_step else [index for seen in self._seen for index in seen[0]]
 
     @property
     def features(self) -> tuple[Array, ...]:
@@ -76,7 +94,7 @@ class LastLayer:
 
     def _ran(self, layer: nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
         if layer in self._hooks and inputs and output.requires_grad:
-            self._last = layer
+            self._last, self._unanswered = layer, False
             if len(output) == len(self._indices):
                 seen = (layer, inputs[0], output.detach(), self._indices, self._weights)
                 output.register_hook(functools.partial(self._on_gradient, *seen))  # type: ignore[no-untyped-call]
@@ -95,13 +113,12 @@ class LastLayer:
         if weights is not None:
             shares = torch.as_tensor(weights) / (sum(weights) / len(weights))
             return gradient * shares.to(gradient).view(-1, *[1] * (gradient.ndim - 1))
-        if not self._seen or self._seen[-1][0] is not indices:  # a second backward pass adds no sample
-            self._linear = not inputs.requires_grad
-            inputs, scores, errors = (_by_channel(layer, one) for one in (inputs, scores, gradient))
-            inputs = nn.functional.pad(_narrowed(inputs, MOST_INPUTS), (0, 1), value=1.0)  # the bias's input
-            self._seen.append(
-                (indices, inputs, _narrowed(errors * len(indices), MOST_OUTPUTS), _classes(scores, errors))
-            )
+        if self._seen and self._seen[-1][0] is indices:
+            self._seen.pop()  # of several backward passes, the last is the loss's
+        self._linear = not inputs.requires_grad
+        inputs, scores, errors = (_by_channel(layer, one) for one in (inputs, scores, gradient))
+        inputs = nn.functional.pad(_narrowed(inputs, MOST_INPUTS), (0, 1), value=1.0)  # the bias's input
+        self._seen.append((indices, inputs, _narrowed(errors * len(indices), MOST_OUTPUTS), _classes(scores, errors)))
         return None
 
 
@@ -112,7 +129,7 @@ def _by_channel(layer: nn.Module, values: torch.Tensor) -> torch.Tensor:
 
 
 def _narrowed(values: torch.Tensor, most: int) -> torch.Tensor:
-    return values if values.shape[1] <= most else values @ _projection(values.shape[1], most, values.device)
+    return values if values.shape[1] <= most else (values @ _projection(values.shape[1], most, values.device)).float()
 
 
 @functools.lru_cache(maxsize=4)

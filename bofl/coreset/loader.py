@@ -19,7 +19,7 @@ from bofl.hook.loader import PacedLoader, Passes, unwrapped
 from bofl.hook.round import LoaderRound, wait_for_gpu
 
 SYNC_SECONDS = 0.1
-_memories: dict[str | None, dict[str, Any]] = defaultdict(dict)  # by task, where no Flower mod keeps one
+_memories: dict[object, dict[str, Any]] = defaultdict(dict)  # by workload, where no Flower mod keeps one
 
 
 def paced(
@@ -38,8 +38,8 @@ def paced(
     loop. If not even one pass fits, it yields as much as does. The report says which.
     """
     plain = unwrapped(loader)
-    if not isinstance(plain, DataLoader) or isinstance(plain.dataset, IterableDataset) or plain.batch_sampler is None:
-        raise TypeError("a coreset needs a torch DataLoader that makes batches from a dataset with indices")
+    if not isinstance(plain, DataLoader) or isinstance(plain.dataset, IterableDataset) or plain.batch_size is None:
+        raise TypeError("a coreset needs a torch DataLoader with a batch_size, over a dataset with indices")
     LastLayer(model)  # for its checks
     options: dict[str, Any] = {"deadline": deadline, "task": task, "policy": policy, "fixed_schedule": fixed_schedule}
     return PacedLoader(plain, _ShrinkingPasses(model, epochs, task, options))
@@ -51,13 +51,21 @@ class _ShrinkingPasses(Passes):
         self._shrinking: Shrinking | None = None
         super().__init__(epochs, None, **options)
 
+    def next_pass(self, loader: Iterable[Any]) -> Iterator[Any]:
+        """One with gradients off is an evaluation, which gets all the data and is no epoch."""
+        return super().next_pass(loader) if torch.is_grad_enabled() else iter(loader)
+
     def source(self, loader: Any, first: bool) -> Callable[[], Iterable[Any]]:
         round_ = self.round
         assert round_ is not None
         if first and round_.firm_due is None:
             self._shrinking = None
         elif first and round_.firm_due is not None:
-            memory = _memories[self._task] if self.budget is None else self.budget.memory
+            memory = (
+                _memories[self._task, type(self._model), len(loader), self.left]
+                if self.budget is None
+                else self.budget.memory
+            )
             # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
             clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
             schedule = Schedule(self.left, round_.firm_due, clock, memory, round_.top_batch_seconds)
@@ -68,14 +76,10 @@ class _ShrinkingPasses(Passes):
 
 
 def _noted(start: Callable[[], Iterator[Any]], shrinking: Shrinking, round_: LoaderRound) -> Iterator[Any]:
-    def note() -> None:
-        round_.shrunk = shrinking.note
-        round_.coreset = shrinking.coreset and len(shrinking.coreset)  # type: ignore[assignment]
-
     def batches(inner: Iterator[Any]) -> Iterator[Any]:
-        note()
+        round_.note_shrinking(shrinking.note, len(shrinking.coreset or ()) or None)
         yield from inner
-        note()
+        round_.note_shrinking(shrinking.note, len(shrinking.coreset or ()) or None)
 
     return batches(start())
 

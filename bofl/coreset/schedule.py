@@ -1,13 +1,17 @@
-"""How much of a round's work fits its deadline, from the speed measured so far. It needs no agent."""
+"""How much of a round's work fits its deadline, from the speed measured so far. It needs no agent.
+
+A warm-up, a stall or a save that has happened once is not expected to happen again and again.
+"""
 
 from __future__ import annotations
 
 import statistics
-from typing import Any, Callable, Iterable, Iterator, MutableMapping, NamedTuple, TypeVar
+from typing import Any, Callable, Iterable, Iterator, MutableMapping, NamedTuple, Sequence, TypeVar
 
 Item = TypeVar("Item")
-RECENT_BATCHES = 32  # the slowest of these is allowed for before each minibatch
+RECENT_BATCHES = 48  # the second slowest of these is allowed for before each minibatch
 BATCH_ROOM, LEAST_MARGIN_SECONDS = 1.25, 0.02
+WORK_IN_WARM_UP = 0.25  # of a first minibatch's time, assumed until a second has ever been timed
 SIZE_MARGIN = 0.02  # of a coreset's time, so that its last pass is seldom cut
 SELECTION_ROOM, MOST_SELECTION_SHARE = 1.5, 0.25  # on the time that selecting should take, and of the time left
 
@@ -33,17 +37,19 @@ class Schedule:
         self._intervals: list[float] = []  # each minibatch's; the first holds the warm-up
         self._pass_batches, self._start_seconds = 0, 0.0  # of the first pass, and of the loader before a first batch
         self._ended_at: float | None = None
+        # The user's work between passes, such as validation: as it went in the last round, and in this one so far.
+        self._past_gaps = [*memory.get("gaps_seconds", ()), *[0.0] * passes][: passes - 1]
         self._gaps: list[float] = []
+        self._gaps_ahead = sum(self._past_gaps)
         self.cut = False  # a pass was ended early
+        self.first_pass_whole = False
 
     def allowance(self, selection_seconds: float) -> Allowance | None:
         """Between passes. None if the rest fits in full at top clocks. `selection_seconds` is a desktop's."""
         self._note_gap()
-        whole = self._intervals[1 : self._pass_batches - 1] or self._intervals[1:2] or self._intervals
-        if not whole:
-            return None
-        batch = self._top_batch_seconds() or statistics.fmean(whole + self._intervals[self._pass_batches :])
-        left = self._due - self._clock() - self._later * self._between + self._gap - LEAST_MARGIN_SECONDS
+        whole = self._intervals[1 : self._pass_batches - 1] + self._intervals[self._pass_batches :]
+        batch = self._top_batch_seconds() or statistics.fmean(_usual(whole or self._intervals[1:] or self._intervals))
+        left = self._left() - self._later * self._start_seconds
         last_batch = min(batch, self._intervals[self._pass_batches - 1])  # it is often short
         if self._later * (batch * (self._pass_batches - 1) + last_batch) <= left:
             return None
@@ -60,7 +66,9 @@ class Schedule:
         self._note_gap()
         self._later -= 1
         began_at = self._clock()
-        if self._intervals and not self._has_time(0, self._start_seconds):
+        # Gaps that are only feared never empty a pass.
+        gaps = sum(self._past_gaps[len(self._gaps) :])
+        if self._intervals and not self._fits(self._left() + self._gaps_ahead - gaps - self._start_seconds, 0):
             self.cut, self._ended_at = True, began_at
             return iter(())
         return self._timed(iter(start()), began_at)
@@ -74,39 +82,47 @@ class Schedule:
                     self._start_seconds = now - began_at
                 else:
                     self._intervals.append(now - handed_at)
-                    if not self._has_time(self._later if len(self._intervals) > 1 else 0):
+                    if not self._fits(self._left() - self._later * self._start_seconds, self._later):
                         self.cut, handed_at = True, None
                         return
                 handed_at = now
                 yield item
+            self.first_pass_whole |= first_pass and handed_at is not None
         finally:
             self._ended_at = self._clock()
             if handed_at is not None:
                 self._intervals.append(self._ended_at - handed_at)
             if first_pass:
                 self._pass_batches = len(self._intervals)
+            if len(self._intervals) > 1:
+                self._memory["batch_seconds"] = statistics.median(self._intervals[1:])
 
-    def _has_time(self, later_passes: int, start_seconds: float = 0.0) -> bool:
-        recent = self._intervals[max(1, len(self._intervals) - RECENT_BATCHES) :] or self._intervals
-        left = self._due - self._clock() - start_seconds - LEAST_MARGIN_SECONDS
-        left -= self._later * self._gap + later_passes * self._start_seconds
-        # A pass's first minibatch is held to less, or one slow minibatch would take the room kept for it.
-        room = BATCH_ROOM * max(recent) * (1 + bool(later_passes) / 2)
-        if room + later_passes * sum(recent) / len(recent) <= left:
+    def _left(self) -> float:
+        return self._due - self._clock() - self._gaps_ahead - LEAST_MARGIN_SECONDS
+
+    def _fits(self, seconds: float, later_passes: int) -> bool:
+        """Whether one minibatch does, and one more for each later pass."""
+        recent = _usual(self._intervals[max(1, len(self._intervals) - RECENT_BATCHES) :])
+        if not recent:
+            warm_up = self._intervals[0]
+            recent, later_passes = [min(warm_up, self._memory.get("batch_seconds", WORK_IN_WARM_UP * warm_up))], 0
+        # More while passes follow, or one slow minibatch would take the room that is kept for theirs.
+        room = BATCH_ROOM * recent[-1] * (1 + bool(later_passes) / 2)
+        if room + later_passes * sum(recent) / len(recent) <= seconds:
             return True
         top = self._top_batch_seconds()
-        return top is not None and (1 + later_passes) * top <= left  # the agent's guard keeps the margin
-
-    @property
-    def _gap(self) -> float:
-        """The user's work between passes, such as validation. Until one is seen, that of the last round."""
-        return max(self._gaps, default=float(self._memory.get("gap_seconds", 0.0)))
-
-    @property
-    def _between(self) -> float:
-        return self._gap + self._start_seconds
+        return top is not None and (1 + later_passes) * top <= seconds  # the agent's guard keeps the margin
 
     def _note_gap(self) -> None:
-        if self._ended_at is not None:
-            self._gaps.append(self._clock() - self._ended_at)
-            self._memory["gap_seconds"], self._ended_at = self._gap, None
+        if self._ended_at is None:
+            return
+        self._gaps.append(self._clock() - self._ended_at)
+        ahead, self._ended_at = self._past_gaps[len(self._gaps) :], None
+        self._memory["gaps_seconds"] = [*self._gaps, *ahead]
+        more = [max(0.0, now - past) for now, past in zip(self._gaps, self._past_gaps)]
+        self._gaps_ahead = sum(ahead) + (max(more) + (len(ahead) - 1) * statistics.median_low(more) if ahead else 0.0)
+
+
+def _usual(intervals: Sequence[float]) -> list[float]:
+    """Ascending, and without the slowest if there are enough to tell."""
+    return sorted(intervals)[: -1 if len(intervals) > 2 else None]

@@ -36,7 +36,7 @@ class Shrinking:
         """What became of the work, if it did not fit."""
         notes = [
             self.coreset and f"later epochs ran on a coreset of {len(self.coreset)} samples",
-            self._blind and "no coreset could be chosen, since the model's last layer showed no gradients",
+            self._blind and "no coreset could be chosen: the last layer did not show each batch's gradient in turn",
             self._schedule.cut and "stopped early for the deadline",
         ]
         return ", and ".join(filter(None, notes)) or None  # type: ignore[arg-type]
@@ -46,18 +46,17 @@ class Shrinking:
         first, self._begun = not self._begun, True
         if first and not last:
             return lambda: self._watched(self._gathering(), None)
-        if not first and self.coreset is None and not self._schedule.cut:
-            self._shrink_if_need_be()
-        if self.coreset is None:
+        fits = first or not self._schedule.first_pass_whole or self._schedule.allowance(0.0) is None
+        if not fits and self.coreset is None:
+            self._select()
+        if fits or self.coreset is None:
             return lambda: self._schedule.run_pass(lambda: self._loader)
         order = [self.coreset[row] for row in self._draw.permutation(len(self.coreset))]
         batches = [order[start : start + self._batch_size] for start in range(0, len(order), self._batch_size)]
         indices, weights = ([[one[part] for one in batch] for batch in batches] for part in range(2))
         return lambda: self._watched(indices, iter(weights))
 
-    def _shrink_if_need_be(self) -> None:
-        if self._schedule.allowance(0.0) is None:
-            return
+    def _select(self) -> None:
         if not (indices := self._layer.indices):
             self._blind = True
             return

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Callable, Iterable, Literal, Sequence, Union
 
 from bofl.flower.timing import NodeTiming
@@ -24,8 +23,8 @@ class Deadlines:
             raise ValueError(f"stragglers={stragglers!r} is not a share between 0 and 1: 0.1 is the slowest tenth")
         if slack is not None and not (_is_number(slack) and 0 <= slack <= MOST_SLACK):
             raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
-        self._stragglers = stragglers
-        self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else slack
+        self._stragglers = stragglers and float(stragglers)
+        self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else float(slack)
 
     def of(
         self, round_: int, longest: float, fleet: Iterable[NodeTiming], poll_seconds: float
@@ -36,16 +35,17 @@ class Deadlines:
         if not self._stragglers:
             return (1 + self._slack) * longest or None, False
         needs = [need for need in (timing.safe_seconds for timing in fleet) if need is not None]
-        seconds = straggler_deadline(needs, self._stragglers)
-        return (None, False) if seconds == math.inf else ((1 + self._slack) * seconds + poll_seconds, True)
+        if not needs:
+            return None, False
+        return (1 + self._slack) * straggler_deadline(needs, self._stragglers) + poll_seconds, True
 
 
 def straggler_deadline(needs: Iterable[float], stragglers: float) -> float:
-    """FedCore's: the percentile that leaves this share above it. Needs that are infinite count, but set nothing."""
-    ranked = sorted(needs) or [math.inf]
+    """FedCore's: the percentile that leaves this share above it."""
+    ranked = sorted(needs)
     below, between = divmod((1 - stragglers) * (len(ranked) - 1), 1)
     lower, upper = ranked[int(below)], ranked[min(int(below) + 1, len(ranked) - 1)]
-    return lower if upper == math.inf else lower + between * (upper - lower)
+    return lower + between * (upper - lower)
 
 
 def _is_number(value: Any) -> bool:

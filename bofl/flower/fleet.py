@@ -19,6 +19,7 @@ _log = logging.getLogger("flwr.bofl")  # below Flower's own, so that `flwr run -
 # The measured boards all gain from a fifth more time. Given more, the slowest may finish early, and the others'
 # waiting would then be what sets the round's length.
 USED_SLACK = 0.2
+ABSENT_TURNS = 5  # a node that is passed over for so many times its usual wait has left
 REASONS_LOGGED = 3
 
 
@@ -74,12 +75,15 @@ class Fleet:
         timings = [self._timings[node] for node in nodes]
         needs = [timing.top_seconds if timing.answering else 0.0 for timing in timings]
         longest = max(needs, default=0.0)
-        turn = Turn(round_, now, *self._deadlines.of(round_, longest, self._timings.values(), poll_seconds))
+        since = len(self._turns) - ABSENT_TURNS * len(self._timings) / max(1, len(nodes))
+        present = (timing for timing in self._timings.values() if timing.present_in > max(0, since))
+        turn = Turn(round_, now, *self._deadlines.of(round_, longest, present, poll_seconds))
         self._turns.append(turn)
         length_is_set = turn.deadline is not None and turn.deadline <= (1 + USED_SLACK) * longest
         own_rounds_left = rounds_left and round(rounds_left * len(nodes) / max(1, len(self._timings)))
         instructions = []
         for node, timing, need in zip(nodes, timings, needs):
+            timing.present_in = len(self._turns)
             seconds = turn.deadline and turn.deadline - poll_seconds - (timing.spread_seconds() if turn.firm else 0.0)
             if not turn.firm and (not timing.timed or (seconds or 0.0) <= need):
                 seconds = None
@@ -105,6 +109,8 @@ class Fleet:
     def replied(self, turn: Turn, node: Node, text: Any, now: float, *, used: bool, just_now: bool = True) -> None:
         """`text` is what came under the key. Without `just_now`, the reply may have arrived long before `now`."""
         if text == notes.SKIPPED:
+            if used:  # it was wrong, so this clock has stood still, as in a laptop's sleep
+                self._run = uuid.uuid4().hex
             self.missed(turn, node, "skipped", "the deadline had passed when the node got the message")
             return
         seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
@@ -119,17 +125,21 @@ class Fleet:
             account = None
         row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
         turn.rows[node] = row = dataclasses.replace(row, wasted_joules=0.0 if used else told.get("joules"), **told)
-        self._unpaced[node] = None if row.paced else row.reason or "the node gave no reason"
+        self._unpaced[node] = None if row.paced else (row.reason or "the node gave no reason").partition(";")[0]
         timing.answering |= used
         timing.add_account(account, turn.sent_at, now if just_now else None)
         if just_now or account is not None:
             taken = seconds if just_now or account is None else account.handler_seconds
-            timing.add_need(taken, account, could_slow=node in turn.given_time and taken <= (turn.deadline or 0.0))
+            timing.add_need(
+                taken, account, could_slow=node in turn.given_time and taken <= (turn.deadline or 0.0), firm=turn.firm
+            )
 
     def missed(self, turn: Turn, node: Node, outcome: Outcome, reason: str) -> None:
         """No update came. What went wrong is unknown, so the node's next round runs at top clocks."""
         if node not in turn.rows:
             self._timings[node].answering = False
+        if outcome == "failed":
+            self._timings[node].present_in, self._unpaced[node] = 0, "the node failed"
         wasted = 0.0 if outcome == "skipped" else None
         row = NodeRound(turn.round, node, outcome, turn.deadline, reason=notes.plain_text(reason))
         turn.rows[node] = dataclasses.replace(row, wasted_joules=wasted)

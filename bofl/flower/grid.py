@@ -12,6 +12,7 @@ from bofl.flower.fleet import Fleet, Turn
 POLL_SECONDS = 0.25
 SUPERNODE_POLL_SECONDS = 0.5  # how often a SuperNode looks for its ClientApp's reply
 WATCHED_SECONDS = 1.0  # after a longer gap between polls, a late reply's time of arrival is unknown
+_UNKNOWN_ERROR = 0  # of Flower's codes
 OVERDUE_ROUNDS = 20  # for which a missing reply is still looked for, to learn what it cost
 
 
@@ -47,7 +48,7 @@ class PacedGrid:
             self._fleet.missed(turn, node, "failed", "Flower could not send the message")
         replies = self._collect(turn, waiting, turn.sent_at + (turn.patience_seconds(timeout) or math.inf))
         self._fleet.end(turn, time.monotonic())
-        return replies
+        return replies or list(map(_failure, messages))  # some of Flower's wrappers divide by the count
 
     def collect_overdue(self) -> None:
         """Replies to past rounds go into the report, and no further."""
@@ -80,8 +81,8 @@ class PacedGrid:
         for reply in pulled:
             name = reply.metadata.reply_to_message_id
             if turn is not None and name in waiting:
-                self._note(turn, waiting.pop(name), reply, used=True, just_now=True)
-                replies.append(reply)
+                self._note(turn, node := waiting.pop(name), reply, used=True, just_now=True)
+                replies += [reply] * (turn.rows[node].outcome != "skipped")
             elif name in self._overdue:
                 self._note(*self._overdue.pop(name), reply, used=False, just_now=watched)
         return replies
@@ -92,6 +93,12 @@ class PacedGrid:
         else:
             text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
             self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
+
+
+def _failure(message: Any) -> Any:
+    from flwr.app import Error, Message
+
+    return Message(Error(_UNKNOWN_ERROR, "no update came in time"), reply_to=message)
 
 
 def _round_of(message: Any, default: int) -> int:

@@ -12,7 +12,6 @@ from bofl.flower import metrics, notes
 from bofl.hook import naming
 from bofl.hook.budget import Budget, Stretch, current_budget
 from bofl.hook.link import warn_once
-from bofl.uplink.sender import CLOCK_DRIFT
 
 Result = TypeVar("Result")
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
@@ -58,7 +57,7 @@ def is_stale(instruction: notes.Instruction, memory: MutableMapping[str, Any], n
     """Only if it is certain: the message took longer than the quickest before it, by more than the whole deadline."""
     offset = quickest = now - instruction.server_sent_at
     if memory.get("run") == instruction.run:
-        quickest = min(offset, memory["offset"] + CLOCK_DRIFT * abs(now - memory["at"]))
+        quickest = min(offset, memory["offset"] + wire.CLOCK_DRIFT * abs(now - memory["at"]))
     memory.update(run=instruction.run, offset=quickest, at=now)
     return instruction.stale_seconds is not None and offset - quickest > instruction.stale_seconds
 

@@ -51,6 +51,12 @@ class Paced:
             raise AttributeError(name)
         return getattr(self.strategy, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "strategy" or name.startswith("_"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.strategy, name, value)
+
     @property
     def report(self) -> FleetReport:
         """A row for each node and round so far."""

@@ -7,14 +7,13 @@ node must return for its reply to arrive then. Start-up and queueing on the way 
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections import deque
 from typing import NamedTuple
 
 from bofl.flower.notes import Account
 from bofl.hook.budget import Stretch
-from bofl.uplink.sender import CLOCK_DRIFT
+from bofl.wire import CLOCK_DRIFT
 
 REPLIES_KEPT = 5  # the slowest way home among these is planned for, so a slow one is forgotten after as many rounds
 MOST_UNPROVEN = 2.0  # times its longest reply, that a node which left work out is believed to need
@@ -32,6 +31,7 @@ class _Trip(NamedTuple):
 class NodeTiming:
     def __init__(self) -> None:
         self.answering = True  # its last update was used
+        self.present_in = 0  # the last round, by count, that it was chosen for and did not fail in
         self._accounted = False  # and came with a sound account
         self._trips: deque[_Trip] = deque(maxlen=REPLIES_KEPT)
         self._stretches: deque[list[Stretch]] = deque(maxlen=REPLIES_KEPT)
@@ -48,10 +48,8 @@ class NodeTiming:
 
     @property
     def safe_seconds(self) -> float | None:
-        """The same, erring high, for a deadline that leaves later replies out. Infinite if it has never replied."""
-        if not self._needs:
-            return None if self.answering else math.inf
-        return statistics.median_high(self._needs) + self.spread_seconds()
+        """The same, erring high, for a deadline that leaves later replies out."""
+        return statistics.median_high(self._needs) + self.spread_seconds() if self._needs else None
 
     @property
     def timed(self) -> bool:
@@ -91,7 +89,7 @@ class NodeTiming:
                 self._trips.clear()
             self._trips.append(trip)
 
-    def add_need(self, seconds: float, account: Account | None, could_slow: bool) -> None:
+    def add_need(self, seconds: float, account: Account | None, could_slow: bool, firm: bool) -> None:
         """A reply came after `seconds`. `could_slow` if the node was given time, and kept within it."""
         if not self._needs and account is not None:
             # A first message also fetches data and fills caches, so only its training says what the next will need.
@@ -103,8 +101,8 @@ class NodeTiming:
         need, ceiling = seconds, max(self._proven, default=seconds)
         if account is not None:
             need -= max(0.0, account.train_seconds - account.top_seconds)
-            need += account.top_seconds * (1 / account.share - 1)
-            ceiling *= 1 if account.share == 1 else MOST_UNPROVEN
+            if firm and account.share < 1:  # it left work out for this deadline, and would need more for it all
+                need, ceiling = need + account.top_seconds * (1 / account.share - 1), MOST_UNPROVEN * ceiling
         # A node that passed its paced time off as its best would raise each deadline on the one before.
         self._needs.append(min(max(0.0, need), ceiling))
 

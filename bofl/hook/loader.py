@@ -107,7 +107,7 @@ class Passes:
         start = self.source(loader, first)
         self.left -= 1
         self.round.resume()
-        return _Pass(self, self.round, start, getattr(loader, "batch_size", None))
+        return _Pass(self, self.round, loader, start)
 
     def source(self, loader: Iterable[Batch], first: bool) -> Callable[[], Iterable[Batch]]:
         """What the next pass yields. Between passes, this is called while the round is paused."""
@@ -131,10 +131,8 @@ class Passes:
 class _Pass(Iterator[Batch]):
     """Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
 
-    def __init__(
-        self, passes: Passes, round_: LoaderRound, start: Callable[[], Iterable[Batch]], batch_size: Any
-    ) -> None:
-        self._passes, self._round, self._batch_size = passes, round_, batch_size
+    def __init__(self, passes: Passes, round_: LoaderRound, loader: Any, start: Callable[[], Iterable[Batch]]) -> None:
+        self._passes, self._round, self._loader = passes, round_, loader
         self._open, self._last, self._holding_batch = True, passes.left == 0, False
         self._batches = iter(start())
 
@@ -155,12 +153,12 @@ class _Pass(Iterator[Batch]):
             self._round.break_off(holding_batch=False)  # a loop that skips bad batches resumes with its next step
             raise
         if first:
-            self._round.name_after(batch, self._batch_size)
+            self._round.name_after(batch, getattr(self._loader, "batch_size", None))
         self._holding_batch = True
         return batch
 
     def __len__(self) -> int:
-        return len(self._batches)  # type: ignore[arg-type]
+        return len(self._loader)
 
     def __bool__(self) -> bool:
         return True

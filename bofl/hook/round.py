@@ -56,8 +56,8 @@ class Round:
         self._why_hurried: str | None = None
         self.started_at = math.nan
         self.firm_due: float | None = None  # when work would be in vain, on the monotonic clock
-        self.shrunk: str | None = None  # how `bofl.coreset` cut the work down, and to how many samples
-        self.coreset: int | None = None
+        self._shrunk: str | None = None  # how `bofl.coreset` cut the work down, and to how many samples
+        self._coreset: int | None = None
 
     def __enter__(self) -> Round:
         return self.start()
@@ -226,7 +226,7 @@ class Round:
     def _make_report(self, seconds: float, summary: dict[str, Any] | None, finished: bool) -> Report:
         assert self._link is not None
         summary = summary or {"paced": False, "reason": self._link.failure}
-        reasons = [summary["reason"], self.shrunk]
+        reasons = [summary["reason"], self._shrunk]
         if summary.get("fault"):
             warn_once(summary["reason"])
         if summary["paced"]:
@@ -241,8 +241,8 @@ class Round:
             task=self._task,
             paced=summary["paced"],
             reason="; ".join(filter(None, reasons)) or None,
-            coreset=self.coreset,
-            share=min(1.0, self._done / self._batches) if self.shrunk and self._batches else 1.0,
+            coreset=self._coreset,
+            share=min(1.0, self._done / self._batches) if self._shrunk and self._batches else 1.0,
             settings=tuple(SettingUse(*use) for use in summary.get("settings", ())),
             **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds", "idle_watts")},
         )
@@ -262,6 +262,9 @@ class LoaderRound(Round):
         """A minibatch's time at top clocks, if the agent has run any slower and can still raise them."""
         summary = self._pause_summary or self._ask("peek") or {}
         return summary.get("top_batch_seconds") if summary.get("paced") else None
+
+    def note_shrinking(self, how: str | None, coreset: int | None) -> None:
+        self._shrunk, self._coreset = how, coreset
 
     def name_after(self, batch: Any, batch_size: Any) -> None:
         if self._task is None:

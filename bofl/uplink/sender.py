@@ -12,11 +12,11 @@ import threading
 from typing import Any, Callable
 
 from bofl.uplink.spool import Batch, Spool
+from bofl.wire import CLOCK_DRIFT
 
 _log = logging.getLogger("bofl")
 VERSION = 1
 PUSH_SECONDS = 2.0
-CLOCK_DRIFT = 1e-4  # twice what a common crystal is off by
 
 
 class Sender:

@@ -1,6 +1,7 @@
 """`bofl.coreset.paced` in a user's loop. Time passes only where a step says so, unless an agent sets the pace."""
 
 import copy
+import itertools
 import time
 
 import pytest
@@ -89,7 +90,7 @@ def test_if_not_even_one_epoch_fits_it_runs_what_does_and_says_so(step, epochs, 
 
 def test_with_no_gradients_to_see_it_still_keeps_the_deadline_and_says_why(step):
     report, _, _ = train(within(72, 4), 4, step, learn=False)
-    assert (report.met, report.batches > 68, "showed no gradients" in report.reason) == (True, True, True)
+    assert (report.met, report.batches > 68, "no coreset could be chosen" in report.reason) == (True, True, True)
 
 
 def test_with_an_agent_it_slows_down_if_it_can_and_shrinks_only_at_top_clocks(emulated_agent):
@@ -122,3 +123,31 @@ def test_what_cannot_give_a_coreset_is_refused_at_the_call():
             bofl.coreset.paced(loader, nn.Linear(1, 1))
     with pytest.raises(TypeError, match="pass the classifier"):
         bofl.coreset.paced(DataLoader([1]), 5)
+
+
+def test_saving_evaluating_and_autocast_in_the_loop_do_no_harm(step, tmp_path):
+    model = nn.Sequential(nn.Linear(4, 200), nn.ReLU(), nn.Linear(200, 2))
+    loader = within(45, 3)(DataLoader(TensorDataset(torch.randn(200, 4), torch.randint(2, (200,))), 10), model)
+    for _ in range(3):
+        batches = iter(loader)
+        assert len(batches) == 20
+        for x, y in batches:
+            with torch.autocast("cpu"):
+                nn.functional.cross_entropy(model(x), y).backward()
+            torch.save(model, tmp_path / "model.pt")
+            step()
+        with torch.no_grad():
+            assert len(list(loader)) == 20
+    assert (loader.report.met, loader.report.coreset) == (True, 120)
+    assert torch.equal(torch.load(tmp_path / "model.pt", weights_only=False)(x), model(x))
+
+
+def test_a_loop_that_reads_ahead_gets_no_coreset_rather_than_a_wrong_one(step):
+    model = nn.Linear(4, 2)
+    loader = within(45, 3)(DataLoader(TensorDataset(torch.randn(200, 4), torch.randint(2, (200,))), 10), model)
+    for _ in range(3):
+        for (x, y), _ in itertools.pairwise(loader):
+            nn.functional.cross_entropy(model(x), y).backward()
+            step()
+    assert (loader.report.met, loader.report.coreset) == (True, None)
+    assert "no coreset could be chosen" in loader.report.reason

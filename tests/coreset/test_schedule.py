@@ -2,13 +2,16 @@
 
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bofl.coreset.schedule import Schedule
 
 
-def run(passes, batches, due, batch=0.1, gap=0.0, start=0.0, warm_up=0.0, selecting=0.0, memory=None, seed=0):
+def run(
+    passes, batches, due, batch=0.1, gap=0.0, start=0.0, warm_up=0.0, selecting=0.0, memory=None, seed=0, extra=None
+):
     """The minibatches of each pass, and when the last ended."""
     now, draw, counts, size = 0.0, random.Random(seed), [], None
 
@@ -19,18 +22,20 @@ def run(passes, batches, due, batch=0.1, gap=0.0, start=0.0, warm_up=0.0, select
 
     schedule = Schedule(passes, due, lambda: now, {} if memory is None else memory)
     for number in range(passes):
-        now += gap * (number > 0)
+        now += gap * (number > 0) + (extra or {}).get((number, None), 0)
         if (
             number
             and size is None
-            and not schedule.cut
+            and schedule.first_pass_whole
             and (allowance := schedule.allowance(selecting))
             and allowance.batches
         ):
             size, now = allowance.batches, now + allowance.selection_seconds
         counts.append(0)
         for _ in schedule.run_pass(lambda size=size: loader(size or batches)):
-            now += batch * draw.gauss(1, 0.02) + warm_up * (sum(counts) == 0)
+            now += (
+                batch * draw.gauss(1, 0.02) + warm_up * (sum(counts) == 0) + (extra or {}).get((number, counts[-1]), 0)
+            )
             counts[-1] += 1
     return counts, now
 
@@ -50,7 +55,15 @@ def test_a_round_is_never_over_its_budget_and_leaves_little_of_it_unused(passes,
     extras = {name: batch * amount for name, amount in extras.items()}
     fixed = (passes - 1) * extras["gap"] + passes * extras["start"] + extras["warm_up"]
     due = fixed + batch * max(1.2, share * passes * batches) + 0.02
-    counts, ended_at = run(passes, batches, due, batch, **extras, memory={"gap_seconds": extras["gap"]}, seed=seed)
+    counts, ended_at = run(
+        passes,
+        batches,
+        due,
+        batch,
+        **extras,
+        memory={"gaps_seconds": [extras["gap"]] * passes, "batch_seconds": batch},
+        seed=seed,
+    )
     assert ended_at <= due
     if share > 1.1 and passes * batches > 20:
         assert counts == [batches] * passes
@@ -77,3 +90,14 @@ def test_when_not_even_one_epoch_fits_no_later_pass_is_empty():
 def test_work_between_passes_is_remembered_for_a_first_pass_that_must_leave_room_for_it():
     memory = {}
     assert [run(5, 100, due=8, gap=1.0, memory=memory)[1] <= 8 for _ in range(2)] == [False, True]
+
+
+@pytest.mark.parametrize("extra", [{(0, 0): 17}, {(0, 5): 14}, {(3, None): 7}], ids=["warm-up", "stall", "save"])
+def test_one_slow_event_shrinks_no_round_that_still_fits(extra):
+    assert run(5, 20, due=35, extra=extra)[0] == [20] * 5
+
+
+def test_validation_after_the_first_epoch_alone_costs_one_epoch_once():
+    memory = {}
+    first, second = (run(10, 20, due=50, memory=memory, extra={(1, None): 7})[0] for _ in range(2))
+    assert (first, second) == ([20, 1, *[20] * 8], [20] * 10)

@@ -259,3 +259,16 @@ def test_a_straggler_that_shrinks_its_work_to_fit_does_not_pull_the_deadline_dow
     run.rounds(10)
     assert run.rows(2)[-1].deadline == pytest.approx(run.rows(2)[1].deadline)
     assert run.rows(2)[-1].met
+
+
+def test_nodes_that_have_left_or_failed_stop_counting_towards_the_percentile():
+    run = Run(*(Node(20) for _ in range(6)), Node(300), Node(300), stragglers=0.1)
+    run.round()
+    run.fleet.missed(run.fleet.last_turn, 7, "failed", "it is gone")
+    for _ in range(10):
+        run.round(*range(6))
+    assert run.fleet.last_turn.deadline < 30
+
+
+def test_work_left_out_for_a_nodes_own_reasons_lengthens_no_round():
+    assert max(Run(Node(60), Node(50, tamper=changed(share=1e-9))).rounds(10)) == pytest.approx(66)

@@ -31,7 +31,7 @@ def test_a_sweep_is_every_combination_and_an_override_outranks_it(jobs):
 
 
 def test_a_file_as_people_save_it_gives_the_same_jobs(jobs):
-    text = PLAIN + "policy: max\ndeadline: 60\ncollector:\n  web_port: 8000\n"
+    text = PLAIN + "policy: max\ndeadline: 60\ncollector:\n  web_port: 8000\nconfig: {batch-size: 60}\n"
     typed = (
         text.replace("policy: max", "Policy: MAX").replace("60", '"60"').replace("web_", "Web-").replace("tx2", "TX2")
     )

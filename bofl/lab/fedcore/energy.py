@@ -24,7 +24,7 @@ class Bill(NamedTuple):
 
 def bills(task: Task, table: Table, history: Sequence[FedRound], stragglers: float, seed: int) -> tuple[Bill, Bill]:
     """At top clocks, and under `Paced`: with "auto" if there are no stragglers, else with their deadline."""
-    speeds, count = batch_seconds(task), len(task.clients)
+    speeds, count = batch_seconds(task).tolist(), len(task.clients)
     nodes = [ReplayedNode(lasting(table, speeds[n]), BOARD, True, count * seed + n) for n in range(count)]
     fleet = ReplayedFleet(Fleet(deadline_of(task, stragglers) if stragglers else "auto"), nodes)
     totals = [[0.0] * 3, [0.0] * 3]

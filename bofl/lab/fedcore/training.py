@@ -61,7 +61,7 @@ def full_seconds(task: Task) -> Array:
 
 
 def deadline_of(task: Task, stragglers: float) -> float:
-    return straggler_deadline(full_seconds(task), stragglers) if stragglers else np.inf
+    return straggler_deadline(full_seconds(task).tolist(), stragglers) if stragglers else np.inf
 
 
 def run_job(task: Task, case: Case, rounds: int) -> list[FedRound]:
@@ -131,11 +131,11 @@ class _Client:
         return itertools.chain.from_iterable([loader] * (0 if method == "FedAvg-DS" and fitting < epochs else fitting))
 
     def _medoids(self, features: Any, labels: Array, size: int, *, seconds: float, seed: int) -> Coreset:
-        self._now += min(seconds, SELECTION_SLOWNESS * expected_seconds(labels))
+        self._now += SELECTION_SLOWNESS * expected_seconds(labels)  # in full, since it is not stopped at `seconds`
         return self._task.select(self._number, features, labels, size, seed)
 
     def _at_random(self, _: Any, labels: Array, size: int, *, seconds: float, seed: int) -> Coreset:
-        self._now += min(seconds, SELECTION_SLOWNESS * expected_seconds(labels))  # so that its size is the same
+        self._now += SELECTION_SLOWNESS * expected_seconds(labels)  # so that its size is the same
         return Coreset(np.random.default_rng(seed).permutation(len(labels))[:size], np.ones(size))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import itertools
 import math
@@ -118,6 +119,9 @@ def _check_app(job: Job, document: Document) -> None:
     for key in job.config.keys() - known.keys():
         raise document.error(("config", key), f"the app's config has no key {key!r}; {_advice(key, known)}")
     for key, value in job.config.items():
+        if isinstance(value, str) and not isinstance(known[key], str):
+            with contextlib.suppress(msgspec.MsgspecError):  # a number in quotes
+                value = job.config[key] = msgspec.json.decode(value, type=bool | int | float)
         if isinstance(value, str) != isinstance(known[key], str):
             raise document.error(("config", key), f"config.{key} is {value!r}, unlike the app's own {known[key]!r}")
 
