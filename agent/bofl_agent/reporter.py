@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 from bofl.pacing.front import lower_hull, pareto_front
 from bofl.uplink.channel import Endpoint
 from bofl.uplink.sender import Sender
-from bofl.uplink.spool import Spool
+from bofl.uplink.spool import Spool, boot_clock
 from bofl_agent.config import Config
 from bofl_agent.monitor import Monitor
 from bofl_agent.pins import Pins
@@ -19,18 +20,18 @@ from bofl_agent.relay import Relay
 from bofl_agent.tasks import UNSTORED_POLICIES, Task
 from bofl_sysfs.emulator import EmulatedBoard
 
-BOOT_ID = Path("/proc/sys/kernel/random/boot_id")  # this machine's, whose monotonic clock the times are on
 LAST_PUSH_SECONDS = 2.0
 ROUNDS_BETWEEN_FRONTS, MOST_POINTS = 10, 500  # once the search has settled
 
 
 class Reporter:
     def __init__(self, endpoint: Endpoint, pins: Pins, state_dir: Path, config: Config) -> None:
-        self._address, self._name = endpoint.address, config.name or socket.gethostname()
-        self._spool = Spool(state_dir / "spool", BOOT_ID.read_text().strip(), config.spool_megabytes)
+        self._endpoint, self._name = endpoint, config.name or socket.gethostname()
+        self._spool = Spool(state_dir / "spool", boot_clock(), config.spool_megabytes)
         self._relay = Relay(endpoint, config.search_user)
         emulated = isinstance(pins.board.files, EmulatedBoard)
         about = {"name": self._name, "device": pins.board.profile.name, "emulated": emulated}
+        about["machine"] = uuid.uuid5(uuid.UUID(boot_clock()), str(state_dir.resolve())).hex
         self._sender = Sender(self._spool, self._relay.exchange, about, time.monotonic)
         self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="spool")
         self.monitor = Monitor(pins, config.sample_seconds, self._spool.append)
@@ -49,7 +50,12 @@ class Reporter:
         self.record("front", {"task": task.name, "policy": task.policy, "points": points[:MOST_POINTS]})
 
     def status(self) -> dict[str, Any]:
-        return {"address": self._address, "name": self._name, "waiting_bytes": self._spool.waiting_bytes}
+        return {
+            "address": self._endpoint.address,
+            "keyed": bool(self._endpoint.secret_key),
+            "name": self._name,
+            "waiting_bytes": self._spool.waiting_bytes,
+        }
 
     def problems(self) -> list[str]:
         return [*self._spool.problems.copy().values(), *filter(None, [self._sender.problem])]

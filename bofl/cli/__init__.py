@@ -23,6 +23,7 @@ COMMANDS = {
     "launch": launch,
     "export": export,
 }
+LISTS_AMONG_OPTIONS = ("keys", "launch")
 INTERRUPTED = 130
 
 
@@ -33,7 +34,11 @@ def main() -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print the result as JSON")
         module.add_arguments(command)
-    options = parser.parse_args()
+    name, *words = sys.argv[1:] or [""]
+    if name in LISTS_AMONG_OPTIONS:
+        options = commands.choices[name].parse_intermixed_args(words, argparse.Namespace(command=name))
+    else:
+        options = parser.parse_args()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # names may be in any script
     module = COMMANDS[options.command]
     try:

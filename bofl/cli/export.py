@@ -43,7 +43,7 @@ def run(options: argparse.Namespace) -> None:
         return
     print(job_table([job]))
     if job["round_at_target"] is not None:
-        joules = figure(job["joules_to_accuracy"], "{:,.0f} J")
+        joules = figure(job["joules_to_accuracy"], "at least " * bool(job["unmeasured_nodes"]) + "{:,.0f} J")
         print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
     elif options.target is not None:
         print(f"\nAccuracy {options.target:g} never held for three evaluations in a row.")
@@ -60,7 +60,7 @@ def job_table(jobs: Sequence[dict[str, Any]]) -> str:
             job["boards"],
             figure(job["accuracy"], "{:.3f}"),
             figure(job["seconds"], "{:.0f} s"),
-            figure(job["joules"], ">= " * bool(job["boards_with_gaps"]) + "{:,.0f} J"),
+            figure(job["joules"], ">= " * job["lower_bound"] + "{:,.0f} J"),
             figure(job["lost_updates"], "{}"),
         ]
         for job in jobs

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,6 +37,7 @@ def run(options: argparse.Namespace) -> None:
     import yaml
 
     from bofl.testbed.launch.jobfile import read_jobs
+    from bofl.testbed.launch.link import options_of
     from bofl.testbed.launch.run import Watcher, launch
 
     def say(text: str) -> None:
@@ -54,11 +56,15 @@ def run(options: argparse.Namespace) -> None:
         )
         if options.dry_run:
             return
-        results, stopped = launch(jobs, options.logs, Watcher(say))
+        results, stopped = launch(jobs, options.logs, Watcher(say), [options.file])
     print(json.dumps({"jobs": results}, indent=2) if options.json else "\n" + job_table(results))
     if stopped:
-        database = resolved[0]["collector"].get("database")
-        say(f"\nTo see the dashboard again: bofl collector{f' --database {database}' if database else ''}")
+        database = resolved[0]["collector"].get("database", "")
+        words = [
+            *options_of(jobs[0].collector),
+            *[f"--database={'URL' if '://' in database else database}"] * bool(database),
+        ]
+        say(f"\nTo see the dashboard again: {shlex.join(['bofl', 'collector', *words])}")
 
 
 def _resolved(job: Job) -> dict[str, Any]:
@@ -67,6 +73,7 @@ def _resolved(job: Job) -> dict[str, Any]:
     from bofl.testbed.store import shown
 
     def given(section: dict[str, Any], *idle: str) -> dict[str, Any]:
+        section = {**section, "env": dict.fromkeys(section["env"], "...")} if "env" in section else section  # tokens
         return {key: value for key, value in section.items() if value not in (None, {}, []) and key not in idle}
 
     data = to_builtins(job)

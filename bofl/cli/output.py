@@ -26,11 +26,11 @@ def testbed_errors() -> Iterator[None]:
 def lab_errors() -> Iterator[None]:
     """For commands that start programs: any stop signal unwinds as Ctrl-C does, and failures become messages."""
     from bofl.tables import TableError
-    from bofl.testbed.processes import STOP_SIGNALS, ProcessError
+    from bofl.testbed.processes import ProcessError
+    from bofl.testbed.signals import on_stop
     from bofl.wire import AgentError
 
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+    on_stop(signal.default_int_handler)
     try:
         with testbed_errors():
             yield

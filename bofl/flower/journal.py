@@ -44,7 +44,7 @@ class Journal:
         self._sender = _sender(self._spool, endpoint)
         self._write("job", name=name, settings={key: notes.plain_text(str(value)) for key, value in settings.items()})
         self._sender.start()
-        atexit.register(self.close, "ended")  # nothing tells a strategy of the older kind that its job is over
+        atexit.register(self._at_exit)
 
     def timed(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """`step` is one of STEPS, or "server_evaluate". The function's first argument is the round."""
@@ -103,8 +103,9 @@ class Journal:
             )
 
     def close(self, outcome: str) -> None:
-        atexit.unregister(self.close)
-        self.end_round()
+        atexit.unregister(self._at_exit)
+        if outcome == "ended":
+            self.end_round()
         self._write("end", outcome=outcome)
         self._fleet.job = None
         if self._sender.stop(LAST_PUSH_SECONDS):
@@ -113,6 +114,10 @@ class Journal:
         else:
             _log.warning("BoFL keeps this job's records in %s, and sends them with the next job's", self._folder)
         os.close(self._lock)
+
+    def _at_exit(self) -> None:
+        """Nothing tells a strategy of the older kind that its job is over, but a round left open shows a failure."""
+        self.close("ended" if self._round is None else "failed")
 
     def _write(self, kind: str, at: float | None = None, **fields: Any) -> None:
         self._spool.append({"kind": kind, "at": at or time.time(), "job": self._job, **fields})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import json
+import logging
 import os
 from typing import TYPE_CHECKING, Any, Callable
 
@@ -120,7 +121,12 @@ class Paced:
         from bofl.flower.journal import Journal  # it needs a POSIX system, which a server otherwise does not
 
         given = {key: "a function" if callable(one) else one for key, one in self._options.items() if one is not None}
-        return Journal(self._collector, self._fleet, {"strategy": type(self.strategy).__name__, **given})
+        try:
+            return Journal(self._collector, self._fleet, {"strategy": type(self.strategy).__name__, **given})
+        except OSError as error:
+            logging.getLogger("flwr.bofl").warning("BoFL cannot report this job: %s; set BOFL_SPOOLS", error)
+            self._collector = self._fleet.job = None
+            return None
 
 
 def _overridden(options: dict[str, Any]) -> dict[str, Any]:

@@ -52,6 +52,7 @@ def board(connection: Connection, name: str, seconds: float, until: float | None
 
 
 def _shown(row: Row) -> Row:
+    row = {**row, "total_joules": row["total_joules"] or None}  # a board with no sensor
     return {**row, "saving_percent": saving_percent(row["joules"], row["top_joules"])}
 
 

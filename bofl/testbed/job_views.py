@@ -23,6 +23,7 @@ _JOBS = """
         (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
             AS accuracy,
         (SELECT COUNT(*) FROM members m WHERE m.job = j.job) AS boards,
+        (SELECT MAX(chosen) FROM rounds r WHERE r.job = j.job) AS most_chosen,
         (SELECT SUM(joules) FROM members m WHERE m.job = j.job) AS joules,
         (SELECT COUNT(*) FROM members m WHERE m.job = j.job
             AND (gaps > 0 OR settled < (SELECT MAX(round) FROM rounds r WHERE r.job = j.job))) AS boards_with_gaps
@@ -51,7 +52,7 @@ _MEMBERS = """
 
 
 def jobs(connection: Connection) -> list[Row]:
-    """The latest. `joules` is a lower bound while any board has gaps."""
+    """The latest."""
     return list(map(_shown, store.rows(connection, _JOBS.format(f"ORDER BY seen_at DESC LIMIT {MOST_JOBS}"))))
 
 
@@ -85,6 +86,8 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
 
 
 def _shown(row: Row) -> Row:
+    unmeasured = max(0, (row["most_chosen"] or 0) - row["boards"])  # nodes with no agent, or one that is cut off
+    row = {**row, "unmeasured_nodes": unmeasured, "lower_bound": bool(unmeasured or row["boards_with_gaps"])}
     return {**row, "settings": json.loads(row["settings"] or "{}"), "joules": row["joules"] or None}
 
 
@@ -104,7 +107,7 @@ def _rounds(connection: Connection, job_id: str, boards: int) -> list[Row]:
         joules = energy["joules"] if energy.get("measured") == boards else None
         idle = energy["idle_joules"] if energy.get("idle_known") == boards else None
         row.update(_training([own] if own else []), seconds=row["ended_at"] - row["began_at"], joules=joules)
-        row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0})["joules"]
+        row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0 if own else None})["joules"]
         row["wait_joules"] = _less(joules, row["train_joules"], row["evaluate_joules"])
         row["joules_above_idle"] = _less(joules, idle)
         for name, total in totals.items():
@@ -128,8 +131,8 @@ def _training(groups: list[Row]) -> Row:
         "train_joules": total("joules") if measured == count else None,
         "top_joules": total("top_joules"),
         "saving_percent": saving_percent(total("compared_joules"), total("top_joules")),
-        "edp": total("edp") / measured if measured else None,
-        "batch_edp": total("batch_edp") / measured if measured else None,
+        "edp_joule_seconds": total("edp") / measured if measured else None,
+        "batch_edp_joule_seconds": total("batch_edp") / measured if measured else None,
     }
 
 

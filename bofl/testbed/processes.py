@@ -1,4 +1,4 @@
-"""Starts programs with their output in log files, and ends them and their children however the caller ends."""
+"""Starts programs with their output in log files, and ends them and their children when the caller is done."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from bofl.remote import own_path
+from bofl.testbed.signals import STOP_SIGNALS
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 5.0
 LOG_LINES_SHOWN = 15
-STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
 class ProcessError(Exception):
@@ -30,6 +30,7 @@ class Processes:
         self.env = {**os.environ, "PATH": own_path(), **env}
         self.running: dict[str, subprocess.Popen[bytes]] = {}
         self._may_end: set[str] = set()
+        self._sessions: set[int] = set()
         self._family: set[psutil.Process] = set()
 
     def __enter__(self) -> Processes:
@@ -77,6 +78,7 @@ class Processes:
                 start_new_session=True,
             )
         self._family.add(psutil.Process(child.pid))
+        self._sessions.add(child.pid)
         self._may_end.update([name] * may_end)
         if child.stdin and given:
             with contextlib.suppress(BrokenPipeError):  # its log says why
@@ -111,13 +113,16 @@ class Processes:
             time.sleep(POLL_SECONDS)
 
     def _note_family(self) -> None:
-        """Descendants are noted as they appear, since they cannot be traced once their parent has died."""
+        """Descendants are noted as they appear. Once their parent has died, only their session shows whose they are."""
         self._family = set(filter(_alive, self._family))
-        pids = {process.pid for process in self._family}
+        pids, sessions = {process.pid for process in self._family}, set()
         for process in psutil.process_iter(["ppid"]):
-            if process.info["ppid"] in pids and _alive(process):
-                self._family.add(process)
-                pids.add(process.pid)
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                sessions.add(session := os.getsid(process.pid))
+                if (process.info["ppid"] in pids or session in self._sessions) and _alive(process):
+                    self._family.add(process)
+                    pids.add(process.pid)
+        self._sessions &= sessions  # the number of one that has ended can be given out again
 
     def error(self, name: str, what: str) -> ProcessError:
         tail = self.log_path(name).read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -136,7 +137,7 @@ def cause_of(error: Exception) -> str:
 def shown(location: str) -> str:
     """Without its password."""
     scheme, separator, rest = location.partition("://")
-    return scheme + separator + rest.rpartition("@")[2].partition("?")[0]
+    return scheme + separator + re.sub(r"\?\w+=.*", "", rest).rpartition("@")[2]
 
 
 def rows(connection: Connection, query: str, **values: object) -> list[dict[str, Any]]:
@@ -158,7 +159,9 @@ def _postgresql(location: str) -> Engine:
     if location.partition("://")[0] not in ("postgresql", "postgres", "postgresql+psycopg"):
         raise TestbedError(f"{shown(location)} is neither a file's path nor a postgresql:// URL")
     try:
-        return sql.create_engine(sql.make_url(location).set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        if "@" in ((url := sql.make_url(location)).host or ""):
+            raise TestbedError(f"the password of {shown(location)} has an @, which a URL writes as %40")
+        return sql.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
     except ImportError:
         raise TestbedError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'") from None
     except ValueError:

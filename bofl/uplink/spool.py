@@ -40,6 +40,12 @@ class _File:
     first: int  # the number of the first record not yet confirmed
     position: int  # where that record starts
     size: int
+    told: bool = False  # the collector knows of `first`
+
+
+def boot_clock() -> str:
+    """The name of this machine's monotonic clock."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 class Spool:
@@ -100,7 +106,8 @@ class Spool:
                 with contextlib.suppress(FileNotFoundError), file.path.open("rb") as stream:
                     stream.seek(file.position)
                     data = stream.read()
-                if lines := data[: data.rfind(b"\n") + 1]:  # a killed writer may have left half a line
+                lines = data[: data.rfind(b"\n") + 1]  # a killed writer may have left half a line
+                if lines or not file.told:
                     return Batch(file.stream, file.first, self._offsets[file.clock], lines)
                 if self._open is not None and len(self._files) == 1:
                     break
@@ -111,29 +118,21 @@ class Spool:
         with self._lock:
             if self._files and ((file := self._files[0]).stream, file.first) == batch[:2]:
                 file.first += batch.lines.count(b"\n")
-                file.position += len(batch.lines)
+                file.position, file.told = file.position + len(batch.lines), True
             self.problems.pop("full", None)
 
     def close(self) -> None:
         with self._lock:
             self._close_file()
-            while self._files and self._files[0].position == self._files[0].size:
+            while self._files and self._files[0].position == self._files[0].size and self._files[0].told:
                 self._drop_oldest()
 
     def _start_file(self) -> None:
         self._close_file()
-        while self._files and sum(file.size for file in self._files) + FILE_BYTES > self._limit:
+        while sum(file.size for file in self._files) + FILE_BYTES > self._limit and self._make_room():
             self.problems["full"] = f"the spool is full at {self._limit / 2**20:g} MB, so its oldest records are lost"
-            self._drop_oldest()
         self._number += 1
-        head = {
-            "format": FORMAT,
-            "version": VERSION,
-            "stream": self._stream,
-            "clock": self._clock,
-            "first": self._records,
-        }
-        line, path = json.dumps(head).encode() + b"\n", self._folder / f"{self._number:012}.jsonl"
+        line, path = _head(self._stream, self._clock, self._records), self._folder / f"{self._number:012}.jsonl"
         self._open = path.open("xb", buffering=0)
         self._files.append(_File(path, self._stream, self._clock, self._records, len(line), 0))
         try:
@@ -141,6 +140,20 @@ class Spool:
         except OSError:
             self._files.pop().path.unlink()
             raise
+
+    def _make_room(self) -> bool:
+        """An earlier stream's last file keeps its first line, so that the collector can count what is missing."""
+        for file in self._files:
+            if file.stream == self._stream or sum(other.stream == file.stream for other in self._files) > 1:
+                self._files.remove(file)
+                file.path.unlink(missing_ok=True)
+                return True
+            if file.size > file.position or file.told:
+                file.first += file.path.read_bytes().count(b"\n", file.position)
+                file.position = file.size = file.path.write_bytes(_head(file.stream, file.clock, file.first))
+                file.told = False
+                return True
+        return False
 
     def _write(self, line: bytes) -> None:
         assert self._open is not None
@@ -170,6 +183,11 @@ class Spool:
                 return _File(path, str(head["stream"]), str(head["clock"]), int(head["first"]), len(line), size)
         self.problems["foreign"] = f"{path} is damaged or from a later release, and is left as it is"
         return None
+
+
+def _head(stream: str, clock: str, first: int) -> bytes:
+    head = {"format": FORMAT, "version": VERSION, "stream": stream, "clock": clock, "first": first}
+    return json.dumps(head).encode() + b"\n"
 
 
 def _last_time(path: Path) -> float:

@@ -24,7 +24,7 @@ def push(endpoint, patience=10, **head):
 
 
 def test_only_listed_keys_report_and_each_only_as_itself(start_collector, start_agent, tmp_path):
-    made = json.loads(command("bofl", "keys", tmp_path / "keys", "a", "b", "--address", "127.0.0.1", "--json").stdout)
+    made = json.loads(command("bofl", "keys", tmp_path / "keys", "--address", "127.0.0.1", "a", "b", "--json").stdout)
     assert {path.stat().st_mode & 0o077 for path in tmp_path.glob("keys/**/*")} == {0}
     collector = start_collector("--keys", tmp_path / "keys")
     a, server = (

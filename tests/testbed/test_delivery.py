@@ -173,3 +173,15 @@ def test_a_second_collector_on_a_database_ends_the_first(start_collector, report
     Channel(Endpoint(first.address), 1).exchange(rig.lines([{"version": 1, "name": "a"}]))
     assert (first.process.wait(30), "another collector" in first.log.read_text()) == (1, True)
     report(second, "a", [rig.sample(time.time())])
+
+
+def test_a_second_board_of_one_name_is_refused_and_its_backlog_never_joins_the_firsts(collector, report):
+    channel, now = Channel(Endpoint(collector.address)), time.time()
+
+    def push(machine):
+        head = {"version": 1, "name": "ubuntu", "device": "tx2", "machine": machine, "stream": machine}
+        return json.loads(channel.exchange(rig.lines([head, rig.sample(now)]))).get("error")
+
+    assert (push("one"), "another board is reporting as 'ubuntu'" in push("two"), push("one")) == (None, True, None)
+    report(collector, "ubuntu", [rig.sample(now - 600), rig.sample(now + 1)])
+    assert (collector.rows(COUNT)[0]["count"], collector.view("fleet")["boards"][0]["lost_records"]) == (2, 1)

@@ -35,7 +35,7 @@ def test_a_rounds_whole_energy_and_the_time_and_energy_to_accuracy(start_collect
     assert (job["rounds"], job["boards_with_gaps"], job["joules"]) == (7, 0, near(7 * (TRAIN + EVALUATE + WAIT)))
     assert (job["round_at_target"], job["seconds_to_accuracy"]) == (6, near(180))
     assert job["joules_to_accuracy"] == near(6 * (TRAIN + EVALUATE + WAIT - IDLE))
-    assert [(row["device"], row["edp"], row["batch_edp"]) for row in job["by_device"]] == [
+    assert [(row["device"], row["edp_joule_seconds"], row["batch_edp_joule_seconds"]) for row in job["by_device"]] == [
         ("orin-nano", near(216 * 18), near(2.16 * 0.18)),
         ("tx2", near(432 * 18), near(4.32 * 0.18)),
     ]
@@ -142,3 +142,10 @@ def test_another_database_is_left_as_it_is(script, message, tmp_path):
 def test_an_error_shows_no_password(postgres):
     result = command("bofl", "export", "--database", postgres() + "x")
     assert (result.returncode, "does not exist" in result.stderr, "secret" in result.stderr) == (1, True, False)
+
+
+def test_a_jobs_energy_is_a_lower_bound_while_a_node_has_not_reported(collector, report):
+    began_at = time.time() - 400
+    report(collector, "server", rig.server_records("job", "job", began_at, [0.9], 2), None)
+    report(collector, "a", rig.board_records("job", began_at, 1))
+    assert ">= 276 J" in command("bofl", "export").stdout

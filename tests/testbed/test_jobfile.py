@@ -30,6 +30,11 @@ def test_a_sweep_is_every_combination_and_an_override_outranks_it(jobs):
     assert swept[0].pacing == {"policy": "adaptive", "deadline": [30, 40]}
 
 
+def test_an_override_reaches_into_what_is_swept(jobs):
+    swept = jobs(PLAIN + "sweep:\n  boards: [[{emulate: nano}], [{emulate: tx2}]]", "boards.0.count=2")
+    assert [[board.name for board in job.boards] for job in swept] == [["nano-1", "nano-2"], ["tx2-1", "tx2-2"]]
+
+
 def test_a_file_as_people_save_it_gives_the_same_jobs(jobs):
     text = PLAIN + "policy: max\ndeadline: 60\ncollector:\n  web_port: 8000\nconfig: {batch-size: 60}\n"
     typed = (
@@ -84,12 +89,18 @@ def test_a_fault_is_named_with_its_line(jobs, more, message):
 def test_a_bad_override_is_named(jobs, argument):
     with pytest.raises(TestbedError) as raised:
         jobs(PLAIN, argument)
-    assert argument in str(raised.value)
+    assert argument.partition("=")[0] in str(raised.value)
 
 
 def test_the_example_resolves_and_a_password_is_not_shown():
     result = command(
-        "bofl", "launch", APP / "job.yaml", "collector.database=postgresql://me:secret@db/x", "--dry-run", "--json"
+        "bofl",
+        "launch",
+        APP / "job.yaml",
+        "--dry-run",
+        "collector.database=postgresql://me:secret@db/x",
+        "env.TOKEN=secret",
+        "--json",
     )
     assert [job["policy"] for job in json.loads(result.stdout)["jobs"]] == ["adaptive", "max"]
     assert "secret" not in result.stdout

@@ -83,7 +83,7 @@ def test_a_flower_app_on_an_emulated_board_and_one_over_ssh(job_file, sshd, star
     for row in job["by_round"]:
         assert (row["deadline"], 0 < row["accuracy"] <= 1) == (80, True)
         assert row["joules"] > row["wait_joules"] > row["evaluate_joules"] > 0
-    logs = {path.stem for path in (tmp_path / "logs" / job["job"]).iterdir()}
+    logs = {path.stem for path in (tmp_path / "logs" / job["job"]).glob("*.log")}
     assert (logs, left_running(tmp_path)) == ({"agent-0", "node-0", "node-1", "server", "superlink"}, [])
 
 
@@ -91,6 +91,7 @@ def test_commands_in_the_manner_of_colext_in_a_sweep_with_a_running_collector(jo
     (app := tmp_path / "app").mkdir()
     shutil.copy(Path(__file__).with_name("colext_style_app.py"), app / "main.py")
     (app / "board.key").touch()
+    shutil.copy(tmp_path / "user", app / "identity")
     commands = {"server": "python main.py server", "client": "ls; env | grep COLEXT; python main.py $COLEXT_CLIENT_ID"}
     own = {"port": collector.port, "web_port": collector.web_port}
     boards, sweep = [{"emulate": "agx-orin"}, sshd], {"deadline": [50, 60]}
@@ -107,7 +108,11 @@ def test_commands_in_the_manner_of_colext_in_a_sweep_with_a_running_collector(jo
         "COLEXT_DEVICE_TYPE=agx-orin",
         f"COLEXT_JOB_ID={first['job']}",
     } < set(near)
-    assert ("COLEXT_CLIENT_ID=1" in far, "main.py" in far, "board.key" in far) == (True, True, False)
+    assert ("COLEXT_CLIENT_ID=1" in far, "main.py" in far, bool({"board.key", "identity"} & set(far))) == (
+        True,
+        True,
+        False,
+    )
     command("bofl", "export", first["job"], "--format", "colext", "--out", tmp_path, check=True)
     with next(tmp_path.rglob("client_round_metrics.csv")).open() as stream:
         rows = [(row["stage"], row["num_examples"], row["loss"], row["accuracy"]) for row in csv.DictReader(stream)]
@@ -152,3 +157,27 @@ def test_ctrl_c_stops_everything_on_both_sides(job_file, sshd, tmp_path):
 def test_a_board_without_bofl_is_named_with_the_fix(job_file, sshd):
     result = command("bofl", *job_file(app=str(APP), boards=[{**sshd, "python": "no such; python"}]))
     assert (result.returncode, "no such; python" in result.stderr, "set python to" in result.stderr) == (1, True, True)
+
+
+def test_records_outlive_a_collector_that_dies_in_mid_job_and_the_next_launch_delivers_them(
+    job_file, collector, tmp_path
+):
+    app, own = Path(__file__).with_name("colext_style_app.py"), {"port": collector.port, "web_port": collector.web_port}
+    job = {"app": ".", "boards": [{"emulate": "agx-orin", "count": 2}], "collector": own}
+    commands = {
+        "server": f"python {app} server",
+        "client": f"sleep 600 & kill -9 {collector.process.pid}; python {app} 0",
+    }
+    result = command("bofl", *job_file(**job, commands=commands))
+    assert (result.returncode, "records wait in" in result.stderr, left_running(tmp_path)) == (1, True, [])
+    collector.process.wait()
+    collector.start()
+    command("bofl", *job_file(**job, commands={"server": "false", "client": "true"}))
+    (job,) = collector.view("jobs")["jobs"]
+    assert (job["outcome"], job["rounds"], job["boards"], job["lower_bound"]) == ("ended", 2, 2, False)
+
+
+def test_a_server_app_that_raises_fails_the_launch(job_file, tmp_path):
+    runs = json.dumps([{"name": "run", "nodes": 1, "strategy": "Unknown"}])
+    result = command("bofl", *job_file(app=str(APP), boards=[{"emulate": "tx2"}], config={"runs": runs}))
+    assert (result.returncode, "server failed" in result.stderr, "Unknown" in result.stderr) == (1, True, True)

@@ -70,3 +70,11 @@ def test_format_1_opens_whole_and_a_later_one_is_left_alone(tmp_path):
     spool = Spool(tmp_path, "now")
     assert drain(spool) == [(7, 1010.0), (8, 1010.3)]
     assert (later.exists(), "later release" in spool.problems["foreign"]) == (True, True)
+
+
+def test_an_earlier_stream_that_is_dropped_whole_still_shows_how_long_it_was(tmp_path):
+    fill(Spool(tmp_path, "boot"), range(300), padding="x" * 1000).close()
+    fill(Spool(tmp_path, "boot", megabytes=1), range(3000), padding="x" * 1000).close()
+    spool = Spool(tmp_path, "boot")
+    spool.set_offset(0.0)
+    assert spool.next_batch()[1:] == (300, 0.0, b"")

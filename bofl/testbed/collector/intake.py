@@ -15,6 +15,7 @@ from bofl.testbed.collector import records
 from bofl.testbed.collector.transaction import Transaction
 from bofl.testbed.errors import TestbedError
 
+OVERLAP_SECONDS = 90.0  # longer than the longest time between samples
 LATEST_SECONDS = 60.0  # ahead of the collector's clock; a record from later than that is set aside
 
 
@@ -29,6 +30,7 @@ class Intake:
         with engine.begin() as connection:
             connection.execute(store.about.update().values(writer=self._writer))
         self._boards: dict[str, dict[str, Any]] = {}  # both as they are stored, or empty
+        self._joined: set[str] = set()  # streams that have caught up with their board
         self._next: dict[tuple[str, str], int] = {}
 
     def store(self, pushes: Sequence[Push]) -> None:
@@ -60,6 +62,8 @@ class Intake:
             expected = next((row["next"] for row in store.rows(transaction.connection, query, **key)), 0)
         lines, lost = data.split(b"\n")[:-1], max(0, head.first - expected)
         read = records.read_board_record if board else records.read_server_record
+        # A new stream that lies in a board's past is another board's, which had its name.
+        earliest = (board["sampled_at"] or 0.0) - OVERLAP_SECONDS if board and head.stream not in self._joined else 0.0
         for line in lines[max(0, expected - head.first) :]:
             try:
                 record: Any = read(line)
@@ -67,10 +71,11 @@ class Intake:
                 lost += 1
                 continue
             record.at += head.offset_seconds
-            if not 0 < record.at < now + LATEST_SECONDS:
+            if not (earliest if isinstance(record, records.Sample) else 0.0) < record.at < now + LATEST_SECONDS:
                 lost += 1
             elif board:
                 transaction.add_from_board(board, record)
+                self._joined.update([head.stream] * isinstance(record, records.Sample))
             else:
                 transaction.add_from_server(record)
         self._next[head.name, head.stream] = following = max(expected, head.first + len(lines))

@@ -26,6 +26,7 @@ from bofl.uplink.channel import LARGEST_MESSAGE_BYTES, is_loopback, url_of
 _log = logging.getLogger(__name__)
 GATHER_SECONDS, GATHER_BYTES = 0.1, 2**22  # the pushes of so long, or so many bytes, share a transaction
 QUEUED_PUSHES = 4  # of one sender, which sends the next only after a reply
+NAME_HELD_SECONDS = 3 * sender.PUSH_SECONDS
 MOST_REFUSED_KEYS_LOGGED = 100
 
 
@@ -38,6 +39,7 @@ class Listener:
         socket.linger, socket.maxmsgsize, socket.ipv6 = 500, LARGEST_MESSAGE_BYTES, ":" in host
         socket.rcvhwm, socket.backlog = QUEUED_PUSHES, 4096
         self._authenticator: ThreadAuthenticator | None = None
+        self._machines: dict[str, tuple[str, float]] = {}  # by name: the last to report under it, and when
         self._refused: set[bytes] = set()
         if keys is not None:
             self._authenticator = ThreadAuthenticator(self._context, log=logging.Logger("unheard", logging.ERROR))
@@ -103,6 +105,11 @@ class Listener:
             if holder is None or (holder.role == "boards") != (head.device is not None):
                 raise TestbedError(f"this key is not listed as a {'server' if head.device is None else 'board'}'s")
             head.name = holder.name
+        if head.machine is not None:
+            machine, heard_at = self._machines.get(head.name, (head.machine, 0.0))
+            if machine != head.machine and time.monotonic() < heard_at + NAME_HELD_SECONDS:
+                raise TestbedError(f"another board is reporting as {head.name!r}: give each its own name or key")
+            self._machines[head.name] = (head.machine, time.monotonic())
         return Push(head, lines)
 
     def _reply(self, peer: bytes, reply: dict[str, Any]) -> None:

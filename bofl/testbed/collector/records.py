@@ -30,6 +30,7 @@ class Head(Struct):
     name: Name
     device: Name | None = None  # None from a server
     emulated: bool = False
+    machine: Name | None = None  # tells two boards of one name apart
     stream: Name | None = None
     first: Count = 0
     offset_seconds: Figure = 0.0
@@ -122,7 +123,7 @@ class Round(_Record):
 
 class End(_Record):
     job: JobId
-    outcome: Literal["ended", "failed"]
+    outcome: Literal["ended", "failed", "stopped"]
 
 
 BoardRecord = Sample | Training | Stage | Front

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import resource
-import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from bofl.testbed.collector.intake import Intake
 from bofl.testbed.collector.listener import Listener
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import Keys
+from bofl.testbed.signals import on_stop
 from bofl.testbed.web.app import make_app
 from bofl.uplink.channel import is_loopback
 
@@ -25,8 +25,7 @@ MOST_OPEN_FILES = 65_536
 def serve(database: str, host: str, port: int, web_port: int, keys: Keys | None, ready: Callable[[], None]) -> None:
     """Until a signal to stop."""
     stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: stopping.set())
+    on_stop(lambda *_: stopping.set())
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each board holds a connection
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (MOST_OPEN_FILES if most < 0 else min(most, MOST_OPEN_FILES), most))

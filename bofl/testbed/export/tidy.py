@@ -14,7 +14,8 @@ from bofl.testbed import store
 from bofl.testbed.board_views import Row
 from bofl.testbed.export.samples import samples_of
 
-TRAINING = "trainings late_trainings train_seconds train_joules top_joules saving_percent edp batch_edp"
+TRAINING = "trainings late_trainings train_seconds train_joules top_joules saving_percent "
+TRAINING += "edp_joule_seconds batch_edp_joule_seconds"
 SUMMARIES = {
     "rounds": "round began_at ended_at seconds reply_seconds deadline chosen lost accuracy joules "
     "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase",
@@ -41,7 +42,7 @@ def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
     def write(name: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
         times = {column for column in columns if column == "at" or column.endswith("_at")}
         cells = ([iso_time(row[one]) if one in times else row[one] for one in columns] for row in rows)
-        write_csv(folder / f"{name}.csv", columns, cells)
+        write_csv(folder / f"{name}.csv", [one + "_seconds" * (one == "deadline") for one in columns], cells)
 
     for name, columns in SUMMARIES.items():
         write(name, columns.split(), job[f"by_{name[:-1]}"])

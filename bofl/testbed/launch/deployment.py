@@ -5,8 +5,9 @@ from __future__ import annotations
 import concurrent.futures
 import json
 import socket
+import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,13 +38,9 @@ class Deployment:
         endpoint_of: Callable[[str, str], str],
         say: Callable[[str], None],
     ) -> None:
-        self._job, self._processes, self._folder, self._endpoint_of, self._say = (
-            job,
-            processes,
-            folder,
-            endpoint_of,
-            say,
-        )
+        self._job, self._processes, self._folder = job, processes, folder
+        self._endpoint_of, self._say = endpoint_of, say
+        self.records = processes.log_path(SERVER).resolve().with_name("records")  # spools, which must outlast it
         self._env = {**_EVERYWHERE, "COLEXT_JOB_ID": job_id, "COLEXT_N_CLIENTS": str(len(job.boards)), **_text(job.env)}
         self._ports = free_ports(3 + len(job.boards))
         self._one_port = not job.commands and flower_has_one_port()
@@ -51,7 +48,7 @@ class Deployment:
         self._server_env = {
             "BOFL_JOB": job_id,
             "BOFL_JOB_NAME": job.name or "",
-            "BOFL_SPOOLS": str(folder / "spools"),
+            "BOFL_SPOOLS": str(self.records / "server"),
             "BOFL_PACED": json.dumps(job.pacing),
             "BOFL_COLLECTOR": endpoint_of("servers", "server"),
             "COLEXT_SERVER_ADDRESS": f"{LOOPBACK}:{self._port}",
@@ -63,13 +60,33 @@ class Deployment:
     def socket_of(self, node: int) -> Path:
         return self._folder / f"agent-{node}.sock"
 
-    def start(self, collector_port: int | None = None) -> None:
+    def spools(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """Each with what its sender says of itself."""
+        yield from ((folder, {"name": "server"}) for folder in self.records.glob("server/*/*"))
+        for node, board in enumerate(self._job.boards):
+            if board.emulate:
+                about = {"name": board.name, "device": _device(board), "emulated": True}
+                yield self.records / f"agent-{node}/spool", about
+
+    def failed(self) -> bool:
+        """Once the server's process has ended. `flwr run` ends well whatever became of the run."""
+        if self._job.commands:
+            return False
+        listing = ["flwr", "list", "loopback", "--format", "json"]
+        return b'"finished:failed"' in subprocess.run(listing, env=self._processes.env, capture_output=True).stdout
+
+    def start(self, collector_port: int | None = None, private: Collection[Path] = ()) -> None:
         """The job is then running. `collector_port` is forwarded to real boards whose agents report to loopback."""
         boards = dict(enumerate(self._job.boards))
         real = {node: board for node, board in boards.items() if board.ssh}
         with concurrent.futures.ThreadPoolExecutor(16) as pool:
             facts = dict(zip(real, pool.map(lambda one: ssh.probe(one, self._env_of(one)), real.values()), strict=True))
-        app = ssh.packed(Path(self._job.app)) if real and self._job.commands else ""
+        names = [
+            one["collector"]["name"] for one in facts.values() if one.get("collector") and not one["collector"]["keyed"]
+        ]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise TestbedError(f"two boards are called {min(twice)!r}: set name in each one's /etc/bofl/agent.toml")
+        app = ssh.packed(Path(self._job.app), private) if real and self._job.commands else ""
         for node in boards.keys() - real.keys():
             self._start_agent(node, boards[node])
         self._start_server()
@@ -92,6 +109,7 @@ class Deployment:
         settings = {"name": board.name or f"board-{node}", "collector": self._endpoint_of("boards", board.name or "")}
         (config := self._folder / f"agent-{node}.toml").write_text(_toml(settings, "\n"), encoding="utf-8")
         options = ["--emulate", board.emulate, "--socket", self.socket_of(node), "--config", config]
+        options += ["--state-dir", self.records / f"agent-{node}"]
         self._processes.start(f"agent-{node}", [sys.executable, "-m", "bofl_agent", *options])
 
     def _start_server(self) -> None:
@@ -116,8 +134,7 @@ class Deployment:
 
     def _start_emulated_node(self, node: int, board: Board) -> None:
         self._processes.wait_until(self.socket_of(node).exists, START_SECONDS, f"agent-{node}")
-        device = Path(str(board.emulate).partition(":")[0]).stem.partition("@")[0]
-        command, env = self._node(node, board, device, self._port, next(self._ports))
+        command, env = self._node(node, board, _device(board), self._port, next(self._ports))
         env["BOFL_SOCKET"] = str(self.socket_of(node))
         self._processes.start(f"node-{node}", command, env, cwd=self._job.app, may_end=bool(self._job.commands))
 
@@ -165,6 +182,10 @@ class Deployment:
 def listening(port: int, host: str = LOOPBACK) -> bool:
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
         return probe.connect_ex((host, port)) == 0
+
+
+def _device(board: Board) -> str:
+    return Path(str(board.emulate).partition(":")[0]).stem.partition("@")[0]
 
 
 def _text(values: Mapping[str, object]) -> dict[str, str]:

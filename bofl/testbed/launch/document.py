@@ -59,7 +59,7 @@ class Document:
         key, equals, text = argument.partition("=")
         if not (key and equals):
             raise TestbedError(f"{argument!r} is not key=value, such as policy=max or config.local-epochs=2")
-        place, origin = place_of(key), f"the argument {argument}"
+        place, origin = place_of(key), f"the argument {key}="
         self.set(place, self._parse(text, place, origin), origin)
         return place
 
@@ -85,7 +85,7 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else "?"
             raise TestbedError(f"{origin or f'{self._path}:{line}'}: not YAML: {error.problem}") from None
-        except (yaml.YAMLError, ValueError, RecursionError) as error:
+        except (yaml.YAMLError, ValueError, KeyError, AttributeError, RecursionError) as error:
             raise TestbedError(f"{origin or self._path}: not YAML in UTF-8: {str(error).splitlines()[0]}") from None
 
     def _plain(self, loader: _Loader, node: yaml.Node, place: Place, origin: str | None) -> Any:

@@ -6,6 +6,7 @@ import contextlib
 import difflib
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -25,7 +26,10 @@ _WANTED = {"deadline": "auto, seconds above 0, or a list of seconds by round"}
 def read_jobs(path: Path, overrides: Sequence[str]) -> list[Job]:
     """Their paths are absolute, and their boards each have a count of 1."""
     document = Document(path)
-    overridden = [dotted(document.override(argument)) for argument in overrides]
+    into_jobs = [one for one in overrides if place_of(one.partition("=")[0])[:1] != ("sweep",)]
+    overridden = [dotted(place_of(one.partition("=")[0])) for one in into_jobs]
+    for argument in (one for one in overrides if one not in into_jobs):
+        document.override(argument)
     sweep = document.data.pop("sweep", None) or {}
     if not isinstance(sweep, dict):
         raise document.error(("sweep",), "sweep must map keys to lists, such as policy: [adaptive, max]")
@@ -41,6 +45,8 @@ def read_jobs(path: Path, overrides: Sequence[str]) -> list[Job]:
         for key, (index, value) in zip(sweep, point, strict=True):
             own.set(place_of(key), value, document.origin(("sweep", key)))
             labels.append(f"{key}=#{index + 1}" if isinstance(value, list | dict) else f"{key}={value}")
+        for argument in into_jobs:
+            own.override(argument)
         job = _resolved(own, path.resolve().parent)
         jobs.append(msgspec.structs.replace(job, name=" ".join([job.name or Path(job.app).name, *labels])))
     return jobs
@@ -50,7 +56,7 @@ def _resolved(document: Document, folder: Path) -> Job:
     job = _converted(document)
 
     def located(path: str) -> str:
-        return str((folder / Path(path).expanduser()).resolve())
+        return str((folder / os.path.expanduser(path)).resolve())
 
     job.app, collector = located(job.app), job.collector
     if collector.database and "://" not in collector.database:
@@ -161,7 +167,7 @@ def _emulation(spec: str, folder: Path) -> str:
     parts = []
     for part, kind in zip(spec.strip().split(":", 1), ("boards", "workloads"), strict=False):
         if "." in part or "/" in part:
-            if not (path := folder / Path(part).expanduser()).is_file():
+            if not (path := folder / os.path.expanduser(part)).is_file():
                 raise BoardError(f"there is no file {path}")
             parts.append(str(path))
         else:

@@ -17,8 +17,19 @@ from bofl.testbed.launch.deployment import START_SECONDS, listening
 from bofl.testbed.launch.job import Collector
 from bofl.testbed.processes import Processes
 from bofl.uplink.channel import DEFAULT_PORT, url_of
+from bofl.uplink.sender import PUSH_SECONDS
 
 ANSWER_SECONDS = 20.0
+
+
+def options_of(settings: Collector) -> list[str]:
+    """For `bofl collector`, but for the database."""
+    keys, usual = ("host", "port", "web_port", "keys"), Collector()
+    return [
+        f"--{key.replace('_', '-')}={getattr(settings, key)}"
+        for key in keys
+        if getattr(settings, key) != getattr(usual, key)
+    ]
 
 
 class CollectorLink:
@@ -29,23 +40,30 @@ class CollectorLink:
         self._host = LOOPBACK if everywhere else settings.host
         self._web = url_of("http", self._host, settings.web_port)
         self.dashboard = url_of("http", keys.host, settings.web_port) if keys and everywhere else self._web
-        self.own = not listening(settings.web_port, self._host)
-        if self.own:
-            options = {"host": settings.host, "port": self.port, "web-port": settings.web_port, "keys": settings.keys}
-            command = [
-                sys.executable,
-                "-m",
-                "bofl",
-                "collector",
-                *(f"--{key}={one}" for key, one in options.items() if one),
-            ]
-            # A URL may hold a password, which any user could read among a process's arguments.
-            processes.start("collector", command, {"BOFL_DATABASE": settings.database} if settings.database else {})
-            processes.wait_until(lambda: listening(settings.web_port, self._host), START_SECONDS, "collector")
+        self._settings, self._processes = settings, processes
+        self.own = not self.answers
+        self.keep_up()
         found = self._ask("about")
         if found is None or (found["port"], found["keys"]) != (self.port, bool(keys)):
             fix = "give the job its collector's keys and port, or other ports for one of its own"
             raise TestbedError(f"what answers at {self._web} is not the collector that the job describes: {fix}")
+
+    @property
+    def answers(self) -> bool:
+        return listening(self._settings.web_port, self._host)
+
+    def keep_up(self) -> None:
+        """Start its own collector, or start it again."""
+        child, settings = self._processes.running.get("collector"), self._settings
+        if self.own and (child is None or child.poll() is not None):
+            # A URL may hold a password, which any user could read among a process's arguments.
+            env = {"BOFL_DATABASE": settings.database} if settings.database else {}
+            self._processes.start("collector", [sys.executable, "-m", "bofl", "collector", *options_of(settings)], env)
+            self._processes.wait_until(lambda: self.answers, START_SECONDS, "collector")
+
+    def live_boards(self) -> set[str]:
+        fleet = self._ask("fleet") or {"boards": []}
+        return {board["board"] for board in fleet["boards"] if board["seen_at"] > fleet["now"] - PUSH_SECONDS * 1.5}
 
     def endpoint_of(self, role: str, name: str) -> str:
         return str(self._keys.issue(role, name)) if self._keys else url_of("tcp", self._host, self.port)

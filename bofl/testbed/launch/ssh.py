@@ -8,7 +8,7 @@ import json
 import shlex
 import subprocess
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,17 +48,22 @@ def probe(board: Board, env: Mapping[str, str]) -> dict[str, Any]:
     return dict(json.loads(result.stdout.splitlines()[-1]))
 
 
-def packed(folder: Path) -> str:
-    """Without hidden files, environments and logs."""
-    data, size = io.BytesIO(), 0
+def packed(folder: Path, private: Collection[Path]) -> str:
+    """Without hidden files, environments, keys, and what is `private`."""
+    data, size, left_out = io.BytesIO(), 0, {path.resolve() for path in private}
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         folders = [folder]
         while folders:
             for path in folders.pop().iterdir():
-                if path.name.startswith(".") or path.name in _NOT_SENT or _is_private(path):
+                if (
+                    path.name.startswith(".")
+                    or path.name in _NOT_SENT
+                    or path.resolve() in left_out
+                    or _is_private(path)
+                ):
                     continue
-                if path.is_dir() and not path.is_symlink():
-                    folders.append(path)
+                if path.is_dir():
+                    folders += [path] * (not path.parent.resolve().is_relative_to(path.resolve()))  # not a link upwards
                 elif path.is_file():
                     if (size := size + path.stat().st_size) > LARGEST_APP_BYTES:
                         raise TestbedError(f"{folder} holds over {LARGEST_APP_BYTES >> 20} MB: keep data on the boards")
@@ -68,4 +73,7 @@ def packed(folder: Path) -> str:
 
 def _is_private(path: Path) -> bool:
     """A Python environment, or keys, with which one board could report as any other."""
-    return path.suffix == ".key" or any((path / mark).exists() for mark in ("pyvenv.cfg", OWN_FILE))
+    if not path.is_file():
+        return any((path / mark).exists() for mark in ("pyvenv.cfg", OWN_FILE))
+    with path.open("rb") as stream:
+        return path.suffix == ".key" or b"PRIVATE KEY-----" in stream.read(4096)

@@ -8,13 +8,14 @@ const MEANINGS = "Energy is every board's over whole rounds: training, evaluatio
 
 const jobLink = (job) => ui.link(job.name ?? job.job, "job", { id: job.job });
 const settings = (job) => Object.entries(job.settings).map(([key, value]) => `${key} ${value}`).join(", ");
-const energy = (job) => (job.joules && job.boards_with_gaps ? "≥ " : "") + ui.joules(job.joules);
+const energy = (job) => (job.joules && job.lower_bound ? "≥ " : "") + ui.joules(job.joules);
 const state = (job, now) => job.outcome ?? (now - job.seen_at > SILENT_SECONDS ? "silent" : "running");
 const column = (job, name) => job.by_round.map((row) => row[name]);
 const scaled = (values, factor) => values.map((value) => (value === null ? null : value * factor));
 // Apps report accuracy as a share or in percent.
 const percentFactor = (job) => (column(job, "accuracy").some((value) => value > 1) ? 1 : 100);
 const toTarget = (job, format, name) => (job.target !== null && job.round_at_target === null ? "not reached" : format(job[name]));
+const energyToTarget = (job) => (job.joules_to_accuracy && job.unmeasured_nodes ? "≥ " : "") + toTarget(job, ui.joules, "joules_to_accuracy");
 const ROUND_AXIS = ui.axis("Round", { tickformat: ",d", nticks: 6 });
 
 function accuracyTrace(job, across, factor, more = {}) {
@@ -77,8 +78,8 @@ export function jobPage(main, query) {
     "Device": (row) => row.device,
     "Mean time": (row) => ui.duration(row.trainings ? row.train_seconds / row.trainings : null),
     "Mean energy": (row) => ui.joules(row.train_joules && row.train_joules / row.trainings),
-    "EDP, J·s": (row) => ui.figure(row.edp),
-    "EDP of a minibatch, J·s": (row) => ui.figure(row.batch_edp),
+    "EDP, J·s": (row) => ui.figure(row.edp_joule_seconds),
+    "EDP of a minibatch, J·s": (row) => ui.figure(row.batch_edp_joule_seconds),
   }, ["Device"]);
   const boards = ui.table({
     "Board": (row) => ui.link(row.board, "board", { name: row.board, ...span }),
@@ -99,15 +100,16 @@ export function jobPage(main, query) {
   return async () => {
     const job = await ui.ask("job", Object.fromEntries(query)), rounds = column(job, "round");
     const emulated = job.by_board.some((board) => board.emulated) ? " Energy from emulated boards is not a measurement." : "";
+    const unmeasured = job.unmeasured_nodes ? ` No energy figure includes the ${job.unmeasured_nodes} or more nodes that have not reported.` : "";
     span = job.outcome ? { until: Math.ceil(job.seen_at), seconds: Math.ceil(job.seen_at - job.began_at) } : {};
     title.textContent = job.name ?? job.job;
-    about.textContent = `${job.job}, ${state(job, job.now)}. ${settings(job)}.${emulated}`;
+    about.textContent = `${job.job}, ${state(job, job.now)}. ${settings(job)}.${emulated}${unmeasured}`;
     totals.show({
       "rounds": job.rounds, "accuracy": ui.accuracy(job.accuracy), "time": ui.duration(job.seconds), "energy": energy(job),
       "training saved vs top clocks": ui.percent(job.saving_percent), "updates lost": ui.text(job.lost_updates),
       ...(job.target === null ? {} : {
         "time to accuracy": toTarget(job, ui.duration, "seconds_to_accuracy"),
-        "energy to accuracy": toTarget(job, ui.joules, "joules_to_accuracy"),
+        "energy to accuracy": energyToTarget(job),
       }),
     });
     for (const row of job.by_round) row.other_seconds = row.seconds - (row.reply_seconds ?? 0);
@@ -136,7 +138,7 @@ export function comparePage(main, query) {
     "Training saved vs top clocks": (job) => ui.percent(job.saving_percent),
     "Updates lost": (job) => ui.text(job.lost_updates),
     "Time to accuracy": (job) => toTarget(job, ui.duration, "seconds_to_accuracy"),
-    "Energy to accuracy": (job) => toTarget(job, ui.joules, "joules_to_accuracy"),
+    "Energy to accuracy": energyToTarget,
   }, ["Job"], "Tick the jobs to compare under Jobs.");
   const ids = query.getAll("id"), tooMany = ids.length > MOST_COMPARED ? ` Only the first ${MOST_COMPARED} jobs are shown.` : "";
   main.append(ui.element("h1", {}, "Jobs side by side"), targetField("compare", query), figures, ui.note(MEANINGS + tooMany),
