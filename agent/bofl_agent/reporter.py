@@ -44,7 +44,8 @@ class Reporter:
         settled = phase_before == task.pacer.phase == "exploitation"
         if task.policy in UNSTORED_POLICIES or (settled and task.totals.rounds % ROUNDS_BETWEEN_FRONTS):
             return
-        costs = task.pacer.costs
+        if len(costs := task.pacer.costs) < 2:
+            return
         front, hull = pareto_front(costs), lower_hull(costs)
         points = [[*clocks, *cost, clocks in front, clocks in hull] for clocks, cost in costs.items()]
         self.record("front", {"task": task.name, "policy": task.policy, "points": points[:MOST_POINTS]})

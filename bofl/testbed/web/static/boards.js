@@ -25,7 +25,7 @@ export function fleetPage(main) {
     "Power": live(ui.watts, "watts"),
     "Saving vs top clocks": (board) => ui.percent(board.saving_percent),
     "Late rounds": (board) => ui.badIf(board.late_rounds, `${board.late_rounds} of ${board.rounds}`),
-    "Last seen": (board) => ui.badIf(quiet(board), quiet(board) ? `${ui.duration(now - board.seen_at)} ago` : "now"),
+    "Last seen": (board) => ui.badIf(quiet(board), now - board.seen_at > 5 ? `${ui.duration(now - board.seen_at)} ago` : "now"),
   }, ["Board", "Device", "Task", "Phase"], "No board to show. Set collector in each agent's settings, or run bofl launch.");
   main.append(ui.element("h1", {}, "Fleet"), totals, ui.element("div", { className: "controls" }, filter), boards);
 

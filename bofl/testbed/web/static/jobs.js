@@ -3,8 +3,9 @@ import { device } from "./boards.js";
 import * as ui from "./parts.js";
 
 const SILENT_SECONDS = 600, MOST_COMPARED = ui.COLOURS.length;
-const MEANINGS = "Energy is every board's over whole rounds: training, evaluation and waiting. Time and energy to accuracy "
-  + "run until the target has held for three evaluations, and that energy is the part above idle power.";
+const MEANINGS = "Energy is every board's over whole rounds: training, evaluation and waiting. The saving is of the time spent "
+  + "training, against an estimate for top clocks, which includes their wait where a board slowed down to fill it. "
+  + "Time and energy to accuracy run until the target has held for three evaluations, and that energy is the part above idle power.";
 
 const jobLink = (job) => ui.link(job.name ?? job.job, "job", { id: job.job });
 const settings = (job) => Object.entries(job.settings).map(([key, value]) => `${key} ${value}`).join(", ");
@@ -106,7 +107,7 @@ export function jobPage(main, query) {
     about.textContent = `${job.job}, ${state(job, job.now)}. ${settings(job)}.${emulated}${unmeasured}`;
     totals.show({
       "rounds": job.rounds, "accuracy": ui.accuracy(job.accuracy), "time": ui.duration(job.seconds), "energy": energy(job),
-      "training saved vs top clocks": ui.percent(job.saving_percent), "updates lost": ui.text(job.lost_updates),
+      "saving vs top clocks": ui.percent(job.saving_percent), "updates lost": ui.text(job.lost_updates),
       ...(job.target === null ? {} : {
         "time to accuracy": toTarget(job, ui.duration, "seconds_to_accuracy"),
         "energy to accuracy": energyToTarget(job),
@@ -120,7 +121,7 @@ export function jobPage(main, query) {
       ({ name, x: rounds, y: column(job, key), mode: "markers", marker: { symbol: "line-ew-open", size: 14, color, line: { width: 2 } } });
     await gain.show([accuracyTrace(job, "total_joules", 1e-3)], { showlegend: false });
     await spent.show([bar("training", "train_joules", ui.COLOURS[0]), bar("evaluation", "evaluate_joules", ui.COLOURS[4]),
-      bar("waiting", "wait_joules", "#c9d1da"), dash("training at top clocks", "top_joules", "#1d2430")]);
+      bar("waiting", "wait_joules", "#c9d1da"), dash("estimate for top clocks", "top_joules", "#1d2430")]);
     await times.show([bar("send to last update", "reply_seconds", ui.COLOURS[5]), bar("the rest", "other_seconds", "#c9d1da"),
       dash("deadline", "deadline", "#b3261e")]);
   };
@@ -135,7 +136,7 @@ export function comparePage(main, query) {
     "Accuracy": (job) => ui.accuracy(job.accuracy),
     "Time": (job) => ui.duration(job.seconds),
     "Energy": energy,
-    "Training saved vs top clocks": (job) => ui.percent(job.saving_percent),
+    "Saving vs top clocks": (job) => ui.percent(job.saving_percent),
     "Updates lost": (job) => ui.text(job.lost_updates),
     "Time to accuracy": (job) => toTarget(job, ui.duration, "seconds_to_accuracy"),
     "Energy to accuracy": energyToTarget,
