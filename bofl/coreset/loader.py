@@ -58,21 +58,19 @@ class _ShrinkingPasses(Passes):
     def source(self, loader: Any, first: bool) -> Callable[[], Iterable[Any]]:
         round_ = self.round
         assert round_ is not None
-        if first and round_.firm_due is None:
-            self._shrinking = None
-        elif first and round_.firm_due is not None:
-            memory = (
-                _memories[self._task, type(self._model), len(loader), self.left]
-                if self.budget is None
-                else self.budget.memory
-            )
-            # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
-            clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
-            schedule = Schedule(self.left, round_.firm_due, clock, memory, round_.top_batch_seconds)
-            self._shrinking = Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
+        if first:
+            self._shrinking = None if round_.firm_due is None else self._begin(loader, round_, round_.firm_due)
         if self._shrinking is None:
             return super().source(loader, first)
         return functools.partial(_noted, self._shrinking.next_pass(last=self.left == 1), self._shrinking, round_)
+
+    def _begin(self, loader: Any, round_: LoaderRound, due: float) -> Shrinking:
+        workload = (self._task, type(self._model), len(loader), self.left)
+        memory = _memories[workload] if self.budget is None else self.budget.memory
+        # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
+        clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
+        schedule = Schedule(self.left, due, clock, memory, round_.top_batch_seconds)
+        return Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
 
 
 def _noted(start: Callable[[], Iterator[Any]], shrinking: Shrinking, round_: LoaderRound) -> Iterator[Any]:

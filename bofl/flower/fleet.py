@@ -114,15 +114,10 @@ class Fleet:
             self.missed(turn, node, "skipped", "the deadline had passed when the node got the message")
             return
         seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
-        if account is not None and account.possible_in(seconds):
-            figures = ("paced", "reason", "phase", "share", "train_seconds", "joules", "top_seconds", "top_joules")
-            told = {name: getattr(account, name) for name in figures if account.stretches or name == "reason"}
-            if account.idle_watts is not None:
-                self._idle_watts[node] = account.idle_watts
-        else:
-            fault = "impossible figures" if account else "a malformed report, or one of another release"
-            told = {"reason": "the node has no pace_mod or paced_client" if text is None else f"the node sent {fault}"}
-            account = None
+        sound = account if account is not None and account.possible_in(seconds) else None
+        told, account = _figures(sound) if sound else {"reason": _fault(text, account)}, sound
+        if account is not None and account.idle_watts is not None:
+            self._idle_watts[node] = account.idle_watts
         row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
         turn.rows[node] = row = dataclasses.replace(row, wasted_joules=0.0 if used else told.get("joules"), **told)
         self._unpaced[node] = None if row.paced else (row.reason or "the node gave no reason").partition(";")[0]
@@ -159,6 +154,18 @@ class Fleet:
 
     def _label(self, round_: int, node: Node) -> dict[str, Any]:
         return {"job": self.job, "round": round_, "node": str(node)} if self.job else {}
+
+
+def _figures(account: notes.Account) -> dict[str, Any]:
+    """For a row of the report. A handler that opened no round has only its reason."""
+    names = ("paced", "phase", "share", "train_seconds", "joules", "top_seconds", "top_joules")
+    return {"reason": account.reason, **{name: getattr(account, name) for name in names if account.stretches}}
+
+
+def _fault(text: Any, account: notes.Account | None) -> str:
+    if text is None:
+        return "the node has no pace_mod or paced_client"
+    return f"the node sent {'impossible figures' if account else 'a malformed report, or one of another release'}"
 
 
 def _top_seconds(row: NodeRound, round_seconds: float) -> float:

@@ -1,7 +1,7 @@
 # bofl launch examples/flower-digits/job.yaml
 app: .
 config:
-  num-server-rounds: 12
+  num-server-rounds: 6
 boards:
   - emulate: agx-orin
   - emulate: xavier-nx

@@ -22,6 +22,7 @@ WANTED = [
     r"/sys/devices/system/cpu/cpufreq/policy\d+/scaling_.*|.*_cpus|cpuinfo_m.._freq",
     "/sys/class/devfreq/.*/.*_freq|available_frequencies|governor",
     "/sys/class/devfreq/.*/device/of_node/name",
+    "/sys/class/devfreq/.*/device/load",
     "/sys/kernel/nvpmodel_.*/emc.*",
     f"{_BPMP}/clk/emc/rate|m.._rate|mrq_rate_locked|pto_counter",
     f"{_BPMP}/bwmgr/bwmgr_halt",

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from flwr.server import strategy as older
 from flwr.serverapp import strategy
 
 import bofl
-from bofl.flower import Paced
+from bofl.flower import Paced, notes
 
 
 class Grid:
@@ -94,3 +95,19 @@ def test_every_client_of_an_older_server_starts_at_once_however_few_its_threads(
     server.set_max_workers(2)
     server.fit(2, None)
     assert [row.outcome for row in paced.report] == ["used"] * 16
+
+
+def test_a_workflow_that_sends_for_itself_still_gives_fast_nodes_the_slowest_ones_time():
+    clients, parameters = SimpleClientManager(), ndarrays_to_parameters([np.zeros(2)])
+    for cid in ("0.1", "0.4"):
+        clients.register(types.SimpleNamespace(cid=cid))
+    paced = Paced(older.FedAvg(), slack=10)
+    for round_ in (1, 2, 3):
+        results, told = [], {}
+        for proxy, ins in paced.configure_fit(round_, parameters, clients):
+            told[proxy.cid], seconds = notes.decode_instruction(ins.config[notes.KEY]), float(proxy.cid)
+            account = notes.Account(0, seconds, [(seconds, 0)], seconds, 1, 1, None, True, None, None)
+            results.append((proxy, FitRes(Status(Code.OK, ""), parameters, 1, {notes.KEY: notes.encode(account)})))
+        assert paced.aggregate_fit(round_, results, [])[0] is not None
+    assert (told["0.1"].seconds, told["0.1"].sent_at) == (pytest.approx(11 * 0.4 - 3.5), None)
+    assert {(row.outcome, row.seconds) for row in paced.report} == {("used", None)}

@@ -1,10 +1,13 @@
 """The install script and the shipped unit, under a real systemd in namespaces of its own. The tests run in order."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,6 +15,7 @@ import psutil
 import pytest
 
 from benchmarks.agents import wait_for, write_tree
+from bofl.testbed.processes import Processes
 from rigs import REPOSITORY, emulated_board, find_python, needs, put, read_tree
 
 pytestmark = needs(os.geteuid() == 0 and shutil.which("systemd-analyze"), "root and systemd")
@@ -28,6 +32,7 @@ class Machine:
     def __init__(self, pid, board):
         # The network stays the caller's, where pip finds its index.
         self._enter, self._board = ["nsenter", "--target", str(pid), "--mount", "--pid", "--uts", "--ipc"], board
+        self.in_its_network = ["nsenter", "--target", str(pid), "--net"]
         self.first = self.clock_files()
 
     def start(self, *words, **env):
@@ -158,6 +163,27 @@ def test_a_second_install_keeps_settings_and_profiles_and_can_bring_its_own_pyth
     assert (status["levels"]["gpu"][0], [task["name"] for task in status["tasks"]]) == (510_000_000, ["t"])
     assert machine.run("readlink", "-f", "/opt/bofl/venv/bin/python").startswith("/opt/bofl/python/")
     assert len(machine.run("sh", "-c", "ls -d /opt/bofl/venv-*").split()) == 1
+
+
+def test_inside_its_sandbox_the_agent_reports_to_a_collector_as_the_manual_sets_it_up(machine, tmp_path):
+    bofl, keys, database = Path(sys.executable).with_name("bofl"), tmp_path / "keys", tmp_path / "collector.db"
+    subprocess.run([bofl, "keys", keys, "--address", "localhost", "orin-1"], check=True)
+    with Processes(tmp_path, {}) as processes:
+        processes.start(
+            "collector", [*machine.in_its_network, bofl, "collector", "--keys", keys, "--database", database]
+        )
+        machine.run("install", "-m", "600", keys / "boards/orin-1.key", "/etc/bofl/collector.key")
+        machine.run("sed", "-i", "s/^##collector/collector/", "/etc/bofl/agent.toml")
+        machine.run("systemctl", "restart", "bofl-agent")
+
+        def sampled():
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(f"file:{database}?mode=ro", uri=True)) as db,
+            ):
+                return db.execute("SELECT board FROM boards WHERE watts > 0").fetchall()
+
+        assert wait_for(sampled) == [("orin-1",)]
 
 
 def test_the_uninstall_restores_a_round_in_progress_and_keeps_profiles_unless_told(machine):
