@@ -115,7 +115,8 @@ class Fleet:
             return
         seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
         sound = account if account is not None and account.possible_in(seconds) else None
-        told, account = _figures(sound) if sound else {"reason": _fault(text, account)}, sound
+        told: dict[str, Any] = _figures(sound) if sound else {"reason": _fault(text, account)}
+        account = sound
         if account is not None and account.idle_watts is not None:
             self._idle_watts[node] = account.idle_watts
         row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
