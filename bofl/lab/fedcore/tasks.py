@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gzip
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -104,8 +104,10 @@ class _Linear:
     def layer(self) -> _Linear:
         return self
 
-    def watching(self) -> contextlib.nullcontext[None]:
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        yield
+        self._shares = None
 
     def expect(self, _: object, weights: Sequence[float] | None) -> None:
         self._shares = None if weights is None else np.array(weights)[:, None] / sum(weights)
