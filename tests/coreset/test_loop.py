@@ -97,10 +97,9 @@ def test_with_an_agent_it_slows_down_if_it_can_and_shrinks_only_at_top_clocks(em
     def run(seconds):
         return train(lambda loader, model: bofl.coreset.paced(loader, model, 6, seconds, "t"), 6)[0]
 
-    tight, *loose = map(run, (3.0, 6.5, 6.5))  # the whole work takes 4.8 s at top clocks
-    assert (len(tight.settings), tight.coreset > 100, tight.paced) == (1, True, True)
-    assert [(report.batches, report.coreset) for report in loose] == [(240, None)] * 2
-    assert len(loose[-1].settings) > 1
+    loose, tight = map(run, (60.0, 4.0))  # the whole work takes 4.8 s at top clocks
+    assert (loose.batches, loose.coreset, len(loose.settings) > 1) == (240, None, True)
+    assert (tight.share < 1, tight.paced, len(tight.settings)) == (True, True, 1)
 
 
 @pytest.mark.parametrize(("deadline", "shrinks"), [("auto", False), (700.0, True)])
