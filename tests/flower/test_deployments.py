@@ -53,7 +53,7 @@ def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_ski
     assert all(0 < weight < 0.2 for weight in weights["adam"]), "Adam's first step is its learning rate"
     assert np.linalg.norm(weights["private"]) == pytest.approx(0.5, abs=0.05), "the update was clipped"
     assert [bool(row["deadline"]) for row in reports["prox"]] == [False, False, True, True]
-    late = next(row for row in reports["overrun"] if row["outcome"] == "late")
+    late = max(reports["overrun"][:2], key=lambda row: float(row["seconds"] or "inf"))
     assert [row["outcome"] for row in reports["overrun"] if row["node"] == late["node"]] == ["late", "skipped", "used"]
     assert float(late["wasted_joules"]) == float(late["joules"]) > 0
     assert (tmp_path / "agent-0.log").read_text().count("60 minibatches") == 6
