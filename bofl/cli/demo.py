@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -75,5 +76,5 @@ def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
         + f". Late rounds: {sum(one.late for one in rounds)}.\n"
         f"Training and Flower were real; the boards were {source}.\n"
         f"Plot: {out / 'demo.png'}\nFigures: {out / 'summary.json'}\n"
-        f"The dashboard again: {sys.argv[0]} collector --database {out / DATABASE}"
+        f"The dashboard again: {os.path.normpath(sys.argv[0])} collector --database {out / DATABASE}"
     )

@@ -134,7 +134,7 @@ def _fleet(options: argparse.Namespace) -> None:
     if options.conditions in ("brief", "idle"):
         raise CommandError("a fleet's --conditions are exact, board or rough")
     tables = [read_full_table(Path(word)) for word in options.words]
-    source = f"replayed from the tables {', '.join(options.words)}"
+    source = f"replayed from the tables {', '.join(str(Path(*Path(word).parts[-2:])) for word in options.words)}"
     if not tables:
         tables = [formula_table(board, "resnet50") for board in ("agx-xavier", "tx2")]
         source = "emulated from a formula, for AGX Xaviers and TX2s"

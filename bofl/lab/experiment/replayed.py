@@ -34,7 +34,7 @@ def replay_all(job: Job, source: str, policies: Sequence[str], ratios: Sequence[
     trials = run_parallel(functools.partial(_replay, job), cases, "jobs")
     deadlines = "drawn between 1 and the stated multiple of" if job.vary else "the stated multiple of"
     method = (
-        f"Each job is {job.rounds} rounds of {job.batches} minibatches from a cold start, with {seeds} seeds. "
+        f"Each job is {job.rounds} rounds of {job.batches} minibatches from a cold start. Seeds: {seeds}. "
         f"Deadlines are {deadlines} a round at top clocks. Conditions: {CONDITIONS[job.conditions].summary}. "
         "The search is instant and free. A round past its deadline is charged at least what top clocks use, and counts "
         f"as late if top clocks would have left {CONDITIONS[job.conditions].fair_spare:.0%} of it spare."

@@ -70,8 +70,8 @@ class FleetResults:
         write_csv(folder / "summary.csv", Summary._fields, summaries)
         method = (
             f"{job.nodes} nodes take the tables in turn, and node i has {FIRST_BATCHES} + {MORE_BATCHES}i minibatches. "
-            f"{job.chosen} are drawn in each of {job.rounds} rounds, from a cold start, with "
-            f"{len({case.seed for case in self.runs})} seeds. Conditions: {CONDITIONS[job.conditions].summary}. "
+            f"{job.chosen} are drawn in each of {job.rounds} rounds, from a cold start. "
+            f"Seeds: {len({case.seed for case in self.runs})}. Conditions: {CONDITIONS[job.conditions].summary}. "
             "Messages and the search take no time. All changes are from the same draws at top clocks."
         )
         page = Page("Energy against slack", self.source, method, TERMS)

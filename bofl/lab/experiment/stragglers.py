@@ -51,7 +51,9 @@ class Summary(NamedTuple):
     rounds: int
 
     def cells(self) -> list[str]:
-        spread = f"{100 * self.least_accuracy:.1f} to {self.most_accuracy:.1%}"
+        spread = f"{100 * self.least_accuracy:.1f} to {self.most_accuracy:.1%}" * (
+            self.least_accuracy < self.most_accuracy
+        )
         timing = [f"{self.deadline_share:.2f}", f"{self.late_rounds}/{self.rounds}"]
         return [f"{self.stragglers:.0%}", self.method, f"{self.accuracy:.1%}", spread, *timing]
 
@@ -98,9 +100,9 @@ class StragglerResults:
         write_csv(folder / "summary.csv", Summary._fields, summaries)
         write_csv(folder / "to_accuracy.csv", ToAccuracy._fields, self.costs)
         method = (
-            f"The task is {task.title}: {len(task.clients)} clients, {CHOSEN} in each round, {task.epochs} epochs, and "
-            f"{len(self._of('FedAvg', 0))} seeds. A minibatch's time varies by {JITTER:.0%}. Accuracy is on all "
-            f"clients' test data together, as the mean of the last {LAST_ROUNDS} rounds."
+            f"The task is {task.title}: {len(task.clients)} clients, {CHOSEN} in each round, {task.epochs} epochs. "
+            f"Seeds: {len(self._of('FedAvg', 0))}. A minibatch's time varies by {JITTER:.0%}. Accuracy is on all "
+            f"clients' test data together, as the mean of up to {LAST_ROUNDS} last rounds."
         )
         page = Page("Stragglers", self.source, method, METHODS)
         page.add_plot("Accuracy by round", "Means over the seeds and over five rounds.", self._figure())
