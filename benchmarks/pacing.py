@@ -16,6 +16,7 @@ from benchmarks.jobs import RATIOS, TABLES, published_job
 from benchmarks.targets import Scoreboard
 from benchmarks.variations import VARIATIONS
 from bofl.lab.conditions import CONDITIONS
+from bofl.lab.experiment.results import EARLY_ROUNDS
 from bofl.lab.parallel import run_parallel
 from bofl.lab.plots import COLOURS
 from bofl.lab.replay import Worker
@@ -31,7 +32,6 @@ TARGETS = {
 }
 CHARGED_REGRET, WARM_EARLY_REGRET, CPU_RATIO = 1.2, 1.0, 1.5
 SEEDS = (0, 1, 2)
-EARLY = 10
 PLOT = Path(__file__).parent.parent / "docs/regret.png"
 
 
@@ -70,7 +70,7 @@ def pacing(board: Scoreboard, folder: Path) -> None:
         rows.append(
             [name, "`paper`", *_figures(runs.of(name, SEEDS if name == "exact" else SEEDS[:1], policy="paper"))]
         )
-        checked = board.at_most(_regret(trials), regret), board.at_most(_regret(trials, EARLY), early)
+        checked = board.at_most(_regret(trials), regret), board.at_most(_regret(trials, EARLY_ROUNDS), early)
         lateness = board.check(100 * late <= late_percent * rounds, f"{late}/{rounds} ({late_percent:g}%)")
         rows.append([name, "`adaptive`", _figures(trials)[0], *checked, lateness])
     board.table("Energy", ["Conditions", "Policy", "Saving", "Regret", "First ten rounds", "Late"], rows)
@@ -91,7 +91,7 @@ def pacing(board: Scoreboard, folder: Path) -> None:
         ["Regret in `board`, with the search late and charged", board.at_most(_regret(charged), CHARGED_REGRET)],
         [
             "Regret of the first ten rounds of `board`, from a stored profile",
-            board.at_most(_regret(warm, EARLY), WARM_EARLY_REGRET),
+            board.at_most(_regret(warm, EARLY_ROUNDS), WARM_EARLY_REGRET),
         ],
         ["Late rounds in those two", board.at_most(_late(charged + warm)[0], 0, "{}")],
     ]
@@ -115,7 +115,7 @@ def ablation(board: Scoreboard, folder: Path) -> None:
         both = runs.of(jobs, seeds), runs.of(jobs, seeds, ablation=name)
         pairs: list[list[float]] = [
             [_regret(one) for one in both],
-            [_regret(one, EARLY) for one in both],
+            [_regret(one, EARLY_ROUNDS) for one in both],
             [_late(one)[0] for one in both],
             [_mean(map(_last_search, one)) for one in both],
         ]
@@ -174,7 +174,7 @@ def _figures(trials: Sequence[Trial]) -> list[object]:
     return [
         f"{saving:.1f}%",
         f"{_regret(trials):.2f}%",
-        f"{_regret(trials, EARLY):.2f}%",
+        f"{_regret(trials, EARLY_ROUNDS):.2f}%",
         "{}/{}".format(*_late(trials)),
     ]
 

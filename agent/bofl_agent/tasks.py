@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from bofl.pacing import Pacer
+from bofl.sums import saving_percent
 from bofl.tables import TableError
 from bofl.tables.profiles import Profile, Totals
 from bofl_agent.store import Store, key_of
@@ -42,14 +43,13 @@ class Task:
         return Profile(**named, levels=self.levels, totals=self.totals, state=self.pacer.state())
 
     def status(self) -> dict[str, Any]:
-        joules, top_joules = self.totals.joules, self.totals.top_joules
         return {
             **{name: getattr(self, name) for name in ("uid", "key", "name", "policy")},
             **msgspec.structs.asdict(self.totals),
             "top": self.pacer.top._asdict(),
             "phase": self.pacer.phase,
             "settings_measured": len(self.pacer.costs),
-            "saving_percent": 100 * (1 - joules / top_joules) if joules and top_joules else None,
+            "saving_percent": saving_percent(self.totals.joules, self.totals.top_joules),
         }
 
 

@@ -12,6 +12,7 @@ from bofl.flower import metrics, notes
 from bofl.hook import naming
 from bofl.hook.budget import Budget, Stretch, current_budget
 from bofl.hook.link import warn_once
+from bofl.sums import sum_if_all_known
 
 Result = TypeVar("Result")
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
@@ -103,16 +104,11 @@ def _account(budget: Budget, entered_at: float, returned_at: float) -> notes.Acc
             for report, start, following in zip(reports, starts, starts[1:])
         ],
         train_seconds=sum(report.seconds for report in reports),
-        joules=_total([report.joules for report in reports]),
-        top_joules=_total([report.top_joules for report in reports]),
+        joules=sum_if_all_known(report.joules for report in reports),
+        top_joules=sum_if_all_known(report.top_joules for report in reports),
         idle_watts=reports[-1].idle_watts if reports else None,
         paced=bool(reports) and all(report.paced for report in reports),
         share=min((report.share for report in reports), default=1.0),
         phase=reports[0].phase if reports else None,
         reason=("; ".join(reasons) or None) if reports else "the handler used neither bofl.paced nor bofl.Round",
     )
-
-
-def _total(amounts: Sequence[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known and len(known) == len(amounts) else None

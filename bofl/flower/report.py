@@ -6,9 +6,10 @@ import dataclasses
 import os
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Iterable, List, Literal, Sequence, Union
+from typing import List, Literal, Sequence, Union
 
 from bofl.spreadsheets import write_csv
+from bofl.sums import pooled_saving_percent, sum_of_known
 
 Node = Union[int, str]
 Outcome = Literal["used", "late", "skipped", "failed", "missing"]
@@ -55,17 +56,19 @@ class Totals:
 
     @classmethod
     def of(cls, rows: Sequence[NodeRound]) -> Totals:
-        compared = [row for row in rows if row.joules and row.top_joules]
-        spent = _sum(joules for row in compared for joules in (row.joules, row.wait_joules))
-        at_top = _sum(joules for row in compared for joules in (row.top_joules, row.top_wait_joules))
+        compared = [
+            (row.joules + (row.wait_joules or 0.0), row.top_joules + (row.top_wait_joules or 0.0))
+            for row in rows
+            if row.joules and row.top_joules
+        ]
         return cls(
             rows=len(rows),
             lost=sum(not row.met for row in rows),
             unmeasured=sum(row.joules is None for row in rows),
-            joules=_sum(row.joules for row in rows),
-            wait_joules=_sum(row.wait_joules for row in rows),
-            wasted_joules=_sum(row.wasted_joules for row in rows),
-            saving_percent=100 * (1 - spent / at_top) if spent and at_top else None,
+            joules=sum_of_known(row.joules for row in rows),
+            wait_joules=sum_of_known(row.wait_joules for row in rows),
+            wasted_joules=sum_of_known(row.wasted_joules for row in rows),
+            saving_percent=pooled_saving_percent(compared),
         )
 
 
@@ -83,8 +86,3 @@ class FleetReport(List[NodeRound]):
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         write_csv(path, [field.name for field in dataclasses.fields(NodeRound)], map(dataclasses.astuple, self))
-
-
-def _sum(amounts: Iterable[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from bofl.lab.replay import Outcome, Replay, Work, Worker
 from bofl.pacing import Pacer
 from bofl.pacing.front import lower_hull
 from bofl.pacing.policy import above_idle
+from bofl.sums import pooled_saving_percent
 from bofl.tables import Table, table_levels
 from bofl_sysfs.emulator import idle_watts
 
@@ -42,13 +43,12 @@ class Trial:
 
     def regret_percent(self, rounds: int | None = None) -> float | None:
         """Energy above the oracle, over the first so many rounds."""
-        ratio = _ratio((one.joules, one.oracle_joules) for one in self.rounds[:rounds])
-        return None if ratio is None else 100 * (ratio - 1)
+        saving = pooled_saving_percent((one.joules, one.oracle_joules) for one in self.rounds[:rounds])
+        return None if saving is None else -saving
 
     def saving_percent(self) -> float | None:
         """Against top clocks."""
-        ratio = _ratio((one.joules, one.top_joules) for one in self.rounds)
-        return None if ratio is None else 100 * (1 - ratio)
+        return pooled_saving_percent((one.joules, one.top_joules) for one in self.rounds)
 
 
 class Scorer:
@@ -121,8 +121,3 @@ def run_trial(
     ]
     cpu_seconds = time.process_time() - began
     return Trial([scorer.score(*pair) for pair in zip(works, outcomes, strict=True)], pacer.costs, cpu_seconds)
-
-
-def _ratio(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
-    known = [(part, whole) for part, whole in pairs if part is not None and whole]
-    return sum(part for part, _ in known) / sum(whole for _, whole in known) if known else None

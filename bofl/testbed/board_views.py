@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import itertools
 import json
-from typing import Any
 
 from sqlalchemy import Connection
 
+from bofl.sums import saving_percent
 from bofl.testbed import meter, store
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.store import Row
 
 POINTS = 600  # on a plot over time
 MOST_SHADED, MOST_FRONTS = 300, 20
 SERIES = (*store.CLOCKS, "cpu_percent", "gpu_percent", "celsius")
-Row = dict[str, Any]
-
-
-def saving_percent(joules: float | None, top_joules: float | None) -> float | None:
-    return 100 * (1 - joules / top_joules) if joules and top_joules else None
 
 
 def fleet(connection: Connection) -> list[Row]:

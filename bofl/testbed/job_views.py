@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import Connection
 
 from bofl.accuracy import reached_at
+from bofl.sums import saving_percent, sum_if_all_known, sum_of_known
 from bofl.testbed import store
-from bofl.testbed.board_views import Row, saving_percent
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.store import Row
 
 MOST_JOBS = 200
 PHASES = ("exploration", "construction", "exploitation")
@@ -119,7 +119,7 @@ def _training(groups: list[Row]) -> Row:
     """The energy-delay products are means over the trainings, of a whole one and of its mean minibatch."""
 
     def total(name: str) -> Any:
-        return _sum(group[name] for group in groups)
+        return sum_of_known(group[name] for group in groups)
 
     count, measured = total("trainings"), total("measured")
     phase = min((group["phase"] for group in groups if group["phase"] is not None), default=None)
@@ -136,10 +136,6 @@ def _training(groups: list[Row]) -> Row:
     }
 
 
-def _sum(amounts: Iterable[float | None]) -> float | None:
-    known = [amount for amount in amounts if amount is not None]
-    return sum(known) if known else None
-
-
 def _less(whole: float | None, *parts: float | None) -> float | None:
-    return None if whole is None or None in parts else max(0.0, whole - (_sum(parts) or 0.0))
+    taken = sum_if_all_known(parts)
+    return None if whole is None or taken is None else max(0.0, whole - taken)

@@ -18,6 +18,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Engine, 
 from bofl.testbed.errors import TestbedError
 
 VERSION = 1
+Row = dict[str, Any]
 _schema = sql.MetaData()
 
 
@@ -140,7 +141,7 @@ def shown(location: str) -> str:
     return scheme + separator + re.sub(r"\?\w+=.*", "", rest).rpartition("@")[2]
 
 
-def rows(connection: Connection, query: str, **values: object) -> list[dict[str, Any]]:
+def rows(connection: Connection, query: str, **values: object) -> list[Row]:
     result = connection.execute(sql.text(query), values)
     names = list(result.keys())
     return [dict(zip(names, row, strict=True)) for row in result]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bofl.testbed.board_views import saving_percent
+from bofl.sums import pooled_saving_percent
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,4 @@ def demo_round(row: dict[str, Any]) -> DemoRound:
 
 def saving_over(rounds: Sequence[DemoRound]) -> float | None:
     """Against top clocks, over the rounds whose energy is known."""
-    known = [(one.joules, one.top_joules) for one in rounds if one.joules and one.top_joules]
-    return saving_percent(sum(joules for joules, _ in known), sum(top for _, top in known))
+    return pooled_saving_percent((one.joules, one.top_joules) for one in rounds)

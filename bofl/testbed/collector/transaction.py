@@ -14,8 +14,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from bofl.testbed import meter, store
 from bofl.testbed.collector import records
+from bofl.testbed.store import Row
 
-Row = dict[str, Any]
 LEAST_STEP_SECONDS = 0.001  # a board's samples stay in order, whatever is done to either clock
 _LATEST = ("watts", "celsius", *store.CLOCKS)
 _UNSETTLED = """

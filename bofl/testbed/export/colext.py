@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from bofl.spreadsheets import write_csv
 from bofl.testbed import store
-from bofl.testbed.board_views import Row
 from bofl.testbed.export.samples import samples_of
-from bofl.testbed.export.tidy import iso_time
+from bofl.testbed.export.times import iso_time
+from bofl.testbed.store import Row
 
 STAGES = {"train": "FIT", "evaluate": "EVAL"}
 COLUMNS = {

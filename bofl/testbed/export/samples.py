@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from bofl.testbed.board_views import Row
+from bofl.testbed.store import Row
 
 _SAMPLES = text("SELECT * FROM samples WHERE number = :number AND at BETWEEN :since AND :until ORDER BY at")
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timezone
 from pathlib import Path
 
 from sqlalchemy import Connection
 
 from bofl.spreadsheets import write_csv
 from bofl.testbed import store
-from bofl.testbed.board_views import Row
 from bofl.testbed.export.samples import samples_of
+from bofl.testbed.export.times import iso_time
+from bofl.testbed.store import Row
 
 TRAINING = "trainings late_trainings train_seconds train_joules top_joules saving_percent "
 TRAINING += "edp_joule_seconds batch_edp_joule_seconds"
@@ -29,10 +29,6 @@ STORED = {
     "server_steps": store.steps,
 }
 SAMPLED = [name for name in store.samples.c.keys() if name not in ("number", "rails", "total_joules", "total_seconds")]  # noqa: SIM118
-
-
-def iso_time(at: float | None) -> str | None:
-    return None if at is None else datetime.fromtimestamp(at, timezone.utc).isoformat(timespec="microseconds")
 
 
 def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
