@@ -7,39 +7,18 @@ import contextlib
 import io
 import json
 import os
-import shutil
 import signal
-import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import threading
 import zipfile
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Mapping
 
 from bofl import wire
+from bofl.machine import flower_has_one_port, free_ports, own_path
 
-LOOPBACK = "127.0.0.1"
 GRACE_SECONDS = 3.0
-
-
-def own_path() -> str:
-    """Flower starts its own commands by name, so this environment's must come first, activated or not."""
-    return sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
-
-
-def free_ports(count: int) -> Iterator[int]:
-    with contextlib.ExitStack() as stack:
-        return iter([stack.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)])
-
-
-def flower_has_one_port() -> bool | None:
-    """Flower 1.42 serves everything on one port. 1.30, the last for Python 3.10, has an address for each part."""
-    if (program := shutil.which("flower-supernode", path=own_path())) is None:
-        return None
-    env = {**os.environ, "FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
-    return b"--host" in subprocess.run([program, "--help"], env=env, capture_output=True).stdout
 
 
 def probe(_: Mapping[str, Any]) -> int:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from bofl.machine import free_ports
 from bofl.pacing import Cost
-from bofl.remote import free_ports
 from bofl.tables import formulas, table_levels
 from bofl_sysfs.emulator import emulate
 

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from bofl.uplink.sender import LONGEST_SAMPLE_SECONDS
 from bofl.uplink.spool import DEFAULT_MEGABYTES
 from bofl_agent.lock import StartError
 from bofl_sysfs.profiles import parse_toml
@@ -36,7 +37,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     log_level: Literal["info", "warning", "error"] = "info"
     collector: str | None = None
     name: Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,100}\Z")] | None = None
-    sample_seconds: Annotated[float, Meta(ge=0.1, le=60)] = 0.3
+    sample_seconds: Annotated[float, Meta(ge=0.1, le=LONGEST_SAMPLE_SECONDS)] = 0.3
     spool_megabytes: Annotated[float, Meta(ge=1, le=4096)] = DEFAULT_MEGABYTES
     floors: Floors = Floors()
 

@@ -18,7 +18,7 @@ from benchmarks.agents import Agent, write_tree
 from benchmarks.collector import rig
 from benchmarks.collector.crowd import report_as_boards
 from benchmarks.targets import Scoreboard
-from bofl.remote import LOOPBACK
+from bofl.machine import LOOPBACK
 from bofl.testbed import store
 from bofl.testbed.collector.intake import Intake, Push
 from bofl.testbed.collector.records import Head

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.agents import wait_for
-from bofl.remote import LOOPBACK, free_ports
+from bofl.machine import LOOPBACK, free_ports, listening
 from bofl.testbed import store
-from bofl.testbed.launch.deployment import listening
 
 Record = dict[str, Any]
 SAMPLE_SECONDS = 0.3
@@ -53,12 +52,8 @@ class Collector:
         return json.loads(self.get(f"/api/{view}", **query))
 
     def rows(self, query: str) -> list[Record]:
-        engine = store.open_database(self.database, create=False)
-        try:
-            with engine.connect() as connection:
-                return store.rows(connection, query)
-        finally:
-            engine.dispose()
+        with store.reading(self.database) as connection:
+            return store.rows(connection, query)
 
 
 def sample(at: float, watts: float | None = IDLE_WATTS, count: int = 0) -> Record:

@@ -8,7 +8,7 @@ import sys
 
 from bofl import extras
 from bofl.cli import collector, demo, doctor, experiment, export, keys, launch, pareto, profiles, status, sweep
-from bofl.cli.output import CommandError
+from bofl.cli.errors import CommandError
 
 COMMANDS = {
     "demo": demo,
@@ -51,7 +51,8 @@ def main() -> int:
     except BrokenPipeError:  # as under `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        print(f"bofl {options.command}: cannot use {error.filename}: {error.strerror}", file=sys.stderr)
+        cause = f"cannot use {error.filename}: {error.strerror}" if error.filename else error
+        print(f"bofl {options.command}: {cause}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(f"bofl {options.command}: interrupted", file=sys.stderr)

@@ -6,7 +6,7 @@ import argparse
 from typing import Any
 
 from bofl import wire
-from bofl.cli.output import CommandError
+from bofl.cli.errors import CommandError
 
 
 def add_socket_argument(parser: argparse.ArgumentParser) -> None:

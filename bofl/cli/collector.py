@@ -8,21 +8,18 @@ import logging
 from pathlib import Path
 
 from bofl.cli import values
-from bofl.cli.output import testbed_errors
+from bofl.cli.database import add_database_argument
+from bofl.cli.errors import testbed_errors
+from bofl.machine import LOOPBACK
 from bofl.uplink.channel import DEFAULT_PORT, DEFAULT_WEB_PORT, url_of
 
 EXTRA = "collector"
 
 
-def add_database_argument(parser: argparse.ArgumentParser) -> None:
-    where = "an SQLite file or a postgresql:// URL; default: $BOFL_DATABASE, or ~/.local/share/bofl/collector.db"
-    parser.add_argument("--database", metavar="FILE | URL", help=where)
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, port = parser.add_argument, values.whole(1, 65535)
     add_database_argument(parser)
-    add("--host", default="127.0.0.1", help="to listen on; any but loopback needs --keys; default: %(default)s")
+    add("--host", default=LOOPBACK, help="to listen on; any but loopback needs --keys; default: %(default)s")
     add("--port", type=port, metavar="N", help=f"for agents and servers; default: the keys', or {DEFAULT_PORT}")
     add("--web-port", type=port, default=DEFAULT_WEB_PORT, metavar="N", help="default: %(default)s")
     add("--keys", type=Path, metavar="DIR", help="from `bofl keys`; only the boards and servers in it may report")
@@ -38,9 +35,7 @@ def run(options: argparse.Namespace) -> None:
         database, keys = options.database or store.default_database(), options.keys and Keys(options.keys)
         port = options.port or (keys.port if keys else DEFAULT_PORT)
         facts = {
-            "dashboard": url_of(
-                "http", keys.host if keys and options.host in ("0.0.0.0", "::") else options.host, options.web_port
-            ),
+            "dashboard": url_of("http", keys.host_for(options.host) if keys else options.host, options.web_port),
             "listening": url_of("tcp", options.host, port),
             "database": store.shown(database),
         }

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from bofl.cli import values
-from bofl.cli.output import figure, lab_errors, table
+from bofl.cli.errors import lab_errors
+from bofl.cli.output import figure, table
 
 if TYPE_CHECKING:
     from bofl.lab.demo.results import DemoRound

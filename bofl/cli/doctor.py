@@ -9,7 +9,8 @@ from typing import Any, Iterator
 
 from bofl import wire
 from bofl.cli import agent
-from bofl.cli.output import CommandError, figure, span, table
+from bofl.cli.errors import CommandError
+from bofl.cli.output import figure, span, table
 
 EXTRA = "agent"
 

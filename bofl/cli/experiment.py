@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Sequence
 
 from bofl.cli import agent, values
-from bofl.cli.output import CommandError, lab_errors, table
+from bofl.cli.errors import CommandError, lab_errors
+from bofl.cli.output import table
 from bofl.flower.deadlines import DEFAULT_SLACK, MOST_SLACK
 
 if TYPE_CHECKING:

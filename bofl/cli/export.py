@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 from pathlib import Path
-from typing import Any, Sequence
 
 from bofl.cli import values
-from bofl.cli.collector import add_database_argument
-from bofl.cli.output import figure, table, testbed_errors
+from bofl.cli.database import add_database_argument, job_table
+from bofl.cli.errors import testbed_errors
+from bofl.cli.output import figure
 
 EXTRA = "collector"
 
@@ -29,9 +29,7 @@ def run(options: argparse.Namespace) -> None:
     from bofl.testbed.export.tidy import write_tidy
 
     database = options.database or store.default_database()
-    with testbed_errors(), store.database_errors(database), store.open_database(
-        database, create=False
-    ).connect() as connection:
+    with testbed_errors(), store.reading(database) as connection:
         if options.job is None:
             jobs = job_views.jobs(connection)
             print(json.dumps({"jobs": jobs}, indent=2) if options.json else job_table(jobs))
@@ -43,28 +41,8 @@ def run(options: argparse.Namespace) -> None:
         return
     print(job_table([job]))
     if job["round_at_target"] is not None:
-        joules = figure(job["joules_to_accuracy"], "at least " * bool(job["unmeasured_nodes"]) + "{:,.0f} J")
+        joules = figure(job["joules_to_accuracy"], "at least {:,.0f} J" if job["unmeasured_nodes"] else "{:,.0f} J")
         print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
     elif options.target is not None:
         print(f"\nAccuracy {options.target:g} never held for three evaluations in a row.")
     print(f"\nCSV: {folder}")
-
-
-def job_table(jobs: Sequence[dict[str, Any]]) -> str:
-    rows = [
-        [
-            job["job"],
-            job["name"],
-            job["outcome"] or "not ended",
-            job["rounds"],
-            job["boards"],
-            figure(job["accuracy"], "{:.3f}"),
-            figure(job["seconds"], "{:.0f} s"),
-            figure(job["joules"], ">= " * job["lower_bound"] + "{:,.0f} J"),
-            figure(job["lost_updates"], "{}"),
-        ]
-        for job in jobs
-    ]
-    return table(
-        ["Id", "Name", "State", "Rounds", "Boards", "Accuracy", "Time", "Energy", "Updates lost"], rows, (0, 1, 2)
-    )

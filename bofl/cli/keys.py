@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 
 from bofl.cli import values
-from bofl.cli.output import CommandError, testbed_errors
+from bofl.cli.errors import CommandError, testbed_errors
 from bofl.uplink.channel import DEFAULT_PORT, url_of
 
 EXTRA = "collector"
@@ -23,17 +23,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from bofl.testbed.keys import OWN_FILE, SERVER, TOKEN_FILE, Keys
+    from bofl.testbed.keys import OWN_FILE, SERVER_KEY, TOKEN_FILE, Keys
 
     folder, address = options.folder, options.address and url_of("tcp", options.address, options.port)
     with testbed_errors():
         keys = Keys.make(folder, address) if address and not (folder / OWN_FILE).exists() else Keys(folder)
         if address not in (None, keys.address):
             raise CommandError(f"the keys in {folder} are for {keys.address}: leave out --address, or use a new folder")
-        server, boards = (
-            keys.issue("servers", SERVER),
-            {name: str(keys.issue("boards", name)) for name in options.boards},
-        )
+        server = keys.issue("servers", SERVER_KEY)
+        boards = {name: str(keys.issue("boards", name)) for name in options.boards}
     if options.json:
         print(json.dumps({"address": keys.address, "server": str(server), "boards": boards}, indent=2))
         return

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bofl.cli.export import job_table
-from bofl.cli.output import lab_errors
+from bofl.cli.database import job_table
+from bofl.cli.errors import lab_errors
 
 if TYPE_CHECKING:
     from bofl.testbed.launch.job import Job
@@ -49,21 +49,16 @@ def run(options: argparse.Namespace) -> None:
         if options.dry_run and options.json:
             print(json.dumps({"jobs": resolved}, indent=2))
             return
-        say(
-            yaml.safe_dump_all(
-                resolved, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
-            ).rstrip()
-        )
+        text = yaml.safe_dump_all(resolved, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+        say(text.rstrip())
         if options.dry_run:
             return
         results, stopped = launch(jobs, options.logs, Watcher(say), [options.file])
     print(json.dumps({"jobs": results}, indent=2) if options.json else "\n" + job_table(results))
     if stopped:
-        database = resolved[0]["collector"].get("database", "")
-        words = [
-            *options_of(jobs[0].collector),
-            *[f"--database={'URL' if '://' in database else database}"] * bool(database),
-        ]
+        words = options_of(jobs[0].collector)
+        if database := jobs[0].collector.database:
+            words.append(f"--database={'URL' if '://' in database else database}")  # a URL may hold a password
         say(f"\nTo see the dashboard again: {shlex.join(['bofl', 'collector', *words])}")
 
 

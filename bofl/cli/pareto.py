@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from bofl import extras
 from bofl.cli import agent, values
-from bofl.cli.output import CommandError, figure, table
+from bofl.cli.errors import CommandError
+from bofl.cli.output import figure, table
 
 if TYPE_CHECKING:
     from bofl.pacing import Clocks
@@ -40,9 +41,8 @@ def run(options: argparse.Namespace) -> None:
     if options.json and options.csv == STANDARD_OUTPUT:
         raise CommandError("--json and --csv cannot both be printed: give --csv a file")
     costs, source = _read(options), Path(options.source)
-    if source.exists() and any(
-        path and path.exists() and path.samefile(source) for path in (options.csv, options.plot)
-    ):
+    outputs = [path for path in (options.csv, options.plot) if path and path.exists()]
+    if source.exists() and any(map(source.samefile, outputs)):
         raise CommandError(f"that would overwrite {source}: choose another name")
     front, hull = pareto_front(costs), lower_hull(costs)
     top = tuple(map(max, zip(*costs)))
@@ -127,7 +127,7 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
                 *clocks(row),
                 *(f"{1000 * row['seconds']:.1f}", against_top(row, "seconds")),
                 *(f"{row['joules']:#.4g}", against_top(row, "joules")),
-                "*" * row["on_hull"],
+                "*" if row["on_hull"] else "",
             ]
             for row in result["front"]
         ],

@@ -12,7 +12,8 @@ from typing import Any
 
 from bofl import wire
 from bofl.cli import agent
-from bofl.cli.output import CommandError, table
+from bofl.cli.errors import CommandError
+from bofl.cli.output import table
 
 EXTRA = None
 PART_BYTES = 2880  # in base 64, it just fits a request
@@ -75,15 +76,13 @@ def _import(options: argparse.Namespace, file: str) -> tuple[Any, str]:
     try:
         with contextlib.closing(wire.Connection(options.socket)) as connection:
             for start in range(0, max(1, len(data)), PART_BYTES):
-                part, last = (
-                    base64.b64encode(data[start : start + PART_BYTES]).decode(),
-                    start + PART_BYTES >= len(data),
-                )
+                end = start + PART_BYTES
+                part, last = base64.b64encode(data[start:end]).decode(), end >= len(data)
                 task = connection.ask("import", part=part, last=last, replace=options.replace, user=options.user)
     except wire.AgentError as error:
         raise CommandError(f"{file} was not imported: {error}") from error
     unfit = " It was learnt with other clock levels, and is used only when the board has those."
-    return task, f"Imported {task['name']!r}." + unfit * (not task["fits"])
+    return task, f"Imported {task['name']!r}." + ("" if task["fits"] else unfit)
 
 
 def _forget(options: argparse.Namespace, task: str) -> tuple[Any, str]:

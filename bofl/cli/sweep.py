@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from bofl.cli import agent, values
-from bofl.cli.output import lab_errors
+from bofl.cli.errors import lab_errors
 
 EXTRA = "lab"
 

@@ -20,7 +20,7 @@ from bofl.flower import metrics, notes
 from bofl.flower.fleet import Fleet
 from bofl.uplink.channel import Channel, Endpoint
 from bofl.uplink.sender import Sender
-from bofl.uplink.spool import Spool
+from bofl.uplink.spool import WALL_CLOCK, Spool
 
 _log = logging.getLogger("flwr.bofl")
 LAST_PUSH_SECONDS = 5.0
@@ -40,7 +40,7 @@ class Journal:
         self._accuracies: dict[str, float | None] = {}
         self._configured_at = 0.0
         self._folder = _spools(endpoint) / uuid.uuid4().hex
-        self._spool, self._lock = Spool(self._folder, "wall"), _lock(self._folder)
+        self._spool, self._lock = Spool(self._folder, WALL_CLOCK), _lock(self._folder)
         self._sender = _sender(self._spool, endpoint)
         self._write("job", name=name, settings={key: notes.plain_text(str(value)) for key, value in settings.items()})
         self._sender.start()
@@ -90,7 +90,7 @@ class Journal:
         accuracies, self._accuracies = self._accuracies, {}
         if self._round is not None:
             (round_, began_at), self._round, turn = self._round, None, self._fleet.last_turn
-            rows = turn.rows.values() if turn is not None and turn.round == round_ else {}.values()
+            rows = list(turn.rows.values()) if turn is not None and turn.round == round_ else []
             known = (accuracies.get(step) for step in ("server_evaluate", "aggregate_evaluate"))
             self._write(
                 "round",
@@ -154,6 +154,6 @@ def _push_leftovers(endpoint: Endpoint) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
             if any(folder.glob("*.jsonl")):  # a job that is starting has none, and no lock yet
                 cleanup.callback(os.close, _lock(folder))
-                spool = Spool(folder, "wall")
+                spool = Spool(folder, WALL_CLOCK)
                 if _sender(spool, endpoint).push_all() and not spool.problems:
                     shutil.rmtree(folder)

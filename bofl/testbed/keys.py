@@ -14,12 +14,15 @@ from typing import NamedTuple
 
 import zmq
 
+from bofl.machine import EVERY_INTERFACE
 from bofl.testbed.errors import TestbedError
 from bofl.uplink.channel import Endpoint, EndpointError, split_address
 
 OWN_FILE, TOKEN_FILE = "collector.secret", "web.token"
-ROLES, SERVER = ("boards", "servers"), "server"
+ROLES = ("boards", "servers")
+SERVER_KEY = "server"  # the name of the one that every folder gets
 NAME = re.compile(r"\w[\w.@+ -]{0,99}")
+SHORTEST_TOKEN = 16
 LISTING_SECONDS = 1.0  # after which a key that was added or deleted counts
 
 
@@ -40,10 +43,12 @@ class Keys:
                 f"{error.filename} is missing: make keys with `bofl keys {folder} --address HOST`"
             ) from None
         except (ValueError, LookupError, TypeError):
-            raise TestbedError(f"{folder / OWN_FILE} is damaged") from None
+            raise TestbedError(
+                f"{folder / OWN_FILE} is damaged: put a copy back, or make keys in a new folder"
+            ) from None
         self.host, self.port = split_address(self.address)
-        if len(self.token) < 16:
-            raise TestbedError(f"{folder / TOKEN_FILE} must hold a token of 16 characters or more")
+        if len(self.token) < SHORTEST_TOKEN:
+            raise TestbedError(f"{folder / TOKEN_FILE} must hold a token of {SHORTEST_TOKEN} characters or more")
         self._holders: dict[str, Holder] = {}
         self._files: dict[tuple[str, int], str | None] = {}  # by path and time of change
         self._listed_at = -LISTING_SECONDS
@@ -69,6 +74,10 @@ class Keys:
             endpoint = Endpoint(self.address, self._public_key, *(key.decode() for key in zmq.curve_keypair()))
             _write_secret(path, json.dumps(dataclasses.asdict(endpoint), indent=2))
         return path
+
+    def host_for(self, listening_on: str) -> str:
+        """The name by which others reach a collector that listens there."""
+        return self.host if listening_on in EVERY_INTERFACE else listening_on
 
     def holder_of(self, public_key: str) -> Holder | None:
         if time.monotonic() > self._listed_at + LISTING_SECONDS:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from bofl.remote import own_path
+from bofl.machine import own_path
 from bofl.testbed.signals import STOP_SIGNALS
 
 POLL_SECONDS = 0.1

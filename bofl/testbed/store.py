@@ -124,6 +124,16 @@ def open_database(location: str, *, create: bool) -> Engine:
 
 
 @contextlib.contextmanager
+def reading(location: str) -> Iterator[Connection]:
+    engine = open_database(location, create=False)
+    try:
+        with database_errors(location), engine.connect() as connection:
+            yield connection
+    finally:
+        engine.dispose()
+
+
+@contextlib.contextmanager
 def database_errors(location: str) -> Iterator[None]:
     try:
         yield

@@ -17,6 +17,8 @@ from bofl.wire import CLOCK_DRIFT
 _log = logging.getLogger("bofl")
 VERSION = 1
 PUSH_SECONDS = 2.0
+LONGEST_SAMPLE_SECONDS = 60  # that an agent may be set to
+QUIET_SECONDS = 1.5 * LONGEST_SAMPLE_SECONDS  # a board with no sample for so long has stopped reporting
 
 
 class Sender:

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 FORMAT, VERSION = "bofl-spool", 1
+WALL_CLOCK = "wall"  # the name of a server's clock
 FILE_BYTES = 2**18
 DEFAULT_MEGABYTES = 256  # over three days of samples at the default rate
 OFFSET_STEP_SECONDS = 0.05  # a smaller change is not worth a write
@@ -53,7 +54,7 @@ class Spool:
 
     def __init__(self, folder: Path, clock: str, megabytes: float = DEFAULT_MEGABYTES) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._folder, self._clock, self._limit = folder, clock, megabytes * 2**20
+        self._folder, self._clock, self._limit_bytes = folder, clock, megabytes * 2**20
         self.problems: dict[str, str] = {}  # by kind
         paths = sorted(path for path in folder.glob("*.jsonl") if path.stem.isdecimal())
         self._files = deque(file for file in map(self._recover, paths) if file)
@@ -129,8 +130,9 @@ class Spool:
 
     def _start_file(self) -> None:
         self._close_file()
-        while sum(file.size for file in self._files) + FILE_BYTES > self._limit and self._make_room():
-            self.problems["full"] = f"the spool is full at {self._limit / 2**20:g} MB, so its oldest records are lost"
+        while sum(file.size for file in self._files) + FILE_BYTES > self._limit_bytes and self._make_room():
+            megabytes = self._limit_bytes / 2**20
+            self.problems["full"] = f"the spool is full at {megabytes:g} MB, so its oldest records are lost"
         self._number += 1
         line, path = _head(self._stream, self._clock, self._records), self._folder / f"{self._number:012}.jsonl"
         self._open = path.open("xb", buffering=0)

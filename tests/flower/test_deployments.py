@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.fleet.live import run_live
-from bofl.remote import LOOPBACK, free_ports
-from bofl.testbed.launch.deployment import listening
+from bofl.machine import LOOPBACK, free_ports, listening
 from bofl.testbed.processes import Processes
 from rigs import REPOSITORY, TRAINING_PYTHON
 

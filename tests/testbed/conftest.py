@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.collector import rig
-from bofl.remote import free_ports
+from bofl.machine import free_ports
 from bofl.uplink.channel import Channel, Endpoint
 from bofl.uplink.sender import Sender
 from bofl.uplink.spool import Spool

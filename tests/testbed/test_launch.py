@@ -16,8 +16,7 @@ import yaml
 
 from benchmarks.agents import wait_for
 from benchmarks.fleet.live import APP
-from bofl.remote import free_ports
-from bofl.testbed.launch.deployment import listening
+from bofl.machine import free_ports, listening
 from bofl.testbed.processes import Processes
 from rigs import TRAINING_PYTHON, command, lacks
 

@@ -12,7 +12,7 @@ from rich.progress import Progress
 from bofl import wire
 from bofl.lab.demo.job import Job
 from bofl.lab.progress import progress_bar
-from bofl.remote import free_ports
+from bofl.machine import free_ports
 from bofl.tables import write_table
 from bofl.testbed.launch.deployment import Deployment
 from bofl.testbed.launch.jobfile import read_jobs

@@ -14,8 +14,8 @@ from bofl.testbed import store
 from bofl.testbed.collector import records
 from bofl.testbed.collector.transaction import Transaction
 from bofl.testbed.errors import TestbedError
+from bofl.uplink.sender import QUIET_SECONDS
 
-OVERLAP_SECONDS = 90.0  # longer than the longest time between samples
 LATEST_SECONDS = 60.0  # ahead of the collector's clock; a record from later than that is set aside
 
 
@@ -37,10 +37,8 @@ class Intake:
         """All of them or, with an error, none."""
         try:
             with self._engine.begin() as connection:
-                still_ours = (
-                    store.about.update().where(store.about.c.writer == self._writer).values(writer=self._writer)
-                )
-                if not connection.execute(still_ours).rowcount:
+                still_ours = store.about.update().where(store.about.c.writer == self._writer)
+                if not connection.execute(still_ours.values(writer=self._writer)).rowcount:
                     raise TestbedError("another collector has started on this database")
                 if not self._boards:
                     self._boards = {row["board"]: row for row in store.rows(connection, "SELECT * FROM boards")}
@@ -63,7 +61,7 @@ class Intake:
         lines, lost = data.split(b"\n")[:-1], max(0, head.first - expected)
         read = records.read_board_record if board else records.read_server_record
         # A new stream that lies in a board's past is another board's, which had its name.
-        earliest = (board["sampled_at"] or 0.0) - OVERLAP_SECONDS if board and head.stream not in self._joined else 0.0
+        earliest = (board["sampled_at"] or 0.0) - QUIET_SECONDS if board and head.stream not in self._joined else 0.0
         for line in lines[max(0, expected - head.first) :]:
             try:
                 record: Any = read(line)
@@ -75,7 +73,8 @@ class Intake:
                 lost += 1
             elif board:
                 transaction.add_from_board(board, record)
-                self._joined.update([head.stream] * isinstance(record, records.Sample))
+                if isinstance(record, records.Sample):
+                    self._joined.add(head.stream)
             else:
                 transaction.add_from_server(record)
         self._next[head.name, head.stream] = following = max(expected, head.first + len(lines))

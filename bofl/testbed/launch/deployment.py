@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import concurrent.futures
 import json
-import socket
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from bofl.remote import LOOPBACK, flower_has_one_port, free_ports
+from bofl.machine import LOOPBACK, OFFLINE_FLOWER, flower_has_one_port, free_ports, listening
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.keys import SERVER_KEY
 from bofl.testbed.launch import ssh
 from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.processes import Processes
@@ -20,7 +20,8 @@ from bofl.uplink.channel import is_loopback, split_address
 
 START_SECONDS = 180.0
 SERVER = "server"  # the process that ends when the job does
-_EVERYWHERE = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1", "PYTHONUNBUFFERED": "1"}
+PROBES_AT_ONCE = 16  # of real boards, over SSH
+_EVERYWHERE = {**OFFLINE_FLOWER, "PYTHONUNBUFFERED": "1"}
 
 
 class Deployment:
@@ -50,7 +51,7 @@ class Deployment:
             "BOFL_JOB_NAME": job.name or "",
             "BOFL_SPOOLS": str(self.records / "server"),
             "BOFL_PACED": json.dumps(job.pacing),
-            "BOFL_COLLECTOR": endpoint_of("servers", "server"),
+            "BOFL_COLLECTOR": endpoint_of("servers", SERVER_KEY),
             "COLEXT_SERVER_ADDRESS": f"{LOOPBACK}:{self._port}",
         }
         here = {"FLWR_HOME": str(folder / "flower"), "TMPDIR": str(folder), "no_grpc_proxy": LOOPBACK}
@@ -62,7 +63,7 @@ class Deployment:
 
     def spools(self) -> Iterator[tuple[Path, dict[str, Any]]]:
         """Each with what its sender says of itself."""
-        yield from ((folder, {"name": "server"}) for folder in self.records.glob("server/*/*"))
+        yield from ((folder, {"name": SERVER_KEY}) for folder in self.records.glob("server/*/*"))
         for node, board in enumerate(self._job.boards):
             if board.emulate:
                 about = {"name": board.name, "device": _device(board), "emulated": True}
@@ -79,11 +80,10 @@ class Deployment:
         """The job is then running. `collector_port` is forwarded to real boards whose agents report to loopback."""
         boards = dict(enumerate(self._job.boards))
         real = {node: board for node, board in boards.items() if board.ssh}
-        with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        with concurrent.futures.ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
             facts = dict(zip(real, pool.map(lambda one: ssh.probe(one, self._env_of(one)), real.values()), strict=True))
-        names = [
-            one["collector"]["name"] for one in facts.values() if one.get("collector") and not one["collector"]["keyed"]
-        ]
+        collectors = filter(None, (one.get("collector") for one in facts.values()))
+        names = [collector["name"] for collector in collectors if not collector["keyed"]]
         if twice := {name for name in names if names.count(name) > 1}:
             raise TestbedError(f"two boards are called {min(twice)!r}: set name in each one's /etc/bofl/agent.toml")
         app = ssh.packed(Path(self._job.app), private) if real and self._job.commands else ""
@@ -165,23 +165,11 @@ class Deployment:
         own = ["--host", LOOPBACK, "--port", str(own_port)]
         flags = own if self._one_port else [f"--clientappio-api-address={LOOPBACK}:{own_port}"]
         config = {"partition-id": node, "num-partitions": len(self._job.boards), **board.node_config}
-        return [
-            "flower-supernode",
-            "--insecure",
-            "--superlink",
-            address,
-            *flags,
-            "--node-config",
-            _toml(config, " "),
-        ], env
+        flags += ["--superlink", address, "--node-config", _toml(config, " ")]
+        return ["flower-supernode", "--insecure", *flags], env
 
     def _env_of(self, board: Board) -> dict[str, str]:
         return {**self._env, **_text(board.env)}
-
-
-def listening(port: int, host: str = LOOPBACK) -> bool:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        return probe.connect_ex((host, port)) == 0
 
 
 def _device(board: Board) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from bofl.flower.deadlines import MOST_SLACK
+from bofl.machine import LOOPBACK
 from bofl.uplink.channel import DEFAULT_WEB_PORT
 from bofl.wire import LONGEST_SECONDS
 
@@ -43,7 +44,7 @@ class Commands(Section):
 
 class Collector(Section):
     database: Line | None = None
-    host: Line = "127.0.0.1"
+    host: Line = LOOPBACK
     port: Port | None = None
     web_port: Port = DEFAULT_WEB_PORT
     keys: Line | None = None

@@ -8,10 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from bofl.testbed.keys import SERVER_KEY
 from bofl.testbed.launch.link import CollectorLink
 from bofl.uplink.channel import Channel, Endpoint
 from bofl.uplink.sender import Sender
-from bofl.uplink.spool import Spool, boot_clock
+from bofl.uplink.spool import WALL_CLOCK, Spool, boot_clock
 
 MARK = "sender.json"  # written only once the spool's own process has ended
 
@@ -23,10 +24,10 @@ def mark(spool: Path, about: dict[str, Any], collector: CollectorLink) -> None:
 
 def record_end(folder: Path, job_id: str, outcome: str, collector: CollectorLink) -> None:
     """A server that is killed cannot say so itself."""
-    spool = Spool(folder, "wall")
+    spool = Spool(folder, WALL_CLOCK)
     spool.append({"kind": "end", "at": time.time(), "job": job_id, "outcome": outcome})
     spool.close()
-    mark(folder, {"name": "server"}, collector)
+    mark(folder, {"name": SERVER_KEY}, collector)
 
 
 def deliver(log_dir: Path, collector: CollectorLink) -> bool:
@@ -36,9 +37,10 @@ def deliver(log_dir: Path, collector: CollectorLink) -> bool:
         if sender["port"] != collector.port:
             continue
         about = sender["about"]
-        role, clock, now = (
-            ("boards", boot_clock(), time.monotonic) if "device" in about else ("servers", "wall", time.time)
-        )
+        if "device" in about:
+            role, clock, now = "boards", boot_clock(), time.monotonic
+        else:
+            role, clock, now = "servers", WALL_CLOCK, time.time
         channel = Channel(Endpoint.named(collector.endpoint_of(role, about["name"])))
         if not (collector.answers and Sender(Spool(path.parent, clock), channel.exchange, about, now).push_all()):
             return False

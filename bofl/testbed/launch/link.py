@@ -10,16 +10,17 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from bofl.remote import LOOPBACK
+from bofl.machine import EVERY_INTERFACE, LOOPBACK, listening
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import Keys
-from bofl.testbed.launch.deployment import START_SECONDS, listening
+from bofl.testbed.launch.deployment import START_SECONDS
 from bofl.testbed.launch.job import Collector
 from bofl.testbed.processes import Processes
 from bofl.uplink.channel import DEFAULT_PORT, url_of
 from bofl.uplink.sender import PUSH_SECONDS
 
 ANSWER_SECONDS = 20.0
+_WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def options_of(settings: Collector) -> list[str]:
@@ -36,10 +37,9 @@ class CollectorLink:
     def __init__(self, settings: Collector, processes: Processes) -> None:
         self._keys = keys = Keys(Path(settings.keys)) if settings.keys else None
         self.port = settings.port or (keys.port if keys else DEFAULT_PORT)
-        everywhere = settings.host in ("0.0.0.0", "::")
-        self._host = LOOPBACK if everywhere else settings.host
+        self._host = LOOPBACK if settings.host in EVERY_INTERFACE else settings.host
         self._web = url_of("http", self._host, settings.web_port)
-        self.dashboard = url_of("http", keys.host, settings.web_port) if keys and everywhere else self._web
+        self.dashboard = url_of("http", keys.host_for(settings.host), settings.web_port) if keys else self._web
         self._settings, self._processes = settings, processes
         self.own = not self.answers
         self.keep_up()
@@ -75,9 +75,7 @@ class CollectorLink:
         headers = {"Authorization": f"Bearer {self._keys.token}"} if self._keys else {}
         request = urllib.request.Request(f"{self._web}/api/{view}?{urllib.parse.urlencode(query)}", headers=headers)
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                request, timeout=ANSWER_SECONDS
-            ) as answer:
+            with _WITHOUT_PROXY.open(request, timeout=ANSWER_SECONDS) as answer:
                 return dict(json.load(answer))
         except (OSError, ValueError):
             return None

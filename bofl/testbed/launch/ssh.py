@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bofl.remote import LOOPBACK
+from bofl.machine import LOOPBACK
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import OWN_FILE
 from bofl.testbed.launch.job import Board

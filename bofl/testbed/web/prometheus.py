@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from sqlalchemy import Connection
 
 from bofl.testbed import board_views, job_views
+from bofl.uplink.sender import QUIET_SECONDS
 
-FRESH_SECONDS = 90.0  # longer than the longest time between samples
 # By column: the metric's name and meaning. Prometheus's counters end in _total.
 LIVE = {
     "watts": ("power_watts", "The whole board's power."),
@@ -42,7 +42,7 @@ class _Snapshot:
         self._boards, self._jobs = board_views.fleet(connection), job_views.jobs(connection)
 
     def collect(self) -> Iterator[Metric]:
-        fresh = [row for row in self._boards if (row["sampled_at"] or 0.0) > time.time() - FRESH_SECONDS]
+        fresh = [row for row in self._boards if (row["sampled_at"] or 0.0) > time.time() - QUIET_SECONDS]
         # Prometheus keeps the label "job" for itself.
         board_labels, job_labels = {"board": "board", "device": "device"}, {"job_id": "job"}
         for subject, columns, rows, labels in (
