@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from bofl.complaints import Complaint, suggestion
 from bofl.uplink.sender import LONGEST_SAMPLE_SECONDS
 from bofl.uplink.spool import DEFAULT_MEGABYTES
 from bofl_agent.lock import StartError
-from bofl_sysfs.profiles import parse_toml
+from bofl_sysfs.toml import parse_toml
 
 DEFAULT_PATH = Path("/etc/bofl/agent.toml")
 Megahertz = Annotated[float, Meta(ge=0, le=10_000)]
@@ -52,17 +51,15 @@ def read_config(path: Path | None) -> Config:
     except OSError as error:
         raise StartError(f"cannot read {path}: {error.strerror}") from error
     except msgspec.ValidationError as error:
-        raise StartError(f"{path}: {_explained(str(error))}") from None
+        raise StartError(f"{path}: {_explained(Complaint.of(error))}") from None
     except (ValueError, RecursionError) as error:
         raise StartError(f"{path} is not TOML in UTF-8: {error}") from None
 
 
-def _explained(message: str) -> str:
-    cause, _, place = message.partition(" - at `$.")
-    place = place.rstrip("`")
-    if unknown := re.search("unknown field `(.*)`", cause, re.DOTALL):
-        keys = (Floors if place else Config).__struct_fields__
-        guess = difflib.get_close_matches(unknown[1].lower(), keys, 1) or keys
-        return f"there is no key {unknown[1]!r}{f' in [{place}]' if place else ''}; try {' or '.join(guess)}"
+def _explained(complaint: Complaint) -> str:
+    place, cause = ".".join(map(str, complaint.place)), complaint.cause
+    if (unknown := complaint.unknown_key) is not None:
+        inside, keys = (f" in [{place}]", Floors.__struct_fields__) if place else ("", Config.__struct_fields__)
+        return f"there is no key {unknown!r}{inside}; {suggestion(unknown, keys)}"
     cause = cause.replace("`str` matching regex '^/[^\\x00]+$'", "an absolute path").replace(" | null", "")
     return f"the value of {place} is not valid: {cause[0].lower()}{cause[1:]}"

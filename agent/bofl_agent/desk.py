@@ -11,7 +11,6 @@ from bofl.pacing import Clocks
 from bofl.tables import TableError, profiles
 from bofl_agent.peer import Peer
 from bofl_agent.station import Station
-from bofl_sysfs.emulator import EmulatedBoard
 
 
 class Desk:
@@ -29,8 +28,7 @@ class Desk:
         }
 
     def _status(self) -> dict[str, Any]:
-        emulated = isinstance(self._station.pins.board.files, EmulatedBoard)
-        return {"pid": os.getpid(), "emulated": emulated, **self._station.status(self._uid)}
+        return {"pid": os.getpid(), **self._station.status(self._uid)}
 
     def _export(self, task: str, user: int | None) -> dict[str, Any]:
         found = self._tasks.find(self._owner(user), self._keys(task, user)[-1])

@@ -29,7 +29,7 @@ class LiveRound:
         self.peer, self.policy, self.ledger = peer, policy, Ledger(now)
         self.name: str | None = request["task"]
         self.batches: int | None = request["batches"]
-        self.deadline: float | None = None if request["seconds"] is None else now + request["seconds"]
+        self._due_at: float | None = None if request["seconds"] is None else now + request["seconds"]
         self.done, self.began_at, self.heard_at = 0, now, now
         self.task: Task | None = None
         self.paused_at: float | None = None
@@ -58,18 +58,18 @@ class LiveRound:
 
     @property
     def _timed(self) -> bool:
-        return self.deadline is not None or self._request["hurry"]
+        return self._due_at is not None or self._request["hurry"]
 
     def abandoned(self, now: float) -> bool:
         """Until the client speaks again."""
-        overdue = self.deadline is not None and now > max(self.deadline, self.heard_at) + self._silence_seconds
+        overdue = self._due_at is not None and now > max(self._due_at, self.heard_at) + self._silence_seconds
         return overdue or now > self.heard_at + (self._silence_seconds if self.held else LONGEST_SILENCE_SECONDS)
 
     def wanted_clocks(self, now: float, hurry: bool) -> Clocks | None:
         """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
         if self.abandoned(now):
             return None
-        if self.paused_at is not None and not (self._hurried_in_pause and now < (self.deadline or math.inf)):
+        if self.paused_at is not None and not (self._hurried_in_pause and now < (self._due_at or math.inf)):
             return None
         return self.held or (self._pacer.top if hurry and self._pacer else self._clocks)
 
@@ -80,7 +80,7 @@ class LiveRound:
         self._clocks = task.pacer.begin_round(
             now,
             batches=self.batches - self.done,
-            seconds=0.0 if self._request["hurry"] or self.deadline is None else self.deadline - now - EXCHANGE_SECONDS,
+            seconds=0.0 if self._request["hurry"] or self._due_at is None else self._due_at - now - EXCHANGE_SECONDS,
             rounds_left=self._request["rounds_left"],
             passes=max(1, self._request["passes"]),
             idle_watts=self._wait_watts,
@@ -130,18 +130,20 @@ class LiveRound:
         if self._pacer is not None:
             self._clocks = self._pacer.resume(now)
 
-    def end(self, now: float, finished: bool) -> dict[str, Any]:
-        """`finished` is False for a client that vanished. A round that ends in a pause ended when that began."""
+    def end(self, now: float, finished: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The client's summary and the collector's record. `finished` is False for a client that vanished."""
         summary = self.summary(now)
-        if self._pacer is not None:
-            self._pacer.end_round(now) if finished else self._pacer.abandon_round()
+        record = self._record(now, summary)
+        if self._pacer is not None and finished:
+            self._pacer.end_round(now)
+        elif self._pacer is not None:
+            self._pacer.abandon_round()
         if self.task is not None:
-            record = self.record(now, summary)
             self.task.record(record["late"], record["joules"], record["top_joules"])
-        return summary
+        return summary, record
 
-    def record(self, now: float, summary: dict[str, Any]) -> dict[str, Any]:
-        """For the task's totals and the collector."""
+    def _record(self, now: float, summary: dict[str, Any]) -> dict[str, Any]:
+        """A round that ends in a pause ended when that began."""
         ended_at, top_joules = self.paused_at or now, summary["top_joules"]
         if top_joules:  # top clocks would have ended sooner, and then waited
             top_joules += self._wait_watts * max(0.0, ended_at - self.began_at - summary["top_seconds"])
@@ -154,7 +156,7 @@ class LiveRound:
             "policy": self.policy,
             "batches": self.done,
             "deadline": self._request["seconds"],
-            "late": ended_at > (self.deadline or math.inf),
+            "late": ended_at > (self._due_at or math.inf),
             "top_joules": top_joules,
         }
 
@@ -178,7 +180,7 @@ class LiveRound:
             "task": self.name,
             "done": self.done,
             "batches": self.batches,
-            "seconds_left": self.deadline and self.deadline - now,
+            "seconds_left": self._due_at and self._due_at - now,
             "paused": self.paused_at is not None,
         }
 

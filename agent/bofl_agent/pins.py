@@ -9,6 +9,7 @@ from pathlib import Path
 from bofl.pacing import Clocks
 from bofl_agent.config import Floors
 from bofl_sysfs import BoardError, ClockError, Files, SavedSettings, discover
+from bofl_sysfs.emulator import EmulatedBoard
 from bofl_sysfs.throttling import Throttling
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,14 @@ class Pins:
                 self.board = discover(self.board.files, self.board.profile, problems)
                 self.heat = self._throttling.heat()
         return self.owed or self.heat is None
+
+    @property
+    def emulator(self) -> EmulatedBoard | None:
+        return self.board.files if isinstance(self.board.files, EmulatedBoard) else None
+
+    @property
+    def title(self) -> str:
+        return f"{self.board.profile.title} (emulated)" if self.emulator else self.board.profile.title
 
     @property
     def levels(self) -> dict[str, list[int]]:
@@ -92,7 +101,8 @@ class Pins:
         return "the board was throttling for over-current" if self._events > events else None
 
     def leave_alone(self, error: ClockError, now: float) -> None:
-        self._left_alone[error.domain] = (str(error), now + LEFT_ALONE_SECONDS * (error.domain in self._failed_before))
+        until = now + LEFT_ALONE_SECONDS if error.domain in self._failed_before else now
+        self._left_alone[error.domain] = (str(error), until)
         self._failed_before.add(error.domain)
 
     def try_clocks_again(self, now: float) -> None:
@@ -100,7 +110,7 @@ class Pins:
 
     def _save(self) -> bool:
         self.release()  # in case the last attempt failed
-        if not self.refresh():
+        if not self.refresh():  # the power mode may have changed in a pause
             return False
         self.saved.save(self.board)
         self.owed, self._events = True, self._throttling.over_current_events()

@@ -6,8 +6,6 @@ import contextlib
 import dataclasses
 import importlib
 import json
-import os
-import pwd
 import signal
 import socket
 import subprocess
@@ -15,6 +13,7 @@ import sys
 from multiprocessing.connection import Connection
 
 from bofl.uplink.channel import LARGEST_MESSAGE_BYTES, Channel, Endpoint
+from bofl_agent import children
 
 
 class Relay:
@@ -42,12 +41,9 @@ class Relay:
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection]:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            # From "/", since `-m` would import from the folder that the agent was started in, as root.
-            command, env = [sys.executable, "-m", __name__, self._user], {**os.environ, "NOTIFY_SOCKET": ""}
-            self._running = (
-                subprocess.Popen(command, stdin=theirs.fileno(), cwd="/", env=env),
-                Connection(ours.detach()),
-            )
+            command = children.command(__name__, self._user)
+            child = subprocess.Popen(command, stdin=theirs.fileno(), **children.surroundings())
+            self._running = (child, Connection(ours.detach()))
         self._running[1].send_bytes(json.dumps(dataclasses.asdict(self._endpoint)).encode())
         return self._running
 
@@ -57,12 +53,7 @@ def main(user_name: str) -> None:
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(EOFError, ConnectionError), Connection(0) as pipe:
         channel = Channel(Endpoint(**json.loads(pipe.recv_bytes())))
-        importlib.import_module("zmq")  # while it can still be read, in a Python under /root
-        if os.geteuid() == 0:
-            user = pwd.getpwnam(user_name)
-            os.setgroups([])
-            os.setgid(user.pw_gid)
-            os.setuid(user.pw_uid)
+        children.leave_root(user_name, lambda: importlib.import_module("zmq"))
         while True:
             pipe.send_bytes(channel.exchange(pipe.recv_bytes()))
 

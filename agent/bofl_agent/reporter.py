@@ -18,7 +18,6 @@ from bofl_agent.monitor import Monitor
 from bofl_agent.pins import Pins
 from bofl_agent.relay import Relay
 from bofl_agent.tasks import UNSTORED_POLICIES, Task
-from bofl_sysfs.emulator import EmulatedBoard
 
 LAST_PUSH_SECONDS = 2.0
 ROUNDS_BETWEEN_FRONTS, MOST_POINTS = 10, 500  # once the search has settled
@@ -27,11 +26,11 @@ ROUNDS_BETWEEN_FRONTS, MOST_POINTS = 10, 500  # once the search has settled
 class Reporter:
     def __init__(self, endpoint: Endpoint, pins: Pins, state_dir: Path, config: Config) -> None:
         self._endpoint, self._name = endpoint, config.name or socket.gethostname()
-        self._spool = Spool(state_dir / "spool", boot_clock(), config.spool_megabytes)
+        boot_id = boot_clock()
+        self._spool = Spool(state_dir / "spool", boot_id, config.spool_megabytes)
         self._relay = Relay(endpoint, config.search_user)
-        emulated = isinstance(pins.board.files, EmulatedBoard)
-        about = {"name": self._name, "device": pins.board.profile.name, "emulated": emulated}
-        about["machine"] = uuid.uuid5(uuid.UUID(boot_clock()), str(state_dir.resolve())).hex
+        about = {"name": self._name, "device": pins.board.profile.name, "emulated": pins.emulator is not None}
+        about["machine"] = uuid.uuid5(uuid.UUID(boot_id), str(state_dir.resolve())).hex
         self._sender = Sender(self._spool, self._relay.exchange, about, time.monotonic)
         self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="spool")
         self.monitor = Monitor(pins, config.sample_seconds, self._spool.append)

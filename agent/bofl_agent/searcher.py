@@ -6,11 +6,11 @@ import asyncio
 import contextlib
 import json
 import logging
-import os
-import sys
 import time
+from collections.abc import Callable
 
 from bofl.ledger import Meter
+from bofl_agent import children
 from bofl_agent.tasks import Task, Tasks
 
 _log = logging.getLogger(__name__)
@@ -22,8 +22,8 @@ _ONE_THREAD_NO_GPU = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "CUDA
 
 
 class Searcher:
-    def __init__(self, tasks: Tasks, user: str) -> None:
-        self._tasks, self._user = tasks, user
+    def __init__(self, tasks: Tasks, user: str, on_search_end: Callable[[], None]) -> None:
+        self._tasks, self._user, self._on_search_end = tasks, user, on_search_end
         self._needed = asyncio.Event()
         self._worker: asyncio.subprocess.Process | None = None
         self._meter: Meter | None = None
@@ -86,17 +86,16 @@ class Searcher:
         finally:
             self._meter, self._searched_at = None, time.monotonic()
             self._joules += max(0.0, meter.running_joules(self._searched_at))
+            self._on_search_end()
 
     async def _ask(self, request: bytes) -> bytes:
         if self._worker is None or self._worker.returncode is not None:
-            # From "/", since `-m` would import from the folder that the agent was started in, as root.
             self._worker = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "bofl_agent.worker", self._user),
+                *children.command("bofl_agent.worker", self._user),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
-                cwd="/",
                 limit=LARGEST_ANSWER_BYTES,
-                env={**os.environ, **_ONE_THREAD_NO_GPU, "NOTIFY_SOCKET": ""},
+                **children.surroundings(**_ONE_THREAD_NO_GPU),
             )
         assert self._worker.stdin
         assert self._worker.stdout

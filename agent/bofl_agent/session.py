@@ -16,7 +16,6 @@ from bofl_agent.peer import Peer
 from bofl_agent.station import Station
 from bofl_agent.tempo import EmulatedTempo, Tempo
 from bofl_sysfs import BoardError
-from bofl_sysfs.emulator import EmulatedBoard
 
 _log = logging.getLogger(__name__)
 WATCH_SECONDS = 1.0
@@ -29,8 +28,6 @@ class Session:
         self._station, self._peer, self._desk = station, peer, Desk(station, peer)
         self._round: LiveRound | None = None
         self._tempo = Tempo(self._on_done)
-        files = station.pins.board.files
-        self._emulator = files if isinstance(files, EmulatedBoard) else None
         self._allowance, self._asked_at = float(REQUESTS_AT_ONCE), time.monotonic()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -73,8 +70,8 @@ class Session:
             raise wire.WireError("a round starts with one begin, and a connection holds one round at a time")
         if self._round is None:
             self._round = self._station.open(self._peer, request)
-            if self._emulator is not None:
-                self._tempo = EmulatedTempo(self._on_done, self._emulator.start_load())
+            if emulator := self._station.pins.emulator:
+                self._tempo = EmulatedTempo(self._on_done, emulator.start_load())
         round_ = self._round
         now = round_.heard_at = time.monotonic()
         if kind == "peek":
@@ -94,7 +91,8 @@ class Session:
         if kind == "progress":
             round_.name, round_.batches = round_.name or request["task"], request["batches"]
         settled = round_.pacer is not None and round_.pacer.phase == "exploitation"
-        return self._tempo.reported(now, max(round_.done, request.get("done", 0)), settled * (round_.batches or 0))
+        done = max(round_.done, request.get("done", 0))
+        return self._tempo.reported(now, done, (round_.batches or 0) if settled else 0)
 
     def _hold(self, round_: LiveRound, settings: list[list[int]]) -> dict[str, Any]:
         """For `bofl doctor --exercise`: pin one setting or none, and say what the board shows."""

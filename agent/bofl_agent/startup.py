@@ -20,13 +20,11 @@ from bofl_agent.config import Config, read_config
 from bofl_agent.lock import StartError, hold_lock
 from bofl_agent.systemd import start_logging
 from bofl_sysfs import BoardError, Files, RealFiles, SavedSettings, discover
-from bofl_sysfs.emulator import EmulatedBoard, emulate
 
 _log = logging.getLogger(__name__)
 FAILURES = (BoardError, EndpointError, StartError)
 STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
-DEFAULT_WORKLOAD = "vit"
 
 
 def restore(options: argparse.Namespace) -> None:
@@ -47,6 +45,7 @@ def restore(options: argparse.Namespace) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from bofl.emulation import Emulation
     from bofl_agent.pins import Pins
     from bofl_agent.server import serve
 
@@ -56,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     start_logging(config.log_level)
     _check_accounts(config)
     collector = Endpoint.named(config.collector) if config.collector else None
-    files: Files = _emulated_board(options.emulate) if options.emulate else RealFiles(options.root)
+    files: Files = Emulation.parse(options.emulate).start() if options.emulate else RealFiles(options.root)
     try:
         discover(files)  # before anything is made on a machine that is no Jetson
     except BoardError as error:
@@ -70,7 +69,7 @@ def run(options: argparse.Namespace) -> None:
         _claim(files, state_dir, socket)
         pins = Pins(files, state_dir, config.floors)
         counts = ", ".join(f"{len(rates) if rates[0] else 'no'} {domain}" for domain, rates in pins.levels.items())
-        _log.info("%s%s, with %s levels", pins.board.profile.title, " (emulated)" * bool(options.emulate), counts)
+        _log.info("%s, with %s levels", pins.title, counts)
         for problem in pins.board.problems:
             _log.warning("%s", problem)
         asyncio.run(serve(pins, socket, state_dir, config, collector))
@@ -88,18 +87,6 @@ def _check_accounts(config: Config) -> None:
     except KeyError:
         if config.group != Config().group:  # without the default one, the socket is its owner's alone
             raise StartError(f"group = {config.group!r} names no group on this machine") from None
-
-
-def _emulated_board(spec: str) -> EmulatedBoard:
-    from bofl.tables import TableError, read_full_table
-
-    board, _, workload = spec.partition(":")
-    if "." not in workload and "/" not in workload:
-        return emulate(board, workload or DEFAULT_WORKLOAD)
-    try:
-        return emulate(board, dict(read_full_table(Path(workload)).items()))
-    except TableError as error:
-        raise StartError(error) from error
 
 
 def _claim(files: Files, state_dir: Path, socket: Path | None) -> None:

@@ -40,7 +40,7 @@ class Station:
         )
         self.sampler = Sampler(self._read_watts, self._tick)
         self._idle = IdlePower(self.sampler.wake)
-        self.searcher = Searcher(self.tasks, config.search_user)
+        self.searcher = Searcher(self.tasks, config.search_user, self._idle.work_ended)
         self.reading: tuple[float, float] | None = None  # the latest: when, and watts
         self._inspected_at = self._restore_at = 0.0
         self._restore_failure: str | None = None
@@ -60,22 +60,21 @@ class Station:
     def close(self, round_: LiveRound, finished: bool) -> dict[str, Any]:
         now = time.monotonic()
         try:
-            summary = round_.end(now, finished)
+            summary, record = round_.end(now, finished)
         finally:
             self._rounds.remove(round_)
             self.settle()
         if round_.task is not None:
             self.tasks.keep(round_.task)
         if self.reporter is not None:
-            self.reporter.record("training", round_.record(now, summary))
+            self.reporter.record("training", record)
             if round_.task is not None:
                 self.reporter.record_front(round_.task, summary["phase"])
         self.searcher.round_ended()
         self._idle.work_ended()
         joules = "unknown energy" if summary["joules"] is None else f"{summary['joules']:.1f} J"
         outcome = (summary["reason"] or summary["phase"]) if finished else "the client vanished"
-        seconds = (round_.paused_at or now) - round_.began_at
-        _log.info("%r: %d minibatches, %.1f s, %s; %s", round_.name, round_.done, seconds, joules, outcome)
+        _log.info("%r: %d minibatches, %.1f s, %s; %s", round_.name, round_.done, record["seconds"], joules, outcome)
         return summary
 
     def settle(self) -> None:
@@ -103,7 +102,8 @@ class Station:
         problems = [*board.problems, *filter(None, [self._restore_failure]), *self.tasks.problems(uid)]
         return {
             "board": board.profile.name,
-            "title": board.profile.title,
+            "title": self.pins.title,
+            "emulated": self.pins.emulator is not None,
             "levels": self.pins.levels,
             "board_levels": board.levels,
             "problems": problems + (self.reporter.problems() if self.reporter else []),
@@ -181,9 +181,7 @@ class Station:
             for round_ in self._rounds:
                 round_.ledger.meter.add(now, watts / len(payers) if round_ in payers else 0.0)
             self.searcher.add_reading(now, 0.0 if payers else watts)
-            if self.searcher.busy:
-                self._idle.work_ended()
-            elif not payers:
+            if not payers and not self.searcher.busy:
                 self._idle.add_reading(now, watts)
         sound = now < self._inspected_at + INSPECT_EVERY_SECONDS or self._inspect(now)
         for round_ in self._rounds:

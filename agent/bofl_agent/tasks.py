@@ -68,9 +68,8 @@ class Tasks:
 
     def get(self, uid: int, name: str, policy: str, levels: dict[str, list[int]]) -> Task:
         key = key_of(self._board, name, policy, levels)
-        task = self.find(uid, key) or Task(
-            uid, key, self._board, name, policy, levels, Pacer(levels, policy, **self._options)
-        )
+        if (task := self.find(uid, key)) is None:
+            task = Task(uid, key, self._board, name, policy, levels, Pacer(levels, policy, **self._options))
         self._load(task)
         return task
 
@@ -118,8 +117,10 @@ class Tasks:
         return stored + [task.status() for task in self._loaded.values()]
 
     def problems(self, uid: int) -> list[str]:
-        full = f"this user has {MOST_STORED_FOR_A_USER} profiles, so no more are stored: see bofl profiles forget"
-        return [*self._store.problems.copy().values(), *[full] * (not self._has_room(uid, ""))]
+        problems = list(self._store.problems.copy().values())
+        if not self._has_room(uid, ""):
+            problems.append(f"this user has {MOST_STORED_FOR_A_USER} profiles, so no more are stored: forget some")
+        return problems
 
     def _load(self, task: Task) -> None:
         self._loaded.pop((task.uid, task.key), None)

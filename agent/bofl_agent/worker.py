@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import pwd
 import signal
 import sys
+
+from bofl_agent.children import leave_root
 
 LOWEST_PRIORITY = 19
 
@@ -15,26 +16,17 @@ def main(user_name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the agent ends it, and so does the end of its input
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # an answer for an agent that was killed ends it quietly
     os.nice(LOWEST_PRIORITY)
-    if os.geteuid() == 0:
-        _leave_root(pwd.getpwnam(user_name))
+    leave_root(user_name, _rehearse)
     from bofl.pacing.search import search  # last, since importing torch is most of the work
 
     for line in sys.stdin:
         print(json.dumps(search(json.loads(line))), flush=True)
 
 
-def _leave_root(user: pwd.struct_passwd) -> None:
-    os.setgroups([])
-    os.setgid(user.pw_gid)
-    folders = [folder for folder in sys.path if os.path.isdir(folder)]
-    os.seteuid(user.pw_uid)
-    readable = all(os.access(folder, os.R_OK | os.X_OK, effective_ids=True) for folder in folders)
-    os.seteuid(0)
-    if not readable:  # a Python under /root: all its code is loaded first, and still no request is read as root
-        from bofl.pacing.search import rehearse
+def _rehearse() -> None:
+    from bofl.pacing.search import rehearse
 
-        rehearse()
-    os.setuid(user.pw_uid)
+    rehearse()
 
 
 if __name__ == "__main__":

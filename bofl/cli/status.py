@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _lines(status: dict[str, Any]) -> Iterator[str]:
-    yield f"Board    {status['title']}{' (emulated)' if status['emulated'] else ''}"
+    yield f"Board    {status['title']}"
     yield "Levels   " + ", ".join(span(domain, rates) for domain, rates in status["levels"].items())
     if status["pinned"]:
         rates = ", ".join(f"{domain} {hz / 1e6:.0f}" for domain, hz in status["pinned"].items() if hz)

@@ -21,6 +21,15 @@ LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 MOST_INPUTS, MOST_OUTPUTS = 96, 32
 
 
+def watchable_layers(model: nn.Module) -> list[nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model={model!r} is not a torch.nn.Module: pass the classifier that the loop trains")
+    layers: list[nn.Module] = [module for module in model.modules() if isinstance(module, LAYERS)]
+    if not layers:
+        raise ValueError("the model has no Linear or convolution layer to take gradients from")
+    return layers
+
+
 def _nothing(*_: object) -> None:
     pass
 
@@ -42,11 +51,7 @@ class LastLayer:
     """Within `watching`, call `expect` before each minibatch. The last layer is the last to run that can learn."""
 
     def __init__(self, model: nn.Module) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(f"model={model!r} is not a torch.nn.Module: pass the classifier that the loop trains")
-        self._layers: list[nn.Module] = [module for module in model.modules() if isinstance(module, LAYERS)]
-        if not self._layers:
-            raise ValueError("the model has no Linear or convolution layer to take gradients from")
+        self._layers = watchable_layers(model)
         self._hooks: dict[nn.Module, Any] = {}
         self._last: nn.Module | None = None
         self._indices: Sequence[Any] = ()

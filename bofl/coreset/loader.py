@@ -12,11 +12,13 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset
 
-from bofl.coreset.gradients import LastLayer
+from bofl.coreset.gradients import LastLayer, watchable_layers
 from bofl.coreset.schedule import Schedule
 from bofl.coreset.shrinking import Shrinking
+from bofl.hook import arguments
+from bofl.hook.gpu import wait_for_gpu
 from bofl.hook.loader import PacedLoader, Passes, unwrapped
-from bofl.hook.round import LoaderRound, wait_for_gpu
+from bofl.hook.round import LoaderRound
 
 SYNC_SECONDS = 0.1
 _memories: dict[object, dict[str, Any]] = defaultdict(dict)  # by workload, where no Flower mod keeps one
@@ -40,16 +42,16 @@ def paced(
     plain = unwrapped(loader)
     if not isinstance(plain, DataLoader) or isinstance(plain.dataset, IterableDataset) or plain.batch_size is None:
         raise TypeError("a coreset needs a torch DataLoader with a batch_size, over a dataset with indices")
-    LastLayer(model)  # for its checks
-    options: dict[str, Any] = {"deadline": deadline, "task": task, "policy": policy, "fixed_schedule": fixed_schedule}
-    return PacedLoader(plain, _ShrinkingPasses(model, epochs, task, options))
+    watchable_layers(model)  # a wrong model is refused at the call
+    options = arguments.checked_options(deadline, task, policy, fixed_schedule)
+    return PacedLoader(plain, _ShrinkingPasses(model, epochs, options))
 
 
 class _ShrinkingPasses(Passes):
-    def __init__(self, model: nn.Module, epochs: int, task: str | None, options: dict[str, Any]) -> None:
-        self._model, self._task = model, task
+    def __init__(self, model: nn.Module, epochs: int, options: arguments.Options) -> None:
+        self._model = model
         self._shrinking: Shrinking | None = None
-        super().__init__(epochs, None, **options)
+        super().__init__(epochs, None, options)
 
     def next_pass(self, loader: Iterable[Any]) -> Iterator[Any]:
         """One with gradients off is an evaluation, which gets all the data and is no epoch."""
@@ -65,7 +67,7 @@ class _ShrinkingPasses(Passes):
         return functools.partial(_noted, self._shrinking.next_pass(last=self.left == 1), self._shrinking, round_)
 
     def _begin(self, loader: Any, round_: LoaderRound, due: float) -> Shrinking:
-        workload = (self._task, type(self._model), len(loader), self.left)
+        workload = (self.options.task, type(self._model), len(loader), self.left)
         memory = _memories[workload] if self.budget is None else self.budget.memory
         # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
         clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
@@ -74,10 +76,13 @@ class _ShrinkingPasses(Passes):
 
 
 def _noted(start: Callable[[], Iterator[Any]], shrinking: Shrinking, round_: LoaderRound) -> Iterator[Any]:
+    def note() -> None:
+        round_.note_shrinking(shrinking.note, len(shrinking.coreset) if shrinking.coreset else None)
+
     def batches(inner: Iterator[Any]) -> Iterator[Any]:
-        round_.note_shrinking(shrinking.note, len(shrinking.coreset or ()) or None)
+        note()
         yield from inner
-        round_.note_shrinking(shrinking.note, len(shrinking.coreset or ()) or None)
+        note()
 
     return batches(start())
 

@@ -49,7 +49,7 @@ def exercise(socket: str) -> dict[str, Any]:
         )
     return {
         "board": status["board"],
-        "title": status["title"] + " (emulated)" * status["emulated"],
+        "title": status["title"],
         "levels": {domain: [hz for hz in rates if hz] for domain, rates in status["board_levels"].items()},
         "power_watts": watts,
         "lag_seconds": lag_seconds,

@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 from bofl import wire
 
 # The controller's policies, which the hook cannot import, and the agent's own, which only measures.
 POLICIES = ("adaptive", "paper", "max", "gpu-only", "survey", "governor")
+
+
+class Options(NamedTuple):
+    """What `Round`, `paced` and `coreset.paced` all take."""
+
+    deadline: float | None
+    task: str | None
+    policy: str | None
+    fixed_schedule: bool
+
+
+def checked_options(deadline: Any, task: Any, policy: Any, fixed_schedule: Any) -> Options:
+    return Options(checked_deadline(deadline), checked_task(task), checked_policy(policy), bool(fixed_schedule))
 
 
 def checked_seconds(deadline: Any, advice: str) -> float:

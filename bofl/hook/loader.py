@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
 from bofl.hook import arguments, naming
@@ -29,8 +28,8 @@ def paced(
     `batches` is the round's count of minibatches, for a loader with no length or a loop that takes only some.
     The other options are those of `Round`.
     """
-    options: dict[str, Any] = {"deadline": deadline, "task": task, "policy": policy, "fixed_schedule": fixed_schedule}
-    return PacedLoader(unwrapped(loader), Passes(epochs, batches, **options))
+    options = arguments.checked_options(deadline, task, policy, fixed_schedule)
+    return PacedLoader(unwrapped(loader), Passes(epochs, batches, options))
 
 
 def unwrapped(loader: Iterable[Batch]) -> Iterable[Batch]:
@@ -86,11 +85,10 @@ class Passes:
 
     round: LoaderRound | None = None
 
-    def __init__(self, epochs: int, batches: int | None, **round_options: Any) -> None:
+    def __init__(self, epochs: int, batches: int | None, options: arguments.Options) -> None:
         self._epochs = self.left = arguments.checked_count("epochs", epochs)
         self._batches = None if batches is None else arguments.checked_count("batches", batches)
-        self._new_round = functools.partial(LoaderRound, naming.caller_name(), **round_options)
-        self._new_round(batches=None)  # for its checks, which belong at the call
+        self.options, self._caller = options, naming.caller_name()
         self.budget: Budget | None = None
 
     def next_pass(self, loader: Iterable[Batch]) -> Iterator[Batch]:
@@ -102,7 +100,7 @@ class Passes:
             return iter(loader)
         first = self.round is None
         if self.round is None:
-            self.round = self._new_round(batches=self._count(loader))
+            self.round = LoaderRound(self._caller, self._count(loader), self.options)
             self.round.start_passes(self._epochs)
         start = self.source(loader, first)
         self.left -= 1
@@ -147,7 +145,10 @@ class _Pass(Iterator[Batch]):
             batch = next(self._batches)
         except StopIteration:
             self._open = False
-            self._round.finish() if self._last else self._round.pause()
+            if self._last:
+                self._round.finish()
+            else:
+                self._round.pause()
             raise
         except BaseException:
             self._round.break_off(holding_batch=False)  # a loop that skips bad batches resumes with its next step

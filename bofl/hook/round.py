@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 import threading
 import time
 from typing import Any
 
 from bofl.hook import arguments, naming, overrides
 from bofl.hook.budget import current_budget
+from bofl.hook.gpu import wait_for_gpu
 from bofl.hook.link import Link, warn_once
 from bofl.hook.report import Report, SettingUse
 
@@ -38,10 +38,9 @@ class Round:
         fixed_schedule: bool = False,
     ) -> None:
         self._batches = None if batches is None else arguments.checked_count("batches", batches)
-        self._deadline = arguments.checked_deadline(deadline)
-        self._task, self._caller = arguments.checked_task(task), naming.caller_name()
-        self._policy, self._count_wait = arguments.checked_policy(policy), bool(fixed_schedule)
-        self._overrides = overrides.read()
+        options = arguments.checked_options(deadline, task, policy, fixed_schedule)
+        self._deadline, self._task, self._policy, self._count_wait = options
+        self._caller, self._overrides = naming.caller_name(), overrides.read()
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
         self._timer: threading.Timer | None = None
@@ -251,8 +250,8 @@ class Round:
 class LoaderRound(Round):
     """What `bofl.paced` needs beyond `Round`: passes, a name from the first batch, and passes that break off."""
 
-    def __init__(self, caller: str, batches: int | None, **options: Any) -> None:
-        super().__init__(batches, **options)
+    def __init__(self, caller: str, batches: int | None, options: arguments.Options) -> None:
+        super().__init__(batches, **options._asdict())
         self._caller = caller  # by now the caller may be a progress bar or a trainer
 
     def start_passes(self, passes: int) -> None:
@@ -285,10 +284,3 @@ class LoaderRound(Round):
                 self.pause()
                 if at_once:
                     self._announce_pause(broken=True)
-
-
-def wait_for_gpu() -> None:
-    """CUDA runs ahead of Python. Neither torch nor CUDA is started for a caller that does not use them."""
-    cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    if cuda is not None and cuda.is_initialized():
-        cuda.synchronize()

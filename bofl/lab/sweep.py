@@ -53,5 +53,5 @@ def sweep(command: Sequence[str], socket: str, path: Path, sample: int | None, s
             bar = progress.add_task("settings", total=len(wanted), completed=len(wanted) - len(waiting))
             progress.console.print(f"Measuring {len(waiting)} settings into {path}. Stop with Ctrl-C at any time.")
             train_until(finished, command, Path(logs), socket, task, "survey", NO_HURRY_SECONDS)
-    board = status["title"] + " (emulated)" * status["emulated"]
+    board = status["title"]
     return {"table": str(path), "board": board, "settings": len(settings), "measured": len(table), "failed": failed}

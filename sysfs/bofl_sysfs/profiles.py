@@ -3,17 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
 from bofl_sysfs.files import BoardError
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from bofl_sysfs.toml import parse_toml
 
 
 @dataclass(frozen=True)
@@ -24,10 +19,6 @@ class Profile:
     compatible: list[str] = field(default_factory=list)  # part numbers, any of which names it in the device tree
     socs: list[str] = field(default_factory=list)
     emulation: dict[str, Any] = field(default_factory=dict)
-
-
-def parse_toml(text: str) -> dict[str, Any]:
-    return dict(tomllib.loads(text))
 
 
 def names(kind: str) -> list[str]:

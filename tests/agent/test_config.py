@@ -19,8 +19,8 @@ def test_the_shipped_file_shows_every_key_at_its_default(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("sockett = 1", "no key 'sockett'; try socket"),
-        ("[floors]\ngpu = 1", r"no key 'gpu' in \[floors\]; try gpu_mhz"),
+        ("sockett = 1", "no key 'sockett'; did you mean socket"),
+        ("[floors]\ngpu = 1", r"no key 'gpu' in \[floors\]; did you mean gpu_mhz"),
         ('[floors]\ngpu_mhz = "fast"', "floors.gpu_mhz is not valid: expected `float`, got `str`"),
         ("[floors]\ngpu_mhz = 612000000", "floors.gpu_mhz is not valid"),
         ("window_seconds = nan", "window_seconds is not valid"),

@@ -48,7 +48,7 @@ def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emul
     with (tmp_path / "rounds.csv").open() as stream:
         paced = [row for row in csv.DictReader(stream) if row["policy"] == "adaptive"]
     assert [(float(row["deadline"]) > 5, row["late"]) for row in paced] == [(True, "False")] * 3
-    assert "emulated for a Jetson AGX Xavier" in (tmp_path / "report.html").read_text()
+    assert "from a Jetson AGX Xavier (emulated)" in (tmp_path / "report.html").read_text()
     assert emulated_agent.status()["tasks"] == []
 
 

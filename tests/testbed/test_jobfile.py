@@ -62,7 +62,9 @@ BOMB = "env:\n  a0: &a0 [1, 1, 1, 1, 1, 1]\n" + "".join(f"  a{n}: &a{n} [{f'*a{n
             "job.yaml:7: the app's config has no key 'local_epochs'; did you mean local-epochs?",
         ),
         ("config:\n  learning-rate: 0,1", "job.yaml:7: config.learning-rate is '0,1', unlike"),
-        ("policy: fast", "job.yaml:6: the value of policy is not valid: expected adaptive, paper"),
+        ("policy: fast", "job.yaml:6: the value of policy is not valid: expected one of adaptive, paper"),
+        ("  - emulate: tx2@36", "job.yaml:6: the Jetson TX2 is emulated on L4T 32, not 36"),
+        ("  - emulate: tx2:job.yaml", "job.yaml: no header names the cpu"),
         ("deadline: -1", "job.yaml:6: the value of deadline is not valid: expected auto, seconds"),
         ("deadline: 60\nslack: 0.1", "job.yaml:7: slack goes with deadline: auto"),
         ("sweep:\n\n  polcy: [max]", "job.yaml:8: there is no key 'polcy'"),
@@ -77,7 +79,7 @@ BOMB = "env:\n  a0: &a0 [1, 1, 1, 1, 1, 1]\n" + "".join(f"  a{n}: &a{n} [{f'*a{n
         ("env: &loop [*loop]", "nested 12 deep"),
         ("env: " + "[" * 5000, "not YAML"),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_a_fault_is_named_with_its_line(jobs, more, message):
     with pytest.raises(TestbedError) as raised:

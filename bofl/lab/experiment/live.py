@@ -44,7 +44,7 @@ def run_all(
     with progress_bar() as progress:
         bar = progress.add_task("", total=len(jobs) * rounds)
         for job in jobs:
-            progress.update(bar, description=job.policy + f" at {job.ratio:g}x" * bool(job.ratio))
+            progress.update(bar, description=f"{job.policy} at {job.ratio:g}x" if job.ratio else job.policy)
 
             def enough(reports: Reports) -> bool:
                 progress.update(bar, completed=len(runs) * rounds + min(rounds, len(reports)))
@@ -65,15 +65,15 @@ def run_all(
         reports, found = runs.get(job_of(case), (baseline, {}))
         scores = [_score(case, case.ratio * top_seconds, table, *pair) for pair in zip(reports, baseline, strict=True)]
         trials[case] = Trial(scores, found)
-    source = f"{'emulated for' if status['emulated'] else 'measured on'} a {status['title']}"
+    source = f"{'from' if status['emulated'] else 'measured on'} a {status['title']}"
     method = (
         f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "
         f"the median round at top clocks, {top_seconds:.1f} s. Energy is the whole board's during the rounds; what "
         "the search used between them is added to round 1."
     )
-    return Results(
-        source, method + " The oracle and best-single are computed from the table." * bool(table), table, trials
-    )
+    if table:
+        method += " The oracle and best-single are computed from the table."
+    return Results(source, method, table, trials)
 
 
 def _check(reports: Reports, policy: str) -> None:
@@ -94,10 +94,8 @@ def _score(
     score = Score(deadline, report["seconds"], report["joules"], at_top["joules"], None, report["seconds"] > deadline)
     if table is not None:
         # The round's whole work, warm-up included, in minibatches of the table.
-        scorer, work = (
-            Scorer(table, CONDITIONS["exact"]),
-            Work([at_top["seconds"] / table[max(table)].seconds], deadline),
-        )
+        work = Work([at_top["seconds"] / table[max(table)].seconds], deadline)
+        scorer = Scorer(table, CONDITIONS["exact"])
         if case.policy in ALL_KNOWING:
             return scorer.score(work, ALL_KNOWING[case.policy](scorer, work))
         score = dataclasses.replace(score, oracle_joules=scorer.oracle(work).joules)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from bofl.emulation import Emulation
 from bofl.machine import LOOPBACK, OFFLINE_FLOWER, flower_has_one_port, free_ports, listening
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import SERVER_KEY
@@ -173,7 +174,7 @@ class Deployment:
 
 
 def _device(board: Board) -> str:
-    return Path(str(board.emulate).partition(":")[0]).stem.partition("@")[0]
+    return Emulation.parse(str(board.emulate)).device
 
 
 def _text(values: Mapping[str, object]) -> dict[str, str]:

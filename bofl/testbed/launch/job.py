@@ -18,6 +18,7 @@ Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,80}\Z")]
 Key = Annotated[str, Meta(pattern=r"^[\w.-]+\Z")]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Seconds = Annotated[float, Meta(gt=0, le=LONGEST_SECONDS)]
+Policy = Literal["adaptive", "paper", "gpu-only", "max", "governor"]
 Value = bool | int | float | Text
 
 
@@ -57,7 +58,7 @@ class Job(Section):
     commands: Commands | None = None
     config: dict[Key, Value] = {}
     env: dict[Key, Value] = {}
-    policy: Literal["adaptive", "paper", "gpu-only", "max", "governor"] | None = None
+    policy: Policy | None = None
     deadline: Literal["auto"] | Seconds | Annotated[list[Seconds], Meta(min_length=1)] | None = None
     slack: Annotated[float, Meta(ge=0, le=MOST_SLACK)] | None = None
     stragglers: Annotated[float, Meta(gt=0, lt=1)] | None = None
@@ -66,8 +67,5 @@ class Job(Section):
     @property
     def pacing(self) -> dict[str, Any]:
         """What takes the place of the app's own arguments to `Paced`."""
-        return {
-            key: getattr(self, key)
-            for key in ("policy", "deadline", "slack", "stragglers")
-            if getattr(self, key) is not None
-        }
+        values = {key: getattr(self, key) for key in ("policy", "deadline", "slack", "stragglers")}
+        return {key: value for key, value in values.items() if value is not None}

@@ -3,24 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import difflib
+import functools
 import itertools
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
-from bofl.testbed.launch.document import Document, Place, dotted, place_of
-from bofl.testbed.launch.job import MOST_EMULATED, Board, Collector, Commands, Job
-from bofl_sysfs import BoardError, profiles
+from bofl.complaints import Complaint, suggestion
+from bofl.emulation import Emulation
+from bofl.testbed.launch.document import Document, dotted, place_of
+from bofl.testbed.launch.job import MOST_EMULATED, Board, Collector, Commands, Job, Policy
+from bofl_sysfs import BoardError
+from bofl_sysfs.toml import parse_toml
 
 MOST_JOBS = 500
 _SECTIONS: dict[str, type[msgspec.Struct]] = {"boards": Board, "commands": Commands, "collector": Collector}
-_WANTED = {"deadline": "auto, seconds above 0, or a list of seconds by round"}
+_WANTED = {
+    "deadline": "auto, seconds above 0, or a list of seconds by round",
+    "policy": f"one of {', '.join(get_args(Policy))}",
+}
 
 
 def read_jobs(path: Path, overrides: Sequence[str]) -> list[Job]:
@@ -62,8 +68,9 @@ def _resolved(document: Document, folder: Path) -> Job:
     if collector.database and "://" not in collector.database:
         collector.database = located(collector.database)
     collector.keys = collector.keys and located(collector.keys)
-    for key in job.pacing.keys() & {"slack", "stragglers"} if job.deadline not in (None, "auto") else ():
-        raise document.error((key,), f"{key} goes with deadline: auto, not with a deadline in seconds")
+    for key in ("slack", "stragglers"):
+        if key in job.pacing and job.deadline not in (None, "auto"):
+            raise document.error((key,), f"{key} goes with deadline: auto, not with a deadline in seconds")
     _check_app(job, document)
     job.boards = list(_each_board(job, document, folder))
     return job
@@ -79,32 +86,23 @@ def _converted(document: Document) -> Job:
     try:
         return msgspec.convert(data, Job, strict=False)
     except msgspec.ValidationError as error:
-        cause, _, at = str(error).partition(" - at ")
-    place: Place = tuple(int(word) if word.isdecimal() else word for word in re.findall(r"\w+", at.partition("$")[2]))
-    inside = f" in {dotted(place)}" * bool(place)
-    if unknown := re.search("unknown field `(.*)`", cause, re.DOTALL):
+        complaint = Complaint.of(error)
+    place = complaint.place
+    inside = f" in {dotted(place)}" if place else ""
+    if (unknown := complaint.unknown_key) is not None:
         keys = _SECTIONS[str(place[0])].__struct_fields__ if place else (*Job.__struct_fields__, "sweep")
-        raise document.error(
-            (*place, unknown[1]), f"there is no key {unknown[1]!r}{inside}; {_advice(unknown[1], keys)}"
-        )
-    if missing := re.search("missing required field `(.*)`", cause):
-        raise document.error(place, f"the key {missing[1]!r} is missing{inside}")
-    wanted = _WANTED.get(str(place[0]) if place else "") or _plain_words(cause, place)
+        raise document.error((*place, unknown), f"there is no key {unknown!r}{inside}; {suggestion(unknown, keys)}")
+    if missing := complaint.missing_key:
+        raise document.error(place, f"the key {missing!r} is missing{inside}")
+    wanted = _WANTED.get(str(place[0]) if place else "") or _plain_words(complaint.cause)
     raise document.error(place, f"the value of {dotted(place)} is not valid: expected {wanted}")
 
 
-def _plain_words(cause: str, place: Place) -> str:
-    if place == ("policy",):
-        return "adaptive, paper, gpu-only, max or governor"
+def _plain_words(cause: str) -> str:
     if "regex" in cause:
         return "one line of text; a name has up to 80 characters, and a key no spaces"
     words = {"`": "", " | null": "", "object": "keys and values", "array": "a list", "str": "text", "Expected ": ""}
     return re.sub("|".join(map(re.escape, words)), lambda found: words[found[0]], cause)
-
-
-def _advice(key: str, keys: Iterable[str]) -> str:
-    close = difflib.get_close_matches(key, list(keys), 1)
-    return f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
 
 
 def _check_app(job: Job, document: Document) -> None:
@@ -116,14 +114,13 @@ def _check_app(job: Job, document: Document) -> None:
             raise document.error(("config",), "config is for a Flower app: pass values to commands through env")
         return
     try:
-        known = dict(
-            _flat(profiles.parse_toml(project.read_text("utf-8-sig"))["tool"]["flwr"]["app"].get("config", {}))
-        )
+        app = parse_toml(project.read_text("utf-8-sig"))["tool"]["flwr"]["app"]
+        known = dict(_flat(app.get("config", {})))
     except (OSError, ValueError, LookupError):
         advice = "for start_server and start_client, add commands"
         raise document.error(("app",), f"{project} is not a Flower app's; {advice}") from None
     for key in job.config.keys() - known.keys():
-        raise document.error(("config", key), f"the app's config has no key {key!r}; {_advice(key, known)}")
+        raise document.error(("config", key), f"the app's config has no key {key!r}; {suggestion(key, known)}")
     for key, value in job.config.items():
         if isinstance(value, str) and not isinstance(known[key], str):
             with contextlib.suppress(msgspec.MsgspecError):  # a number in quotes
@@ -148,29 +145,23 @@ def _each_board(job: Job, document: Document, folder: Path) -> Iterator[Board]:
                 raise document.error(place, "count and name are for emulated boards; a real one's agent names it")
             yield board
             continue
-        try:
-            emulate = _emulation(board.emulate, folder)
-        except BoardError as error:
-            raise document.error((*place, "emulate"), str(error)) from None
-        stem = board.name or Path(re.split("[:@]", emulate)[0]).stem
+        emulation = Emulation.parse(board.emulate, folder)
+        if problem := _problem_of(emulation):
+            raise document.error((*place, "emulate"), problem)
+        stem = board.name or emulation.device
         for _ in range(board.count):
             numbered = (f"{stem}-{number}" for number in itertools.count(1))
             name = stem if board.name and board.count == 1 else next(one for one in numbered if one not in names)
             if name in names or len(names) == MOST_EMULATED:
                 raise document.error(place, f"each of up to {MOST_EMULATED} emulated boards needs a name of its own")
             names.add(name)
-            yield msgspec.structs.replace(board, emulate=emulate, name=name, count=1)
+            yield msgspec.structs.replace(board, emulate=str(emulation), name=name, count=1)
 
 
-def _emulation(spec: str, folder: Path) -> str:
-    """BOARD[:WORKLOAD], where either may be a file."""
-    parts = []
-    for part, kind in zip(spec.strip().split(":", 1), ("boards", "workloads"), strict=False):
-        if "." in part or "/" in part:
-            if not (path := folder / os.path.expanduser(part)).is_file():
-                raise BoardError(f"there is no file {path}")
-            parts.append(str(path))
-        else:
-            profiles.load(kind, part.lower().partition("@")[0])
-            parts.append(part.lower())
-    return ":".join(parts)
+@functools.cache  # a sweep names the same boards in every job
+def _problem_of(emulation: Emulation) -> str | None:
+    try:
+        emulation.start()
+    except BoardError as error:
+        return str(error)
+    return None

@@ -1,4 +1,4 @@
-"""From what `bofl-agent --emulate` takes to an emulated board."""
+"""Makes an emulated board from a profile or a bundle, and a formula or a table."""
 
 from __future__ import annotations
 
@@ -15,10 +15,16 @@ from bofl_sysfs.emulator.layout import WATTS, Levels, board_levels, lay_out
 from bofl_sysfs.emulator.workload import Workload, formula_workload
 from bofl_sysfs.files import BoardError, SnapshotFiles
 
+DEFAULT_WORKLOAD = "vit"
 
-def emulate(board: str, workload: str | Workload = "vit", **options: Any) -> EmulatedBoard:
+
+def names_a_file(word: str) -> bool:
+    return "." in word or "/" in word
+
+
+def emulate(board: str, workload: str | Workload = DEFAULT_WORKLOAD, **options: Any) -> EmulatedBoard:
     """`board` is a name, perhaps with @ and an L4T release, or a bundle's path. A table brings its own levels."""
-    if "." in board or "/" in board:
+    if names_a_file(board):
         snapshot, watts = read_bundle(Path(board)), float(WATTS)
         found = discover(SnapshotFiles(snapshot))
         profile = found.profile
