@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.targets import Scoreboard
-from bofl.lab.fedcore.tasks import FASHION_MNIST
+from bofl.lab.fedcore.images import FASHION_MNIST
 
 # Each name's module, and its functions that take the tables' folder or do not.
 PARTS = {
@@ -42,8 +42,10 @@ def main() -> int:
     for name in names:
         module_name, with_tables, without = PARTS[name]
         module = importlib.import_module(f"benchmarks.{module_name}")
-        for function in (*with_tables, *without):
-            getattr(module, function)(board, *[options.tables] * (function in with_tables))
+        for function in with_tables:
+            getattr(module, function)(board, options.tables)
+        for function in without:
+            getattr(module, function)(board)
     print(f"\n{board.misses} targets missed." if board.misses else "\nEvery target is met.")
     return int(board.misses > 0)
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bofl import tables
 from bofl.lab.conditions import CONDITIONS, Conditions
 from bofl.lab.replay import REALISTIC, Work
 from bofl.lab.trial import Trial, run_trial
 from bofl.pacing import Cost, Pacer
-from bofl.tables import Table, table_levels
+from bofl.tables import Table, table_levels, with_batch_seconds
 from bofl_sysfs.emulator import Formula
 
 BOARD = CONDITIONS["board"]
@@ -29,13 +27,9 @@ def made_up(cpu: float, gpu: float, emc: float) -> Callable[[Table], Table]:
         top, scatter = max(table), random.Random(0)
         costs = {clocks: formula.cost([hz / most for hz, most in zip(clocks, top, strict=True)]) for clocks in table}
         made = {clocks: Cost(seconds, joules * scatter.gauss(1, 0.005)) for clocks, (seconds, joules) in costs.items()}
-        return lasting(table[top].seconds)(made)
+        return with_batch_seconds(made, table[top].seconds)
 
     return make
-
-
-def lasting(top_seconds: float) -> Callable[[Table], Table]:
-    return functools.partial(tables.lasting, top_seconds=top_seconds)
 
 
 def _fixed_memory(table: Table) -> Table:
@@ -65,6 +59,7 @@ class Variation:
     table: Callable[[Table], Table] = dict
     shape: Callable[[Sequence[float]], Work] = _plain
     conditions: Conditions = BOARD
+    batch_seconds: float | None = None  # at top clocks, if not the table's
     batches: int | None = None
     rounds: int = 30
     ratios: tuple[float, float] = (1.0, 2.5)  # deadlines are drawn between these multiples of top clocks' time
@@ -78,6 +73,8 @@ class Variation:
 
     def run_with(self, pacer: Pacer, table: Table, batches: int, seed: int) -> Trial:
         table, batches, draw = self.table(table), self.batches or batches, random.Random(seed)
+        if self.batch_seconds:
+            table = with_batch_seconds(table, self.batch_seconds)
         top_seconds = table[max(table)].seconds
         least = self.shape([1.0] * batches).amount * top_seconds
         deadlines = [least * draw.uniform(*self.ratios) for _ in range(self.rounds)]
@@ -89,15 +86,15 @@ class Variation:
 TIGHT = Variation(ratios=(1.03, 1.06))
 VARIATIONS = {
     "as the authors'": Variation(),
-    "minibatches of 5 ms": Variation(lasting(0.005), batches=4000),
-    "minibatches of 5 s": Variation(lasting(5.0), batches=20),
-    "five minibatches of 5 s": Variation(lasting(5.0), batches=5, rounds=60),
-    "five minibatches of 0.2 s": Variation(lasting(0.2), batches=5, rounds=100, conditions=LITTLE_WARM_UP),
-    "50 minibatches of 20 ms": Variation(lasting(0.02), batches=50, rounds=100, conditions=LITTLE_WARM_UP),
-    "100,000 minibatches of 10 ms": Variation(lasting(0.01), batches=100_000, rounds=3),
+    "minibatches of 5 ms": Variation(batch_seconds=0.005, batches=4000),
+    "minibatches of 5 s": Variation(batch_seconds=5.0, batches=20),
+    "five minibatches of 5 s": Variation(batch_seconds=5.0, batches=5, rounds=60),
+    "five minibatches of 0.2 s": Variation(batch_seconds=0.2, batches=5, rounds=100, conditions=LITTLE_WARM_UP),
+    "50 minibatches of 20 ms": Variation(batch_seconds=0.02, batches=50, rounds=100, conditions=LITTLE_WARM_UP),
+    "100,000 minibatches of 10 ms": Variation(batch_seconds=0.01, batches=100_000, rounds=3),
     "uneven minibatches (20% jitter)": Variation(conditions=UNEVEN),
-    "uneven minibatches in long rounds": Variation(lasting(0.2), conditions=UNEVEN, batches=3000, rounds=12),
-    "ten rounds of 10 s": Variation(lasting(0.2), batches=50, rounds=10),
+    "uneven minibatches in long rounds": Variation(batch_seconds=0.2, conditions=UNEVEN, batches=3000, rounds=12),
+    "ten rounds of 10 s": Variation(batch_seconds=0.2, batches=50, rounds=10),
     "loader-bound (formula)": Variation(made_up(0.2, 0.08, 0.05)),
     "memory-bound (formula)": Variation(made_up(0.04, 0.07, 0.2)),
     "fixed memory clock": Variation(_fixed_memory),

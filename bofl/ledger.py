@@ -49,9 +49,9 @@ class Ledger:
 
     def follow(self, now: float, clocks: Clocks | None) -> None:
         if clocks != self._clocks:
-            self.switch(now, clocks)
+            self._switch(now, clocks)
 
-    def switch(self, now: float, clocks: Clocks | None) -> None:
+    def _switch(self, now: float, clocks: Clocks | None) -> None:
         joules = self.meter.running_joules(now)
         self._seconds[self._clocks] += now - self._since
         self._joules[self._clocks] += joules - self._joules_then
@@ -62,7 +62,7 @@ class Ledger:
 
     def summary(self, now: float, top: Clocks | None, top_cost: Cost | None) -> dict[str, Any]:
         """The estimates for top clocks reprice the minibatches that ran slower, and leave all else as it was."""
-        self.switch(now, self._clocks)
+        self._switch(now, self._clocks)
         joules = self.meter.joules(now)
         used = [clocks for clocks, seconds in self._seconds.items() if clocks is not None and seconds > 0]
         slowed = [clocks for clocks in used if clocks != top]

@@ -15,9 +15,9 @@ from typing import Any
 
 from benchmarks.agents import Agent, profile_of, wait_for
 from benchmarks.faults.fuse import PACE_FILE, FuseBoard
-from benchmarks.variations import LITTLE_WARM_UP, Variation, lasting
+from benchmarks.variations import LITTLE_WARM_UP, Variation
 from bofl.pacing import Pacer
-from bofl.tables import Table, table_levels
+from bofl.tables import Table, table_levels, with_batch_seconds
 from bofl.tables.formulas import formula_table
 from bofl_sysfs.emulator import emulate
 
@@ -27,7 +27,7 @@ TASK = "known"
 
 
 def board_table(name: str) -> Table:
-    return lasting(BATCH_SECONDS)(formula_table(name, "vit"))
+    return with_batch_seconds(formula_table(name, "vit"), BATCH_SECONDS)
 
 
 def trained_profile(name: str) -> bytes:

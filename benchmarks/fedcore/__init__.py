@@ -10,7 +10,7 @@ from benchmarks.fedcore.selection import selection
 from benchmarks.jobs import RATIOS, published_job
 from benchmarks.targets import Scoreboard
 from bofl.lab.experiment.stragglers import COST_HEADINGS, HEADINGS, compare_methods
-from bofl.lab.fedcore.tasks import FASHION_MNIST
+from bofl.lab.fedcore.images import FASHION_MNIST
 from bofl.machine import free_ports
 from bofl.testbed.launch.job import Board, Collector, Job
 from bofl.testbed.launch.run import Watcher, launch

@@ -17,7 +17,8 @@ from torch import nn
 
 from benchmarks.targets import Scoreboard
 from bofl.coreset import LastLayer, select
-from bofl.lab.fedcore.tasks import FASHION_MNIST, Synthetic, read_idx
+from bofl.lab.fedcore.images import FASHION_MNIST, read_idx
+from bofl.lab.fedcore.synthetic import Synthetic
 
 SIZES, BATCH = (5_000, 50_000), 50
 RANDOM_SUBSETS = 20

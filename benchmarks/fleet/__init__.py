@@ -49,7 +49,7 @@ def deployments(board: Scoreboard) -> None:
     top, rows = _sums(reports[0]), []
     for name, report in zip(options, reports, strict=True):
         cells = [
-            f"{mean:.1f} {unit}" + f" ({100 * (mean / base - 1):+.1f}%)" * (report is not reports[0])
+            f"{mean:.1f} {unit}" + ("" if report is reports[0] else f" ({100 * (mean / base - 1):+.1f}%)")
             for mean, base, unit in zip(_sums(report), top, "sJJ", strict=True)
         ]
         lost = len(BOARDS) * ROUNDS - sum(row["outcome"] == "used" for row in report)

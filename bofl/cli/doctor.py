@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
 
     if not options.root.is_dir():
         raise CommandError(f"--root {options.root} is not a folder")
-    files, status, result = RealFiles(options.root), None, {}
+    files, status = RealFiles(options.root), None
     if options.exercise:
         try:
             result = exercise.exercise(options.socket)
@@ -72,4 +72,4 @@ def _lines(result: dict[str, Any], bundle: Path | None) -> Iterator[str]:
     if not result["problems"]:
         yield "No problem found."
     if bundle:
-        yield f"Saved {bundle}. To run on it: bofl-agent --emulate {bundle}"
+        yield f"Saved {bundle}."

@@ -148,11 +148,15 @@ def _fleet(options: argparse.Namespace) -> None:
 
 def _fedcore(options: argparse.Namespace) -> None:
     from bofl.lab.experiment.stragglers import COST_HEADINGS, HEADINGS, compare_methods
+    from bofl.lab.fedcore.task import DataError
 
     costs, source = _one_table(options)
     source = f"from real training in virtual time, with energy {source}"
     options.out.mkdir(parents=True, exist_ok=True)
-    results = compare_methods(options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
+    try:
+        results = compare_methods(options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
+    except DataError as error:
+        raise CommandError(error) from error
     results.write(options.out)
     source += f"; the accuracy to reach is {results.target:.0%}"
     _show(options, source, summary=(HEADINGS, results.summaries()), to_accuracy=(COST_HEADINGS, results.costs))

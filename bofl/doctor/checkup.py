@@ -26,7 +26,8 @@ def checkup(files: Files, agent: dict[str, Any] | None, why_no_agent: str | None
         # It is root, so it sees debugfs, and under a pin only it knows the board's own limits.
         problems += agent["problems"]
         levels = agent["board_levels"] if agent["pinned"] or os.geteuid() else levels
-        notes += ["the agent is pacing a round"] * bool(agent["pinned"])
+        if agent["pinned"]:
+            notes.append("the agent is pacing a round")
     elif known or board.sensor or any(board.controls.values()):
         problems += [*board.problems, *filter(None, [why_no_agent])]
     else:

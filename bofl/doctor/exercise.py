@@ -15,7 +15,9 @@ from bofl import wire
 from bofl.pacing.sensor import Sensor
 
 SETTLE_SECONDS = 0.3
-QUIET_SECONDS, LOADED_SECONDS = 2.0, 4.0
+QUIET_SECONDS, LOADED_SECONDS = 3.0, 4.0  # each is over six time constants of the known sensors
+READINGS_AT_REST = 5  # the last of each
+ENDLESS_BATCHES = 10**6
 LEAST_STEP = 0.1  # of the quiet power; a smaller one is lost in the noise
 _BURN = """
 import time
@@ -38,15 +40,14 @@ def exercise(socket: str) -> dict[str, Any]:
             problems += troubles
     watts, lag_seconds = None, None
     try:
-        watts, lag_seconds = _time_sensor(
-            socket, [rates[-1] for rates in wire.ask_once(socket, "status")["levels"].values()]
-        )
+        watts, lag_seconds = _time_sensor(socket)
     except wire.AgentError as error:
         problems.append(str(error))
-    if lag_seconds is None:
-        problems.append(
-            f"a load raised the power by under {LEAST_STEP:.0%}: stop other work, and check the board's rails"
-        )
+    else:
+        if watts is None:
+            problems.append("the power sensor gave too few readings to be timed: run bofl doctor for the cause")
+        elif lag_seconds is None:
+            problems.append(f"a load raised the power by under {LEAST_STEP:.0%}: stop other work, and check the rails")
     return {
         "board": status["board"],
         "title": status["title"],
@@ -88,8 +89,10 @@ def _try_pin(socket: str, domain: str, clocks: dict[str, int]) -> tuple[dict[str
     return {**outcome, "held": held, "restored": not left}, troubles
 
 
-def _time_sensor(socket: str, top: list[int]) -> tuple[float | None, float | None]:
+def _time_sensor(socket: str) -> tuple[float | None, float | None]:
     """The quiet power, and the lag. The load is busy processes, or minibatches on an emulated board."""
+    # A clock that failed its pin has lost its levels by now.
+    top = [rates[-1] for rates in wire.ask_once(socket, "status")["levels"].values()]
     with contextlib.ExitStack() as stack:
         agent, burners = stack.enter_context(_round(socket)), []
         for _ in range(os.cpu_count() or 1):
@@ -102,8 +105,8 @@ def _time_sensor(socket: str, top: list[int]) -> tuple[float | None, float | Non
             burner.stdout.readline()
             burners.append(burner)
         agent.ask("pause", done=0, seconds_ago=0, broken=True)
-        quiet = _readings(agent, [], QUIET_SECONDS + 1)[-5:]
-        agent.ask("progress", done=10**6)
+        quiet = _readings(agent, [], QUIET_SECONDS)[-READINGS_AT_REST:]
+        agent.ask("progress", done=ENDLESS_BATCHES)
         for burner in burners:
             assert burner.stdin
             burner.stdin.write(b"go\n")
@@ -111,7 +114,7 @@ def _time_sensor(socket: str, top: list[int]) -> tuple[float | None, float | Non
     if not quiet or len(loaded) < len(quiet):
         return None, None
     watts, sensor = statistics.fmean(reading for _, reading in quiet), Sensor()
-    if statistics.fmean(reading for _, reading in loaded[-5:]) < (1 + LEAST_STEP) * watts:
+    if statistics.fmean(reading for _, reading in loaded[-READINGS_AT_REST:]) < (1 + LEAST_STEP) * watts:
         return watts, None
     sensor.log_watts([(0.0, watts), *loaded])
     return watts, round(sensor.lag_seconds, 3)

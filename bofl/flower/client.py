@@ -100,8 +100,6 @@ def _records(content: Any, kind: str) -> Any:
 
 def _empty_reply(message: Any) -> Any:
     content = type(message.content)()
-    return (
-        type(message)(content, reply_to=message)
-        if hasattr(content, "config_records")
-        else message.create_reply(content)
-    )
+    if hasattr(content, "config_records"):
+        return type(message)(content, reply_to=message)
+    return message.create_reply(content)  # Flower 1.11

@@ -114,9 +114,10 @@ class Fleet:
             self.missed(turn, node, "skipped", "the deadline had passed when the node got the message")
             return
         seconds, account, timing = now - turn.sent_at, notes.decode_account(text), self._timings[node]
-        sound = account if account is not None and account.possible_in(seconds) else None
-        told: dict[str, Any] = _figures(sound) if sound else {"reason": _fault(text, account)}
-        account = sound
+        if account is not None and account.possible_in(seconds):
+            told = _figures(account)
+        else:
+            told, account = {"reason": _fault(text, account)}, None
         if account is not None and account.idle_watts is not None:
             self._idle_watts[node] = account.idle_watts
         row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
@@ -126,9 +127,8 @@ class Fleet:
         timing.add_account(account, turn.sent_at, now if just_now else None)
         if just_now or account is not None:
             taken = seconds if just_now or account is None else account.handler_seconds
-            timing.add_need(
-                taken, account, could_slow=node in turn.given_time and taken <= (turn.deadline or 0.0), firm=turn.firm
-            )
+            could_slow = node in turn.given_time and taken <= (turn.deadline or 0.0)
+            timing.add_need(taken, account, could_slow, turn.firm)
 
     def missed(self, turn: Turn, node: Node, outcome: Outcome, reason: str) -> None:
         """No update came. What went wrong is unknown, so the node's next round runs at top clocks."""

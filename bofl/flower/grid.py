@@ -82,7 +82,8 @@ class PacedGrid:
             name = reply.metadata.reply_to_message_id
             if turn is not None and name in waiting:
                 self._note(turn, node := waiting.pop(name), reply, used=True, just_now=True)
-                replies += [reply] * (turn.rows[node].outcome != "skipped")
+                if turn.rows[node].outcome != "skipped":
+                    replies.append(reply)
             elif name in self._overdue:
                 self._note(*self._overdue.pop(name), reply, used=False, just_now=watched)
         return replies

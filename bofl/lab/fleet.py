@@ -64,7 +64,7 @@ class ReplayedNode:
 
     def __init__(self, table: Table, conditions: Conditions, subtract_idle: bool, seed: int) -> None:
         self.idle_watts, self.top = idle_watts(table), table[max(table)]
-        self._subtracted_watts = self.idle_watts * subtract_idle
+        self._subtracted_watts = self.idle_watts if subtract_idle else 0.0
         self._replay = Replay(table, Pacer(table_levels(table), seed=seed), conditions.instruments, seed)
         self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
         self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
@@ -75,7 +75,7 @@ class ReplayedNode:
         budget = budget_of(instruction, entered_at)
         seconds, why_hurried = budget.next_share(entered_at)
         work = replace(duty.work, deadline=0.0 if why_hurried or seconds is None or duty.share < 1 else seconds)
-        outcome = self._replay.run(work, budget.rounds_left, self._subtracted_watts * budget.count_wait)
+        outcome = self._replay.run(work, budget.rounds_left, self._subtracted_watts if budget.count_wait else 0.0)
         account = notes.Account(
             returned_at=entered_at + outcome.seconds,
             handler_seconds=outcome.seconds,
@@ -141,6 +141,5 @@ def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
 
 def spent(outcomes: dict[ReplayedNode, Outcome]) -> Spent:
     seconds, joules = max(one.seconds for one in outcomes.values()), sum(one.joules for one in outcomes.values())
-    return Spent(
-        seconds, joules, joules + sum(node.idle_watts * (seconds - one.seconds) for node, one in outcomes.items())
-    )
+    wait_joules = sum(node.idle_watts * (seconds - one.seconds) for node, one in outcomes.items())
+    return Spent(seconds, joules, joules + wait_joules)

@@ -30,9 +30,8 @@ def shade_phases(panel: Axes, phases: Sequence[str | None]) -> None:
     for phase, group in itertools.groupby(phases):
         last = first + len(list(group))
         if phase in PHASE_SHADES:
-            panel.axvspan(
-                first, last, color=PHASE_SHADES[phase], zorder=0, lw=0, label=None if phase in named else phase
-            )
+            label = None if phase in named else phase
+            panel.axvspan(first, last, color=PHASE_SHADES[phase], zorder=0, lw=0, label=label)
             named.add(phase)
         first = last
 

@@ -90,11 +90,10 @@ class Replay:
         self._ledger.follow(start, self._asked)
         self._serve_search()
         batches, passes = len(work.sizes), len(work.pauses) + 1
-        self._ask(
-            self.pacer.begin_round(
-                start, batches, work.deadline, rounds_left, passes=passes, idle_watts=subtracted_watts
-            )
+        first = self.pacer.begin_round(
+            start, batches, work.deadline, rounds_left, passes=passes, idle_watts=subtracted_watts
         )
+        self._ask(first)
         phase = self.pacer.phase
         for done, size in enumerate(work.sizes, 1):
             self._work_off(size)
@@ -109,10 +108,8 @@ class Replay:
         self._work_off(work.tail)
         self.pacer.end_round(self.now)
         self._serve_search()
-        top_seconds = self._ledger.summary(self.now, self.pacer.top, self.pacer.costs.get(self.pacer.top))[
-            "top_seconds"
-        ]
-        return Outcome(self.now - start, self._joules, phase, self._switches, top_seconds)
+        summary = self._ledger.summary(self.now, self.pacer.top, self.pacer.costs.get(self.pacer.top))
+        return Outcome(self.now - start, self._joules, phase, self._switches, summary["top_seconds"])
 
     def _ask(self, clocks: Clocks) -> None:
         if clocks != self._asked:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import tempfile
 import uuid
@@ -52,8 +53,7 @@ def train_until(
             before = len(reports)
             with Processes(log_dir, env) as processes:
                 processes.start("training", command)
-                child = processes.running["training"]
-                processes.wait_until(lambda child=child: child.poll() == 0 or done(), float("inf"), "training")  # type: ignore[misc]
+                processes.wait_until(lambda: processes.running["training"].poll() == 0 or done(), math.inf, "training")
                 if done():
                     return reports
                 if len(reports) == before:

@@ -115,26 +115,23 @@ class Construction:
             return 0.0
         slowdowns, weights = self._deadlines.expected()
         allowed = math.exp(beliefs[self._estimates.top][0]) * slowdowns
-        return float(
-            (worth(np.array(rows), list(hull.values()), allowed, idle_watts, self._noise()).gain @ weights).max()
-        )
+        gains = worth(np.array(rows), list(hull.values()), allowed, idle_watts, self._noise()).gain @ weights
+        return float(gains.max())
 
     def request(self) -> dict[str, Any]:
         seconds, watts = self._estimates.seconds.at, self._estimates.watts.at
+        slowdowns, weights = (one.tolist() for one in self._deadlines.expected())
         return {
             "method": "savings",
             "measured": [[*clocks, *seconds[clocks], *watts[clocks]] for clocks in sorted(seconds, reverse=True)],
             "failed": [list(clocks) for clocks in sorted(self._failed)],
-            "deadlines": [
-                [*pair] for pair in zip(*(one.tolist() for one in self._deadlines.expected()), strict=True) if pair[1]
-            ],
+            "deadlines": [[slowdown, weight] for slowdown, weight in zip(slowdowns, weights, strict=True) if weight],
             "noise": self._noise(),
         }
 
     def _noise(self) -> list[float]:
-        batches = max(
-            2 * LEAST_INTERVALS, TRIAL_SECONDS / math.exp(self._estimates.seconds.at[self._estimates.top].mean)
-        )
+        top_seconds = math.exp(self._estimates.seconds.at[self._estimates.top].mean)
+        batches = max(2 * LEAST_INTERVALS, TRIAL_SECONDS / top_seconds)
         return [LEAST_NOISE[0] + self._jitter.variance / batches, LEAST_NOISE[1]]
 
     def take(self, answer: Mapping[str, Any]) -> None:

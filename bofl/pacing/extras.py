@@ -33,8 +33,8 @@ class Ahead(NamedTuple):
     """What is still to come, in seconds at top clocks."""
 
     batch_seconds: float  # of a plain minibatch in the rest of the last round
-    usual_extra: float
-    worst_extra: float
+    usual_extra_seconds: float
+    worst_extra_seconds: float
 
 
 class Extras:
@@ -90,7 +90,7 @@ class Extras:
         work = self.batches * top_seconds
         overrun = max(0.0, sum(self._extra[1:])) * max(0, self.batches - done) / max(done, 1)
         guess = overrun + max(UNSEEN_SHARE_OF_WORK * work, UNSEEN_SHARE_OF_SPARE * (round_seconds - work))
-        return Ahead(known.batch_seconds, max(guess, known.usual_extra), max(guess, known.worst_extra))
+        return Ahead(known.batch_seconds, *(max(guess, extra_seconds) for extra_seconds in known[1:]))
 
     def _slot(self, done: int) -> int:
         """The slot of what comes after `done` minibatches."""

@@ -30,13 +30,14 @@ def hypervolume(costs: Mapping[Clocks, Cost], reference: Cost) -> float:
 def lower_hull(costs: Mapping[Clocks, Cost]) -> dict[Clocks, Cost]:
     """The front less every setting that a mix of two others beats, fastest first. Long rounds need no others."""
     hull: list[tuple[Clocks, Cost]] = []
-    for clocks, (seconds, joules) in pareto_front(costs).items():
-        while len(hull) > 1:
-            (_, first), (_, last) = hull[-2:]
-            if (last.joules - first.joules) * (seconds - last.seconds) < (joules - last.joules) * (
-                last.seconds - first.seconds
-            ):
-                break
+    for clocks, cost in pareto_front(costs).items():
+        while len(hull) > 1 and not _bends_up(hull[-2][1], hull[-1][1], cost):
             hull.pop()
-        hull.append((clocks, Cost(seconds, joules)))
+        hull.append((clocks, cost))
     return dict(hull)
+
+
+def _bends_up(first: Cost, middle: Cost, last: Cost) -> bool:
+    """Whether the slope rises at `middle`. Both slopes are multiplied by both spans of time."""
+    before = (middle.joules - first.joules) * (last.seconds - middle.seconds)
+    return before < (last.joules - middle.joules) * (middle.seconds - first.seconds)

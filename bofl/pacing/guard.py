@@ -39,7 +39,7 @@ class Guard:
         self.begin(0.0, 1, 0.0)
 
     def begin(self, now: float, batches: int, seconds: float) -> None:
-        self._deadline, self._round_seconds = now + seconds, seconds
+        self._due_at, self._round_seconds = now + seconds, seconds
         self._recent = deque([1.0] * RECENT_INTERVALS, maxlen=RECENT_INTERVALS)
         self.extras.begin(batches)
         self.review(0)
@@ -49,32 +49,33 @@ class Guard:
 
     def review(self, done: int) -> None:
         """Work out what the rest needs, after each report."""
-        self._left = max(0, self.extras.batches - done)
+        self._batches_left = max(0, self.extras.batches - done)
         self._top_seconds = self._estimates.batch_seconds(self._estimates.top) or 0.0
         if not self._top_seconds:
-            self._needed = math.inf
+            self._needed_seconds = math.inf
             return
         ahead = self.extras.ahead(done, self._top_seconds, self._round_seconds)
-        self._expected = self._left * max(self._top_seconds, ahead.batch_seconds)
-        self._extra = ahead.usual_extra
-        self._beyond_usual = ahead.worst_extra - ahead.usual_extra
-        slowed = max(self._expected, self._left * self._top_seconds * statistics.median(self._recent))
-        self._needed = slowed + self._extra + max(self._margin(self._left), self._beyond_usual)
+        self._work_seconds = self._batches_left * max(self._top_seconds, ahead.batch_seconds)
+        self._extra_seconds = ahead.usual_extra_seconds
+        unusual_seconds = ahead.worst_extra_seconds - ahead.usual_extra_seconds
+        slowed = max(self._work_seconds, self._batches_left * self._top_seconds * statistics.median(self._recent))
+        margin = max(self._margin_seconds(self._batches_left), unusual_seconds)
+        self._needed_seconds = slowed + self._extra_seconds + margin
 
     def spare_seconds(self, now: float, batch_seconds: float | None, unreported_batches: float = 0.0) -> float:
         """`batch_seconds` is the present setting's, if known, and `unreported_batches` its work since the report."""
         # Until the guard can react, a known setting loses only what it lacks of top speed.
         lost_share = max(0.0, 1 - self._top_seconds / batch_seconds) if batch_seconds else 1.0
         credit = unreported_batches * self._top_seconds
-        return self._deadline - now - self._needed + credit - REACTION_SECONDS * lost_share
+        return self._due_at - now - self._needed_seconds + credit - REACTION_SECONDS * lost_share
 
     def outlook(self, now: float) -> Outlook:
-        margin = self._margin(max(1.0, PLANNED_MARGIN_SHARE * self._left))
-        seconds = self._deadline - now - self._extra - margin
-        seconds -= REACTION_SECONDS * max(0.0, 1 - self._expected / seconds)
-        return Outlook(self._left, seconds / self._expected, self.spare_seconds(now, None))
+        margin = self._margin_seconds(max(1.0, PLANNED_MARGIN_SHARE * self._batches_left))
+        seconds = self._due_at - now - self._extra_seconds - margin
+        seconds -= REACTION_SECONDS * max(0.0, 1 - self._work_seconds / seconds)
+        return Outlook(self._batches_left, seconds / self._work_seconds, self.spare_seconds(now, None))
 
-    def _margin(self, batches: float) -> float:
+    def _margin_seconds(self, batches: float) -> float:
         # Each minibatch varies on its own, and the error in the measured mean is common to them all.
         known = self._estimates.seconds
         error = known.at[self._estimates.top].variance + known.drift.variance

@@ -26,14 +26,14 @@ class PaperPolicy(SurveyPolicy):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._to_probe = exploration.random_order(setup.settings, setup.seed)
-        self._deadline_sum, self._deadlines = 0.0, 0
+        self._deadline_seconds_sum, self._deadline_count = 0.0, 0
         self._reference = Cost(0.0, 0.0)
         self._before_batch: dict[Clocks, Cost] = {}
 
     def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         if seconds > 0:
-            self._deadline_sum += seconds
-            self._deadlines += 1
+            self._deadline_seconds_sum += seconds
+            self._deadline_count += 1
 
     def measured(self, clocks: Clocks, cost: Cost) -> None:
         super().measured(clocks, cost)
@@ -67,7 +67,7 @@ class PaperPolicy(SurveyPolicy):
             "costs": [list(cost) for cost in objectives.values()],
             "candidates": [list(clocks) for clocks in self._untried()],
             "reference": list(self._reference),
-            "count": _batch_size(self._deadline_sum / max(1, self._deadlines), self.window_seconds),
+            "count": _batch_size(self._deadline_seconds_sum / max(1, self._deadline_count), self.window_seconds),
             "seed": self.setup.seed,
         }
 
@@ -80,10 +80,8 @@ class PaperPolicy(SurveyPolicy):
         super().recall(memory)
         if memory.phase in ("construction", "exploitation") and self._costs:
             self.phase, self._to_probe, self._before_batch = memory.phase, [], self._objectives()
-            starting_points = list(self._before_batch.items())[
-                : exploration.starting_points_wanted(self.setup.settings)
-            ]
-            self._reference = _reference_point(dict(starting_points))
+            count = exploration.starting_points_wanted(self.setup.settings)
+            self._reference = _reference_point(dict(list(self._before_batch.items())[:count]))
 
     def _planned_legs(self, outlook: Outlook) -> list[Leg]:
         seconds = outlook.batches * self._costs[self.top].seconds * outlook.slowdown

@@ -11,7 +11,7 @@ from bofl.pacing import Clocks, Cost
 from bofl.tables import authors, profiles, spreadsheet
 from bofl.tables.rows import Table, TableError
 
-__all__ = ["Table", "TableError", "lasting", "read_full_table", "read_table", "table_levels", "write_table"]
+__all__ = ["Table", "TableError", "read_full_table", "read_table", "table_levels", "with_batch_seconds", "write_table"]
 
 LARGEST_TABLE_BYTES = 16 * 2**20  # some fifty times the largest board's grid
 
@@ -47,7 +47,7 @@ def read_full_table(path: Path) -> Table:
     return table
 
 
-def lasting(table: Table, top_seconds: float) -> Table:
+def with_batch_seconds(table: Table, top_seconds: float) -> Table:
     """The same board, with minibatches that take so long at top clocks."""
     factor = top_seconds / table[max(table)].seconds
     return {clocks: Cost(seconds * factor, joules * factor) for clocks, (seconds, joules) in table.items()}

@@ -65,9 +65,8 @@ def decode(text: str | bytes) -> Profile:
         profile = msgspec.json.decode(text, type=Profile)
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         raise TableError(f"it is not a whole profile: {error}") from None
-    if (header.format, header.version) != (FORMAT, VERSION) or not all(
-        map(wire.is_name, (profile.task, profile.board))
-    ):
+    named = wire.is_name(profile.task) and wire.is_name(profile.board)
+    if (header.format, header.version) != (FORMAT, VERSION) or not named:
         raise TableError("it is not a profile: its format, version, board or task is not valid")
     if math.prod(map(len, profile.levels.values())) > MOST_SETTINGS:
         raise TableError(f"the profile has more than {MOST_SETTINGS} settings")

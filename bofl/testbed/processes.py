@@ -79,7 +79,8 @@ class Processes:
             )
         self._family.add(psutil.Process(child.pid))
         self._sessions.add(child.pid)
-        self._may_end.update([name] * may_end)
+        if may_end:
+            self._may_end.add(name)
         if child.stdin and given:
             with contextlib.suppress(BrokenPipeError):  # its log says why
                 child.stdin.write(given)

@@ -47,7 +47,7 @@ def find_power_source(files: Files, total_rails: Sequence[str]) -> PowerSource:
     """A source counts only after one real reading. Raises BoardError if there is none."""
     found = find_rails(files)
     if missing := [rail for rail in total_rails if rail not in found]:
-        cause = f"{I2C} has no rail named {', '.join(missing)}" + f", only {', '.join(found)}" * bool(found)
+        cause = f"{I2C} has no rail named {', '.join(missing)}" + (f", only {', '.join(found)}" if found else "")
     else:
         source = RailSum(files, [found[rail] for rail in total_rails])
         for _ in range(FIRST_READ_TRIES):
@@ -78,10 +78,8 @@ def _rails(files: Files) -> Iterator[tuple[str | None, Rail]]:
     for chip in inside(f"{I2C}/drivers/ina3221x"):
         for folder in inside(chip, "iio:device"):
             for n in range(3):
-                yield (
-                    read_text(files, f"{folder}/rail_name_{n}"),
-                    Rail("INA3221", [f"{folder}/in_power{n}_input"], 1e-3),
-                )
+                paths = [f"{folder}/in_power{n}_input"]  # mW
+                yield read_text(files, f"{folder}/rail_name_{n}"), Rail("INA3221", paths, 1e-3)
     for chip in inside(f"{I2C}/drivers/ina3221"):
         for folder in inside(f"{chip}/hwmon"):
             for n in range(1, 4):

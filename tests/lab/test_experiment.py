@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from bofl.lab.fedcore.tasks import Images
+from bofl.lab.fedcore.images import Images
 from bofl.lab.fedcore.training import Case, run_job
 from bofl.tables import read_table, write_table
 from rigs import command, formula_table

@@ -21,7 +21,8 @@ def saving_figure(results: Results) -> Figure:
     panel, summaries = figure.subplots(), results.summaries()
     for policy in dict.fromkeys(one.policy for one in summaries):
         rows = [one for one in summaries if one.policy == policy]
-        ratios, means, least, most = ([_drawn(one[field]) for one in rows] for field in (0, 2, 3, 4))
+        fields = ("ratio", "saving_percent", "least_saving_percent", "most_saving_percent")
+        ratios, means, least, most = ([_drawn(getattr(one, field)) for one in rows] for field in fields)
         panel.plot(ratios, means, ".--" if policy in DASHED else "o-", color=COLOURS[policy], label=policy, ms=5)
         panel.fill_between(ratios, least, most, color=COLOURS[policy], alpha=0.2, lw=0)
     panel.set(xlabel="Deadline, as a multiple of a round at top clocks", ylabel="Energy saved against top clocks (%)")

@@ -107,7 +107,5 @@ def slack_figure(summaries: Sequence[Summary]) -> Figure:
 def _changes(run: Sequence[FleetRound]) -> list[float]:
     paced, top, oracle = (Spent(*map(sum, zip(*side, strict=True))) for side in zip(*run, strict=True))
     ratios = [paced.seconds / top.seconds, paced.joules / top.joules, oracle.joules / top.joules]
-    return [
-        100 * (one - 1)
-        for one in (*ratios, paced.whole_joules / top.whole_joules, oracle.whole_joules / top.whole_joules)
-    ]
+    ratios += [paced.whole_joules / top.whole_joules, oracle.whole_joules / top.whole_joules]
+    return [100 * (one - 1) for one in ratios]

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from bofl.accuracy import reached_at
 from bofl.lab.experiment.page import Page
 from bofl.lab.fedcore.energy import Bill, bills
-from bofl.lab.fedcore.tasks import load_task
+from bofl.lab.fedcore.loading import load_task
 from bofl.lab.fedcore.training import CHOSEN, JITTER, METHODS, Case, FedRound, deadline_of, run_job
 from bofl.lab.parallel import run_parallel
 from bofl.lab.plots import COLOURS
@@ -29,13 +29,14 @@ TARGET_BELOW = 0.05  # the accuracy to reach lies so far below where FedAvg ends
 HEADINGS = ["Stragglers", "Method", "Accuracy", "Range", "Round / deadline", "Late rounds"]
 COST_HEADINGS = ["Stragglers", "With", "Rounds", "Time", "Energy above idle", "Whole energy"]
 WAYS = {False: ("FedAvg", "pacing alone"), True: ("coresets alone", "both")}
-_COLOURS = dict(
-    zip(
-        METHODS,
-        (COLOURS[one] for one in ("oracle", "max", "gpu-only", "adaptive", "best-single", "governor")),
-        strict=True,
-    )
-)
+_COLOURS = {
+    "FedAvg": COLOURS["oracle"],
+    "FedAvg-DS": COLOURS["max"],
+    "FedProx": COLOURS["gpu-only"],
+    "FedCore": COLOURS["adaptive"],
+    "random subset": COLOURS["best-single"],
+    "one epoch": COLOURS["governor"],
+}
 
 
 class Summary(NamedTuple):
@@ -51,9 +52,8 @@ class Summary(NamedTuple):
     rounds: int
 
     def cells(self) -> list[str]:
-        spread = f"{100 * self.least_accuracy:.1f} to {self.most_accuracy:.1%}" * (
-            self.least_accuracy < self.most_accuracy
-        )
+        least, most = self.least_accuracy, self.most_accuracy
+        spread = f"{100 * least:.1f} to {most:.1%}" if least < most else ""
         timing = [f"{self.deadline_share:.2f}", f"{self.late_rounds}/{self.rounds}"]
         return [f"{self.stragglers:.0%}", self.method, f"{self.accuracy:.1%}", spread, *timing]
 
@@ -115,7 +115,8 @@ class StragglerResults:
         return sorted({case.stragglers for case in self.runs} - {0.0})
 
     def _of(self, method: str, share: float) -> list[list[FedRound]]:
-        return [run for case, run in self.runs.items() if case[:2] == (method, share * (method != "FedAvg"))]
+        wanted = (method, 0.0 if method == "FedAvg" else share)
+        return [run for case, run in self.runs.items() if case[:2] == wanted]
 
     def _figure(self) -> Figure:
         figure = Figure(figsize=(9, 4), layout="constrained")
@@ -135,13 +136,13 @@ class StragglerResults:
 def compare_methods(
     task: str, table: Table, source: str, shares: Sequence[float], seeds: int, rounds: int | None
 ) -> StragglerResults:
-    rounds = rounds or load_task(task).rounds
+    usual_rounds = load_task(task).rounds  # before any worker starts on files that may be unsound
+    rounds = rounds or usual_rounds
     pairs = [("FedAvg", 0.0), *itertools.product(list(METHODS)[1:], sorted(set(shares)))]
     cases = [Case(*pair, seed) for pair in pairs for seed in range(seeds)]
     runs = dict(zip(cases, run_parallel(functools.partial(_train, task, rounds), cases, "jobs"), strict=True))
-    target = (
-        math.floor(100 * (statistics.fmean(_final_accuracy(runs[case]) for case in cases[:seeds]) - TARGET_BELOW)) / 100
-    )
+    fedavg_accuracy = statistics.fmean(_final_accuracy(runs[case]) for case in cases[:seeds])
+    target = math.floor(100 * (fedavg_accuracy - TARGET_BELOW)) / 100
     billed = [(case, runs[case]) for case in cases if case.method in ("FedAvg", "FedCore")]
     found = run_parallel(functools.partial(_bill, task, table, target), billed, "replays")
     costs = []

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from bofl.flower.fleet import Fleet
 from bofl.lab.conditions import CONDITIONS
-from bofl.lab.fedcore.tasks import Task
+from bofl.lab.fedcore.task import Task
 from bofl.lab.fedcore.training import FedRound, batch_seconds, deadline_of
 from bofl.lab.fleet import Duty, ReplayedFleet, ReplayedNode, spent
-from bofl.tables import Table, lasting
+from bofl.tables import Table, with_batch_seconds
 
 BOARD = replace(CONDITIONS["board"], warm_up_seconds=0.0)  # as in the training, which had none
 
@@ -25,7 +25,7 @@ class Bill(NamedTuple):
 def bills(task: Task, table: Table, history: Sequence[FedRound], stragglers: float, seed: int) -> tuple[Bill, Bill]:
     """At top clocks, and under `Paced`: with "auto" if there are no stragglers, else with their deadline."""
     speeds, count = batch_seconds(task).tolist(), len(task.clients)
-    nodes = [ReplayedNode(lasting(table, speeds[n]), BOARD, True, count * seed + n) for n in range(count)]
+    nodes = [ReplayedNode(with_batch_seconds(table, speeds[n]), BOARD, True, count * seed + n) for n in range(count)]
     fleet = ReplayedFleet(Fleet(deadline_of(task, stragglers) if stragglers else "auto"), nodes)
     totals = [[0.0] * 3, [0.0] * 3]
     for number, round_ in enumerate(history):
@@ -33,13 +33,8 @@ def bills(task: Task, table: Table, history: Sequence[FedRound], stragglers: flo
         for client, seconds, share in round_.updates:
             batches = max(1, round(seconds / speeds[client]))  # selecting counts as work at top clocks
             (work,) = BOARD.rounds(batches, speeds[client], [0.0], (count * seed + client) * 10**5 + number)
-            duties.append(
-                Duty(
-                    client,
-                    replace(work, sizes=[one * seconds / speeds[client] / work.amount for one in work.sizes]),
-                    share,
-                )
-            )
+            stretch = seconds / speeds[client] / work.amount
+            duties.append(Duty(client, replace(work, sizes=[one * stretch for one in work.sizes]), share))
         at_top = {nodes[duty.node]: nodes[duty.node].at_top(duty.work) for duty in duties}
         for total, outcomes in zip(totals, (at_top, fleet.run(duties, None)), strict=True):
             seconds, _, joules = spent(outcomes)

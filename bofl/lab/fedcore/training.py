@@ -14,7 +14,7 @@ from bofl.coreset.schedule import Schedule
 from bofl.coreset.selection import expected_seconds
 from bofl.coreset.shrinking import Shrinking
 from bofl.flower.deadlines import straggler_deadline
-from bofl.lab.fedcore.tasks import Learner, Task
+from bofl.lab.fedcore.task import Learner, Task
 from bofl.pacing.settings import Array
 
 METHODS = {
@@ -72,7 +72,7 @@ def run_job(task: Task, case: Case, rounds: int) -> list[FedRound]:
     for round_ in range(rounds):
         learnt, updates = {}, []
         for number in draw.sample(range(len(clients)), CHOSEN):
-            learner = task.learner(number, weights, PROXIMAL * (case.method == "FedProx"))
+            learner = task.learner(number, weights, PROXIMAL if case.method == "FedProx" else 0.0)
             update = clients[number].train(learner, case.method, deadline, (case.seed, round_, number))
             updates.append(update)
             if update.share:

@@ -82,11 +82,10 @@ class Listener:
 
     def _gather(self) -> list[tuple[bytes, Push]]:
         pushes, size, until = [], 0, time.monotonic() + GATHER_SECONDS
-        while (
-            size < GATHER_BYTES
-            and (seconds := until - time.monotonic()) > 0
-            and self._socket.poll(round(1000 * seconds))
-        ):
+        while size < GATHER_BYTES:
+            seconds = until - time.monotonic()
+            if seconds <= 0 or not self._socket.poll(round(1000 * seconds)):
+                break
             peer, *_, frame = self._socket.recv_multipart(copy=False)
             size += len(frame)
             try:

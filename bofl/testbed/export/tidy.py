@@ -38,7 +38,7 @@ def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
     def write(name: str, columns: Sequence[str], rows: Iterable[Row]) -> None:
         times = {column for column in columns if column == "at" or column.endswith("_at")}
         cells = ([iso_time(row[one]) if one in times else row[one] for one in columns] for row in rows)
-        write_csv(folder / f"{name}.csv", [one + "_seconds" * (one == "deadline") for one in columns], cells)
+        write_csv(folder / f"{name}.csv", ["deadline_seconds" if one == "deadline" else one for one in columns], cells)
 
     for name, columns in SUMMARIES.items():
         write(name, columns.split(), job[f"by_{name[:-1]}"])

@@ -66,8 +66,7 @@ class Document:
     def set(self, place: Place, value: Any, origin: str) -> None:
         holder: Any = self.data
         for depth, key in enumerate(place, 1):
-            keys = range(len(holder)) if isinstance(holder, list) else [key] * isinstance(holder, dict)
-            if key not in keys:
+            if not (key in range(len(holder)) if isinstance(holder, list) else isinstance(holder, dict)):
                 raise TestbedError(f"{origin}: {dotted(place[: depth - 1])} has no part {key}")
             if depth == len(place):
                 holder[key] = copy.deepcopy(value)

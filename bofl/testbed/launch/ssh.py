@@ -55,15 +55,10 @@ def packed(folder: Path, private: Collection[Path]) -> str:
         folders = [folder]
         while folders:
             for path in folders.pop().iterdir():
-                if (
-                    path.name.startswith(".")
-                    or path.name in _NOT_SENT
-                    or path.resolve() in left_out
-                    or _is_private(path)
-                ):
+                if path.resolve() in left_out or _stays_here(path):
                     continue
-                if path.is_dir():
-                    folders += [path] * (not path.parent.resolve().is_relative_to(path.resolve()))  # not a link upwards
+                if path.is_dir() and not path.parent.resolve().is_relative_to(path.resolve()):  # not a link upwards
+                    folders.append(path)
                 elif path.is_file():
                     if (size := size + path.stat().st_size) > LARGEST_APP_BYTES:
                         raise TestbedError(f"{folder} holds over {LARGEST_APP_BYTES >> 20} MB: keep data on the boards")
@@ -71,8 +66,10 @@ def packed(folder: Path, private: Collection[Path]) -> str:
     return base64.b64encode(data.getvalue()).decode()
 
 
-def _is_private(path: Path) -> bool:
-    """A Python environment, or keys, with which one board could report as any other."""
+def _stays_here(path: Path) -> bool:
+    """Hidden files, Python environments, and keys, with which one board could report as any other."""
+    if path.name.startswith(".") or path.name in _NOT_SENT:
+        return True
     if not path.is_file():
         return any((path / mark).exists() for mark in ("pyvenv.cfg", OWN_FILE))
     with path.open("rb") as stream:

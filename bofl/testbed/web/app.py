@@ -98,9 +98,8 @@ def _instead(request: Request, token: str | None) -> Response | None:
         response = RedirectResponse("/", 303)
         response.set_cookie(COOKIE, token, httponly=True, samesite="lax")
         return response
-    if right(request.cookies.get(COOKIE, "")) or right(
-        request.headers.get("Authorization", "").removeprefix("Bearer ")
-    ):
+    bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+    if right(request.cookies.get(COOKIE, "")) or right(bearer):
         return None
     advice = "open /?token= with the content of web.token from the collector's keys, or send it as a bearer token"
     return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})

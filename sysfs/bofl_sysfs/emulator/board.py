@@ -150,17 +150,13 @@ class EmulatedBoard:
             flags, request, shown = {"locked": f"{nano}/clk_state"}, f"{nano}/clk_update_rate", f"{nano}/clk_rate"
             ends = f"{DEBUG}/tegra_bwmgr/emc_"
         else:
-            flags, request, shown, ends = (
-                {"locked": f"{bpmp}/mrq_rate_locked"},
-                f"{bpmp}/rate",
-                f"{bpmp}/rate",
-                f"{bpmp}/",
-            )
-            flags.update({"halted": halt} if self._numbers(halt) else {})
+            flags, request, shown = {"locked": f"{bpmp}/mrq_rate_locked"}, f"{bpmp}/rate", f"{bpmp}/rate"
+            ends = f"{bpmp}/"
+            if self._numbers(halt):
+                flags["halted"] = halt
         listed = self._numbers(f"{BPMP}/emc/possible_rates") or map(int, self.names(f"{BPMP}/emc/tables/regular"))
-        rates = sorted(1000 * khz for khz in listed) or self._numbers(f"{ends}min_rate") + self._numbers(
-            f"{ends}max_rate"
-        )
+        extremes = self._numbers(f"{ends}min_rate") + self._numbers(f"{ends}max_rate")
+        rates = sorted(1000 * khz for khz in listed) or extremes
         if not rates or not self._numbers(flags["locked"]):
             return
         emc = MemoryClock(rates, has_manager="halted" in flags)

@@ -1,0 +1,49 @@
+"""What a federated task provides: its clients' data, its model, and a step of SGD."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from bofl.coreset import Coreset
+from bofl.pacing.settings import Array
+
+CLIENTS, CLASSES = 30, 10
+
+
+class DataError(Exception):
+    """A task's files are missing or unsound."""
+
+
+class Data(NamedTuple):
+    inputs: Any
+    labels: Any
+
+
+class Learner(Protocol):
+    """One client's training in one round."""
+
+    @property
+    def layer(self) -> Any:
+        """As `LastLayer`."""
+
+    def step(self, rows: Sequence[int]) -> None: ...
+
+    def weights(self) -> Array: ...
+
+
+class Task(Protocol):
+    title: str
+    epochs: int
+    batch_size: int
+    rounds: int
+    clients: list[Data]
+
+    def first_weights(self, seed: int) -> Array: ...
+
+    def learner(self, client: int, weights: Array, proximal: float) -> Learner: ...
+
+    def select(self, client: int, features: Any, labels: Array, size: int, seed: int) -> Coreset: ...
+
+    def accuracy(self, weights: Array) -> float:
+        """On the test data of all clients together."""
