@@ -9,12 +9,25 @@ from typing import Any, Mapping
 from bofl import wire
 
 _WORDS = {"accuracy": {"accuracy", "acc"}, "loss": {"loss"}, "examples": {"examples"}}
+_HELD_OUT = {"test", "val", "valid", "validation", "eval"}
+_OTHER_STATISTICS = {"std", "stdev", "stddev", "var", "variance", "min", "max", "best", "worst"}
 
 
 def find(metrics: Mapping[str, Any], kind: str) -> float | None:
-    """The one named just so, else the first whose name has the word, such as eval_acc."""
-    named = [key for key in metrics if _WORDS[kind].intersection(re.split("[^a-z]+", str(key).lower()))]
-    for key in sorted(named, key=lambda key: key != kind):
+    """The one named just so, else one of held-out data such as eval_acc, else any other, and last one of training."""
+    named = {key: words for key in metrics if _WORDS[kind] & (words := _words(key)) and not words & _OTHER_STATISTICS}
+
+    def rank(key: str) -> tuple[bool, ...]:
+        words = named[key]
+        return not words <= {*_WORDS[kind], "num"}, "top" in words, "train" in words, not words & _HELD_OUT
+
+    for key in sorted(named, key=rank):
         if isinstance(value := metrics[key], numbers.Real) and abs(float(value)) <= wire.LARGEST_COUNT:
             return float(value)
     return None
+
+
+def _words(key: str) -> set[str]:
+    """A top-5 or acc@5 has the word "top", and a top-1 does not."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", str(key)).lower().replace("training", "train")
+    return set(re.findall("[a-z]+", re.sub(r"(top.?|@)(\d+)", lambda k: " " if k[2] == "1" else " top ", spaced)))
