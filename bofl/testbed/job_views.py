@@ -38,14 +38,15 @@ _ENERGIES = """
 _EVALUATIONS = """
     SELECT round, CASE WHEN COUNT(joules) = COUNT(*) THEN SUM(joules) END AS joules
     FROM stages WHERE job = :job AND stage = 'evaluate' GROUP BY round"""
-_TRAININGS = """
-    SELECT {0}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
+_PHASE_RANKS = " ".join(f"WHEN '{phase}' THEN {rank}" for rank, phase in enumerate(PHASES))
+_TRAININGS = f"""
+    SELECT {{0}}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
         SUM(joules) AS joules, SUM(ended_at - began_at) AS seconds,
         SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS compared_joules, SUM(top_joules) AS top_joules,
         SUM(joules * (ended_at - began_at)) AS edp,
         SUM(joules * (ended_at - began_at) / batches / batches) AS batch_edp,
-        MIN(CASE phase WHEN 'exploration' THEN 0 WHEN 'construction' THEN 1 WHEN 'exploitation' THEN 2 END) AS phase
-    FROM trainings WHERE job = :job AND batches > 0 GROUP BY {0}"""
+        MIN(CASE phase {_PHASE_RANKS} END) AS phase
+    FROM trainings WHERE job = :job AND batches > 0 GROUP BY {{0}}"""
 _MEMBERS = """
     SELECT m.*, b.device, b.emulated, b.number FROM members m JOIN boards b ON b.board = m.board
     WHERE m.job = :job ORDER BY m.client, m.board"""

@@ -148,7 +148,9 @@ def cause_of(error: Exception) -> str:
 def shown(location: str) -> str:
     """Without its password."""
     scheme, separator, rest = location.partition("://")
-    return scheme + separator + re.sub(r"\?\w+=.*", "", rest).rpartition("@")[2]
+    # Either the credentials or the query may hold one, and an unescaped "?" or "@" hides where each ends.
+    ambiguous = re.search(r"\?.*@", rest)
+    return scheme + separator + ("..." if ambiguous else rest.rpartition("@")[2].partition("?")[0])
 
 
 def rows(connection: Connection, query: str, **values: object) -> list[Row]:

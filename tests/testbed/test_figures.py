@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import sqlite3
 import time
 from datetime import datetime
@@ -11,6 +12,10 @@ import pytest
 
 from benchmarks.collector import rig
 from bofl.accuracy import reached_at
+from bofl.testbed import store
+from bofl.testbed.collector.intake import Intake, Push
+from bofl.testbed.collector.records import Head
+from bofl.uplink import sender
 from rigs import command, ports
 
 # Board a trains for 18 s at 12 W, and b at 24 W. Each evaluates for 3 s at 8 W, and waits for 9 s at 4 W.
@@ -149,3 +154,21 @@ def test_a_jobs_energy_is_a_lower_bound_while_a_node_has_not_reported(collector,
     report(collector, "server", rig.server_records("job", "job", began_at, [0.9], 2), None)
     report(collector, "a", rig.board_records("job", began_at, 1))
     assert ">= 276 J" in command("bofl", "export").stdout
+
+
+@pytest.mark.parametrize("url", ["me:se?c=ret@db/x", "me:sec@ret@db/x", "db/x?password=secret", "db?password=se@ret"])
+def test_no_part_of_a_password_is_shown_whatever_it_holds(url):
+    assert not re.search("se|ret", store.shown(f"postgresql://{url}"))
+
+
+def test_backlogs_that_share_a_transaction_keep_each_jobs_span(database):
+    def push(job, first, last):
+        records = list(rig.server_records(job, job, 1000.0, [0.9] * 3, 1))
+        return Push(Head(sender.VERSION, "server", stream=job, first=first), rig.lines(records[first:last]))
+
+    intake = Intake(store.open_database(database, create=True))
+    intake.store([push("a", 0, 5)])
+    intake.store([push("a", 5, None), push("b", 0, None)])
+    with store.reading(database) as connection:
+        spans = store.rows(connection, "SELECT seen_at - began_at AS seconds, outcome FROM jobs")
+    assert spans == [{"seconds": 90.0, "outcome": "ended"}] * 2

@@ -31,7 +31,8 @@ class Transaction:
 
     def __init__(self, connection: Connection, boards: dict[str, Row]) -> None:
         self.connection, self._boards = connection, boards
-        self._rows: dict[tuple[Table, tuple[str, ...] | None], list[Row]] = defaultdict(list)
+        self._added: dict[Table, list[Row]] = defaultdict(list)
+        self._put: dict[tuple[Table, tuple[object, ...]], Row] = defaultdict(dict)  # by key
         self._heard: set[str] = set()
         self._jobs_with_new_rounds: set[str] = set()
         self._stages: list[Row] = []
@@ -47,11 +48,11 @@ class Transaction:
 
     def add(self, table: Table, row: Row) -> None:
         """Unless there is one with its key."""
-        self._rows[table, None].append(row)
+        self._added[table].append(row)
 
     def put(self, table: Table, row: Row) -> None:
         """Over those columns of the one with its key."""
-        self._rows[table, tuple(row)].append(row)
+        self._put[table, tuple(row[column.name] for column in table.primary_key)].update(row)
 
     def add_from_board(self, board: Row, record: records.BoardRecord) -> None:
         if isinstance(record, records.Sample):
@@ -134,8 +135,14 @@ class Transaction:
         )
 
     def _write(self) -> None:
-        pending, self._rows = self._rows, defaultdict(list)
-        for (table, replaced), rows in sorted(pending.items(), key=lambda item: item[0][1] is not None):
+        """Rows with the same columns share a statement. Those that were added go first."""
+        statements: dict[tuple[Table, tuple[str, ...] | None], list[Row]] = defaultdict(list)
+        statements.update({(table, None): rows for table, rows in self._added.items()})
+        for (table, _), row in self._put.items():
+            statements[table, tuple(row)].append(row)
+        self._added.clear()
+        self._put.clear()
+        for (table, replaced), rows in statements.items():
             self.connection.execute(_insert(self.connection.dialect.name, table, replaced), rows)
 
 

@@ -91,8 +91,9 @@ def _hardware(connection: Connection, job: Row, board: Row, client: int) -> Iter
                 totals[way] += (more := max(0, counts[1] - counts[0]))
                 rates[way] = round(more / (sample.at - before.at), 1)
         before, milliwatts = sample, sample.watts and round(1000 * sample.watts)
+        counted = [None, None] if sample.sent_bytes is None else totals
         use = [sample.cpu_percent, sample.client_bytes, sample.gpu_percent]
-        yield [client, iso_time(sample.at), *use, milliwatts, *totals, *rates]
+        yield [client, iso_time(sample.at), *use, milliwatts, *counted, *rates]
 
 
 def _span(row: Row) -> list[str | None]:
