@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from bofl import wire
+from bofl.hook.arguments import SWEEP_POLICY
 from bofl.pacing import Clocks
 from bofl.tables import TableError, profiles
 from bofl_agent.peer import Peer
@@ -57,7 +58,7 @@ class Desk:
 
     def _survey(self, task: str, settings: list[list[int]]) -> dict[str, Any]:
         """The task's rounds are to measure these settings next. The reply says which of them are done."""
-        pacer = self._tasks.get(self._uid, task, "survey", self._station.pins.levels).pacer
+        pacer = self._tasks.get(self._uid, task, SWEEP_POLICY, self._station.pins.levels).pacer
         try:
             pacer.search_answer({"probes": settings})
         except ValueError:

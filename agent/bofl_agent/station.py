@@ -6,7 +6,7 @@ import logging
 import time
 from typing import Any
 
-from bofl.hook.arguments import POLICIES
+from bofl.hook.arguments import POLICIES, SWEEP_POLICY
 from bofl.pacing import DEFAULT_POLICY
 from bofl.wire import WireError
 from bofl_agent.config import Config
@@ -47,7 +47,7 @@ class Station:
 
     def open(self, peer: Peer, request: dict[str, Any]) -> LiveRound:
         policy, now = request["policy"] or DEFAULT_POLICY, time.monotonic()
-        if policy not in POLICIES:
+        if policy not in (*POLICIES, SWEEP_POLICY):
             raise WireError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
         if not self._rounds:
             self.pins.try_clocks_again(now)

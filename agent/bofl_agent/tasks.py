@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from bofl.hook.arguments import SWEEP_POLICY
 from bofl.pacing import Pacer
 from bofl.sums import saving_percent
 from bofl.tables import TableError
@@ -16,7 +17,7 @@ from bofl_agent.store import Store, key_of
 
 MOST_IN_MEMORY = 8  # pacers, of about 0.5 MB each; the rest are read from disk when they are next used
 MOST_STORED_FOR_A_USER = 500  # so that careless names cannot fill the disk; later ones are learnt but not stored
-UNSTORED_POLICIES = ("survey",)
+UNSTORED_POLICIES = (SWEEP_POLICY,)
 
 
 @dataclass(eq=False)

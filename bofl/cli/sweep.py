@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default="table.json", metavar="FILE", help="JSON or CSV; default: %(default)s")
     add("--sample", type=values.whole(1, 10**6), metavar="N", help="top clocks and random settings, N in all")
     add("--seed", type=values.whole(0, 2**31), default=0, help="of the order and the sample; default: 0")
+    add("--resume", action="store_true", help="add to a FILE that another command began")
     agent.add_socket_argument(parser)
 
 
@@ -25,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
     from bofl.lab.sweep import sweep
 
     with lab_errors():
-        result = sweep(options.words, options.socket, options.out, options.sample, options.seed)
+        result = sweep(options.words, options.socket, options.out, options.sample, options.seed, options.resume)
     if options.json:
         print(json.dumps(result, indent=2))
         return

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from bofl import wire
 
 # The controller's policies, which the hook cannot import, and the agent's own, which only measures.
-POLICIES = ("adaptive", "paper", "max", "gpu-only", "survey", "governor")
+POLICIES = ("adaptive", "paper", "max", "gpu-only", "governor")
+SWEEP_POLICY = "survey"  # it measures only what `bofl sweep` names, so it is of no use in a call
 
 
 class Options(NamedTuple):

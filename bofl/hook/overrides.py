@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import logging
 import os
-from typing import NamedTuple
+from typing import Callable, NamedTuple, TypeVar
 
+from bofl import wire
 from bofl.hook import arguments
 from bofl.hook.report import Report
 
 _log = logging.getLogger("bofl")
+Value = TypeVar("Value")
 
 
 class Overrides(NamedTuple):
@@ -21,12 +24,30 @@ class Overrides(NamedTuple):
 
 
 def read() -> Overrides:
-    deadline, task, policy = (os.environ.get(f"BOFL_{name.upper()}") or None for name in Overrides._fields)
+    return Overrides(
+        _variable("BOFL_DEADLINE", _seconds),
+        _variable("BOFL_TASK", arguments.checked_task),
+        _variable("BOFL_POLICY", _policy),
+    )
+
+
+def _variable(name: str, parse: Callable[[str], Value]) -> Value | None:
+    text = os.environ.get(name)
     try:
-        seconds = None if deadline is None else arguments.checked_deadline(float(deadline))
-        return Overrides(seconds, arguments.checked_task(task), arguments.checked_policy(policy))
+        return parse(text) if text else None
     except ValueError as error:
-        raise ValueError(f"BOFL_DEADLINE, BOFL_TASK or BOFL_POLICY is not valid: {error}") from None
+        raise ValueError(f"{name} is not valid: {error}") from None
+
+
+def _policy(text: str) -> str | None:
+    return text if text == arguments.SWEEP_POLICY else arguments.checked_policy(text)
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if wire.is_seconds(float(text)):
+            return float(text)
+    raise ValueError(f"set it to the seconds from a round's start, such as 60, not {text!r}")
 
 
 def record(report: Report) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import random
 import tempfile
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bofl import wire
+from bofl.hook.arguments import SWEEP_POLICY
 from bofl.lab.progress import progress_bar
 from bofl.lab.training import Reports, scratch_task, train_until
 from bofl.pacing import Clocks, Cost
@@ -16,16 +19,22 @@ from bofl.pacing.settings import all_settings
 from bofl.tables import TableError, read_table, write_table
 from bofl.testbed.processes import ProcessError
 
-NO_HURRY_SECONDS = 1e7
 FRUITLESS_ROUNDS = 10  # in a row, before the sweep gives up
 
 
-def sweep(command: Sequence[str], socket: str, path: Path, sample: int | None, seed: int) -> dict[str, Any]:
+def sweep(
+    command: Sequence[str], socket: str, path: Path, sample: int | None, seed: int, resume: bool
+) -> dict[str, Any]:
+    """`resume` adds to a table whatever command began it."""
     status = wire.ask_once(socket, "status")
     *others, top = settings = all_settings(status["levels"])
     table = read_table(path) if path.exists() else {}
     if not table.keys() <= set(settings):
         raise TableError(f"{path} has settings that this board, in this power mode, does not: choose another --out")
+    mark, origin = path.with_name(f".{path.name}.sweep"), _origin(command, status["title"])
+    if table and not resume and not (mark.exists() and mark.read_text() == origin):
+        fix = "choose another --out, or pass --resume if it is the same workload"
+        raise TableError(f"{path} was not measured with this command on this board: {fix}")
     tempfile.TemporaryFile(dir=path.parent).close()  # before any time is spent on what cannot be saved
     # In random order, so that a board that warms up does not tilt the table, and any part of it is a fair sample.
     wanted = [top, *random.Random(seed).sample(others, len(others))][:sample]
@@ -39,7 +48,9 @@ def sweep(command: Sequence[str], socket: str, path: Path, sample: int | None, s
         if reply["measured"] or reply["failed"]:
             table.update((Clocks(*row[:3]), Cost(*row[3:])) for row in reply["measured"])
             failed.extend(Clocks(*row) for row in reply["failed"])
-            write_table(path, table)
+            if table:
+                write_table(path, table)
+                mark.write_text(origin)
             waiting = [clocks for clocks in waiting if clocks not in table and clocks not in failed]
             rounds_at_last_news = len(reports)
             progress.update(bar, completed=len(wanted) - len(waiting))
@@ -52,6 +63,11 @@ def sweep(command: Sequence[str], socket: str, path: Path, sample: int | None, s
         with progress_bar() as progress, scratch_task(socket) as task, tempfile.TemporaryDirectory() as logs:
             bar = progress.add_task("settings", total=len(wanted), completed=len(wanted) - len(waiting))
             progress.console.print(f"Measuring {len(waiting)} settings into {path}. Stop with Ctrl-C at any time.")
-            train_until(finished, command, Path(logs), socket, task, "survey", NO_HURRY_SECONDS)
-    board = status["title"]
-    return {"table": str(path), "board": board, "settings": len(settings), "measured": len(table), "failed": failed}
+            train_until(finished, command, Path(logs), socket, task, SWEEP_POLICY)
+    counts = {"settings": len(settings), "measured": len(table)}
+    return {"table": str(path), "board": status["title"], **counts, "failed": failed}
+
+
+def _origin(command: Sequence[str], board: str) -> str:
+    """A digest, since a command may hold a token."""
+    return hashlib.sha256(json.dumps([*command, board]).encode()).hexdigest()

@@ -15,6 +15,7 @@ from typing import Any
 from bofl import wire
 from bofl.testbed.processes import Processes
 
+NO_HURRY_SECONDS = 1e7  # in place of the command's own deadline
 Reports = list[dict[str, Any]]
 
 
@@ -36,12 +37,12 @@ def train_until(
     socket: str,
     task: str,
     policy: str,
-    deadline: float | None,
+    deadline: float = NO_HURRY_SECONDS,
 ) -> Reports:
     """Start the command as often as it takes, and stop it once its rounds' reports are `enough`."""
     with tempfile.NamedTemporaryFile("r", prefix="bofl-reports-") as stream:
         env = {"BOFL_SOCKET": socket, "BOFL_TASK": task, "BOFL_POLICY": policy, "BOFL_REPORTS": stream.name}
-        env["BOFL_DEADLINE"] = str(deadline or "")
+        env["BOFL_DEADLINE"] = str(deadline)
         env["PATH"] = os.environ["PATH"]  # `python` must be the user's, not that of BoFL's own environment
         reports: Reports = []
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from bofl.pacing import Clocks, Cost
 from bofl.tables import authors, profiles, spreadsheet
 from bofl.tables.rows import Table, TableError
+from bofl_sysfs.storage import write_atomically
 
 __all__ = ["Table", "TableError", "read_full_table", "read_table", "table_levels", "with_batch_seconds", "write_table"]
 
@@ -55,9 +56,7 @@ def with_batch_seconds(table: Table, top_seconds: float) -> Table:
 
 def write_table(path: Path, table: Mapping[Clocks, Cost]) -> None:
     """As CSV if the name ends in .csv, else as the authors' JSON. The file is never left half written."""
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text((spreadsheet if path.suffix.lower() == ".csv" else authors).render(table))
-    draft.replace(path)
+    write_atomically(path, (spreadsheet if path.suffix.lower() == ".csv" else authors).render(table).encode())
 
 
 def table_levels(table: Mapping[Clocks, Cost]) -> dict[str, list[int]]:

@@ -1,4 +1,4 @@
-"""Files in the state folder are whole or absent, and never lost."""
+"""Stored files are whole or absent, and never lost."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    draft = path.with_suffix(".draft")
+    draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as stream:
             stream.write(data)

@@ -133,7 +133,7 @@ def test_a_sensor_that_stops_makes_the_energy_unknown(agent, tree):
 
 
 def test_nothing_is_pinned_if_the_boards_own_settings_cannot_be_saved(agent, tree):
-    (agent.state / "saved-settings.draft").symlink_to("/dev/full")
+    (agent.state / ".saved-settings.json.draft").symlink_to("/dev/full")
     with bofl.Round(batches=1, deadline=60) as pace:
         assert tree.untouched
     assert not pace.report.paced

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -49,4 +50,4 @@ def test_the_environment_outranks_the_code(emulated_agent, tmp_path):
 
 @pytest.mark.parametrize("env", [{"BOFL_DEADLINE": "soon"}, {"BOFL_POLICY": "fast"}])
 def test_a_bad_variable_is_named(tmp_path, env):
-    assert next(iter(env)) in train(tmp_path, **env).splitlines()[-1]
+    assert re.findall(r"BOFL_\w+", train(tmp_path, **env).splitlines()[-1]) == list(env)

@@ -64,6 +64,9 @@ def test_a_sweep_measures_the_boards_true_costs_and_goes_on_where_it_stopped(emu
     for clocks, cost in tables[1].items():
         assert tuple(cost) == pytest.approx(tuple(truth[clocks]), rel=0.1)
     assert (emulated_agent.status()["pinned"], emulated_agent.status()["tasks"]) == (None, [])
+    other = ["--sample", 6, "--out", out, "--", *TRAIN, "--another-model"]
+    assert "not measured with this command" in command("bofl", "sweep", *other).stderr
+    assert (command("bofl", "sweep", "--resume", *other).returncode, read_table(out)) == (0, tables[1])
 
 
 @pytest.mark.parametrize("tool", [["sweep"], ["experiment", "--live"]])

@@ -13,7 +13,7 @@ from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.results import Case, Results, all_cases
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
-from bofl.lab.training import Reports, scratch_task, train_until
+from bofl.lab.training import NO_HURRY_SECONDS, Reports, scratch_task, train_until
 from bofl.lab.trial import ALL_KNOWING, Score, Scorer, Trial
 from bofl.tables import Table, TableError, profiles
 from bofl.testbed.processes import ProcessError
@@ -52,7 +52,7 @@ def run_all(
 
             searched = wire.ask_once(socket, "status")["search"]["joules"]
             with scratch_task(socket) as task:
-                deadline = job.ratio * top_seconds or wire.LONGEST_SECONDS / 10
+                deadline = job.ratio * top_seconds or NO_HURRY_SECONDS
                 reports = train_until(enough, command, folder, socket, task, job.policy, deadline)[:rounds]
                 _check(reports, job.policy)
                 reports[0]["joules"] += wire.ask_once(socket, "status")["search"]["joules"] - searched
