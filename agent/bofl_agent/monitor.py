@@ -25,6 +25,10 @@ class Monitor:
         self._thread = threading.Thread(target=self._run, name="monitor", daemon=True)
         self._thread.start()
 
+    @property
+    def alive(self) -> bool:
+        return self._thread.is_alive()
+
     def follow(self, pid: int) -> None:
         """The process whose memory is sampled from now on."""
         with contextlib.suppress(psutil.Error):

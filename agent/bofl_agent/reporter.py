@@ -58,7 +58,8 @@ class Reporter:
         }
 
     def problems(self) -> list[str]:
-        return [*self._spool.problems.copy().values(), *filter(None, [self._sender.problem])]
+        stopped = None if self.monitor.alive else "the board is no longer sampled: see the log, and restart the agent"
+        return [*self._spool.problems.copy().values(), *filter(None, [self._sender.problem, stopped])]
 
     def close(self) -> None:
         self.monitor.stop()

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bofl.testbed.launch.deployment import Deployment
+from bofl.testbed.launch.deployment import SERVER, Deployment
 from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.processes import Processes
 
@@ -27,5 +27,5 @@ def run_live(boards: Sequence[str], batches: int, runs: Sequence[dict[str, Any]]
     )
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, Processes(out, {}) as processes:
         Deployment(job, "fleet", processes, Path(scratch), lambda *_: "", print).start()
-        processes.wait_until((out / f"{runs[-1]['name']}.txt").exists, 3600, "run")
+        processes.wait_until((out / f"{runs[-1]['name']}.txt").exists, 3600, SERVER)
     return {run["name"]: list(csv.DictReader((out / f"{run['name']}.csv").read_text().splitlines())) for run in runs}

@@ -51,7 +51,7 @@ def main() -> int:
     except BrokenPipeError:  # as under `head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        cause = f"cannot use {error.filename}: {error.strerror}" if error.filename else error
+        cause = f"cannot use {error.filename}: {error.strerror}" if error.filename else error.strerror or error
         print(f"bofl {options.command}: {cause}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

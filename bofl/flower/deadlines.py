@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any, Callable, Iterable, Literal, Sequence, Union
 
 from bofl.flower.timing import NodeTiming
@@ -49,7 +50,7 @@ def straggler_deadline(needs: Iterable[float], stragglers: float) -> float:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, (int, float)) and not isinstance(value, bool)
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _by_round(deadline: Any) -> Callable[[int], float]:

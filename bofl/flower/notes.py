@@ -19,6 +19,7 @@ JOB_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,79}"  # it names folders
 LONGEST_TEXT, LONGEST_REASON = 100_000, 500
 LATEST_CLOCK_SECONDS = 1e10
 MOST_WATTS = 1000.0  # a Thor draws 130
+MOST_TOP_RATIO = 2.0  # to the time taken; an estimate for top clocks is a little above it only by noise
 CLOCK_TOLERANCE = (1.01, 0.5)  # a share and seconds, by which a node's stopwatch may run ahead of the server's
 
 
@@ -66,7 +67,7 @@ class Account:
         return (
             self.handler_seconds <= most_seconds
             and self.train_seconds <= most_seconds * len(self.stretches)  # a handler's rounds may overlap
-            and self.top_seconds <= 2 * self.train_seconds + more
+            and self.top_seconds <= MOST_TOP_RATIO * self.train_seconds + more
             and all(stretch.after_seconds <= most_seconds for stretch in self.stretches)
             and max(self.joules or 0.0, self.top_joules or 0.0) <= MOST_WATTS * self.train_seconds
             and 0 < self.share <= 1
@@ -122,7 +123,7 @@ def decode_account(text: Any) -> Account | None:
 
 def plain_text(text: str) -> str:
     """A node's words, fit for one line of a log."""
-    return "".join(filter(str.isprintable, text[:LONGEST_REASON]))
+    return "".join(filter(str.isprintable, " ".join(text[:LONGEST_REASON].split())))
 
 
 def _decode(text: Any, **readers: Callable[[Any], Any]) -> dict[str, Any] | None:

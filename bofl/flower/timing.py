@@ -17,6 +17,7 @@ from bofl.wire import CLOCK_DRIFT
 
 REPLIES_KEPT = 5  # the slowest way home among these is planned for, so a slow one is forgotten after as many rounds
 MOST_UNPROVEN = 2.0  # times its longest reply, that a node which left work out is believed to need
+SLOWING_GOES_ON = 2.0  # times the last step by which the way home grew, held back in case it grows faster
 OVERHEAD_SPREAD = 0.25  # of the overhead, held back for a reply slower than any yet seen
 
 
@@ -75,7 +76,7 @@ class NodeTiming:
         trips = list(self._trips)
         slowing = trips[-2].home_offset - trips[-1].home_offset if len(trips) > 1 else 0.0
         overhead = min((trip.entry_offset - trip.home_offset for trip in trips), default=0.0)
-        return max(0.0, OVERHEAD_SPREAD * overhead, 2 * slowing)
+        return max(0.0, OVERHEAD_SPREAD * overhead, SLOWING_GOES_ON * slowing)
 
     def add_account(self, account: Account | None, sent_at: float, arrived_at: float | None) -> None:
         self._accounted = account is not None

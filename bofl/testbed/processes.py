@@ -66,7 +66,7 @@ class Processes:
         may_end: bool = False,
     ) -> None:
         """`given` goes to its input, which then stays open until the end. With `may_end`, status 0 is no failure."""
-        with self.log_path(name).open("wb") as log:
+        with self.log_path(name).open("ab" if name in self.running else "wb") as log:  # why it ended is kept
             # In a session of its own, so that Ctrl-C reaches the caller alone, which then ends everything in order.
             child = self.running[name] = subprocess.Popen(
                 [str(word) for word in command],

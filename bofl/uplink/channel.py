@@ -71,10 +71,16 @@ class Channel:
 
     def exchange(self, request: bytes) -> bytes:
         """The reply, or nothing. ZeroMQ shows a collector that is absent, or that refuses the key, only by silence."""
-        self._socket = self._socket or connect(self._endpoint)
-        self._socket.send(request)
-        if self._socket.poll(1000 * self._patience_seconds):
-            return bytes(self._socket.recv_multipart()[0])
+        import zmq
+
+        try:
+            self._socket = self._socket or connect(self._endpoint)
+            self._socket.send(request)
+            if self._socket.poll(1000 * self._patience_seconds):
+                return bytes(self._socket.recv_multipart()[0])
+        except zmq.ZMQError as error:
+            self.close()
+            raise ConnectionError(f"cannot reach {self._endpoint.address}: {error}") from error
         self.close()  # so that a late reply is never taken for the next
         return b""
 

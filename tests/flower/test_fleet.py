@@ -227,7 +227,7 @@ def test_one_line_says_how_many_nodes_are_paced_and_only_on_a_change(caplog):
         run.rounds(3)
     assert caplog.messages == [
         "BoFL paces 2 of 3 nodes | 1 not: the node has no pace_mod or paced_client",
-        "BoFL paces 1 of 3 nodes | 1 not: no agentat all | 1 not: the node has no pace_mod or paced_client",
+        "BoFL paces 1 of 3 nodes | 1 not: no agent at all | 1 not: the node has no pace_mod or paced_client",
     ]
 
 

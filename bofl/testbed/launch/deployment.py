@@ -57,7 +57,9 @@ class Deployment:
         }
         here = {"FLWR_HOME": str(folder / "flower"), "TMPDIR": str(folder), "no_grpc_proxy": LOOPBACK}
         processes.env["no_proxy"] = ",".join(filter(None, [LOOPBACK, processes.env.get("no_proxy")]))
-        processes.env.update({"OMP_NUM_THREADS": "1", **here, **self._env})  # emulated boards share this machine
+        processes.env.update({**here, **self._env})
+        if any(board.emulate for board in job.boards):  # they share this machine
+            processes.env.setdefault("OMP_NUM_THREADS", "1")
 
     def socket_of(self, node: int) -> Path:
         return self._folder / f"agent-{node}.sock"

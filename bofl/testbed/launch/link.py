@@ -7,6 +7,7 @@ import sys
 import urllib.error
 import urllib.parse
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,8 @@ class CollectorLink:
         self.dashboard = url_of("http", keys.host_for(settings.host), settings.web_port) if keys else self._web
         self._settings, self._processes = settings, processes
         self.own = not self.answers
-        self.keep_up()
+        if self.own:
+            self._start()
         found = self._ask("about")
         if found is None or (found["port"], found["keys"]) != (self.port, bool(keys)):
             fix = "give the job its collector's keys and port, or other ports for one of its own"
@@ -52,14 +54,10 @@ class CollectorLink:
     def answers(self) -> bool:
         return listening(self._settings.web_port, self._host)
 
-    def keep_up(self) -> None:
-        """Start its own collector, or start it again."""
-        child, settings = self._processes.running.get("collector"), self._settings
-        if self.own and (child is None or child.poll() is not None):
-            # A URL may hold a password, which any user could read among a process's arguments.
-            env = {"BOFL_DATABASE": settings.database} if settings.database else {}
-            self._processes.start("collector", [sys.executable, "-m", "bofl", "collector", *options_of(settings)], env)
-            self._processes.wait_until(lambda: self.answers, START_SECONDS, "collector")
+    def keep_up(self, say: Callable[[str], None]) -> None:
+        if self.own and self._processes.running["collector"].poll() is not None:
+            say(f"The collector ended, and is started again. See {self._processes.log_path('collector')}.")
+            self._start()
 
     def live_boards(self) -> set[str]:
         fleet = self._ask("fleet") or {"boards": []}
@@ -70,6 +68,13 @@ class CollectorLink:
 
     def job(self, job_id: str) -> dict[str, Any] | None:
         return self._ask("job", id=job_id)
+
+    def _start(self) -> None:
+        settings = self._settings
+        # A URL may hold a password, which any user could read among a process's arguments.
+        env = {"BOFL_DATABASE": settings.database} if settings.database else {}
+        self._processes.start("collector", [sys.executable, "-m", "bofl", "collector", *options_of(settings)], env)
+        self._processes.wait_until(lambda: self.answers, START_SECONDS, "collector")
 
     def _ask(self, view: str, **query: str) -> dict[str, Any] | None:
         headers = {"Authorization": f"Bearer {self._keys.token}"} if self._keys else {}

@@ -74,7 +74,7 @@ def _run(
     def look() -> None:
         nonlocal figures, looked_at
         if time.monotonic() > looked_at + LOOK_SECONDS:
-            collector.keep_up()
+            collector.keep_up(watcher.say)
             told, figures = len(figures.get("by_round", ())), collector.job(job_id) or figures
             for row in figures.get("by_round", ())[told:]:
                 watcher.round_ended(row)
