@@ -11,10 +11,11 @@ from msgspec import Meta, Struct
 from bofl.complaints import Complaint, suggestion
 from bofl.uplink.sender import LONGEST_SAMPLE_SECONDS
 from bofl.uplink.spool import DEFAULT_MEGABYTES
-from bofl_agent.lock import StartError
+from bofl_agent.errors import StartError
 from bofl_sysfs.toml import parse_toml
 
 DEFAULT_PATH = Path("/etc/bofl/agent.toml")
+WINDOW_SECONDS = (1, 3600)  # the least is twice the lag of the power sensor
 Megahertz = Annotated[float, Meta(ge=0, le=10_000)]
 AbsolutePath = Annotated[str, Meta(pattern="^/[^\0]+$")]
 Name = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
@@ -31,7 +32,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     state_dir: AbsolutePath | None = None
     group: Name = "bofl"
     search_user: Name = "nobody"
-    window_seconds: Annotated[float, Meta(ge=1, le=3600)] | None = None
+    window_seconds: Annotated[float, Meta(ge=WINDOW_SECONDS[0], le=WINDOW_SECONDS[1])] | None = None
     silence_seconds: Annotated[float, Meta(ge=0.5, le=3600)] = 5.0
     log_level: Literal["info", "warning", "error"] = "info"
     collector: str | None = None
@@ -54,6 +55,16 @@ def read_config(path: Path | None) -> Config:
         raise StartError(f"{path}: {_explained(Complaint.of(error))}") from None
     except (ValueError, RecursionError) as error:
         raise StartError(f"{path} is not TOML in UTF-8: {error}") from None
+
+
+def with_window(config: Config, seconds: float | None) -> Config:
+    """The option outranks the file."""
+    if seconds is None:
+        return config
+    least, most = WINDOW_SECONDS
+    if not least <= seconds <= most:
+        raise StartError(f"--window must be from {least} to {most} seconds")
+    return msgspec.structs.replace(config, window_seconds=seconds)
 
 
 def _explained(complaint: Complaint) -> str:

@@ -6,9 +6,7 @@ import fcntl
 import os
 from pathlib import Path
 
-
-class StartError(Exception):
-    """The agent cannot start. The message names the cause and the fix."""
+from bofl_agent.errors import StartError
 
 
 def hold_lock(path: Path, what: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import math
 import sys
 from pathlib import Path
 
@@ -36,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--state-dir", type=Path, metavar="DIR", help="default: /var/lib/bofl, or a temporary folder with --emulate")
     add(
         "--window",
-        type=_seconds,
+        type=float,
         metavar="SECONDS",
         help="how long each setting is measured; default: the policy's choice",
     )
@@ -48,9 +47,3 @@ def _parser() -> argparse.ArgumentParser:
         help="such as orin-nano, tx2:lstm or agx-orin@39; BOARD may be a bundle, and WORKLOAD a table",
     )
     return parser
-
-
-def _seconds(text: str) -> float:
-    if not 1 <= float(text) < math.inf:
-        raise argparse.ArgumentTypeError("pass 1 s or more: the power sensor lags by half a second")
-    return float(text)

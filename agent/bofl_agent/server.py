@@ -14,7 +14,7 @@ from pathlib import Path
 from bofl import wire
 from bofl.uplink.channel import Endpoint
 from bofl_agent.config import Config
-from bofl_agent.lock import StartError
+from bofl_agent.errors import StartError
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
 from bofl_agent.reporter import Reporter

@@ -12,12 +12,11 @@ import pwd
 import tempfile
 from pathlib import Path
 
-import msgspec
-
 from bofl import wire
 from bofl.uplink.channel import Endpoint, EndpointError
-from bofl_agent.config import Config, read_config
-from bofl_agent.lock import StartError, hold_lock
+from bofl_agent.config import Config, read_config, with_window
+from bofl_agent.errors import StartError
+from bofl_agent.lock import hold_lock
 from bofl_agent.systemd import start_logging
 from bofl_sysfs import BoardError, Files, RealFiles, SavedSettings, discover
 
@@ -51,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
 
     # The installed agent's file is not for an emulated board, which would take its socket and its state.
     config = Config() if options.emulate and not options.config else read_config(options.config)
-    config = msgspec.structs.replace(config, window_seconds=options.window or config.window_seconds)
+    config = with_window(config, options.window)
     start_logging(config.log_level)
     _check_accounts(config)
     collector = Endpoint.named(config.collector) if config.collector else None
@@ -107,4 +106,4 @@ def _claim(files: Files, state_dir: Path, socket: Path | None) -> None:
             hold_lock(Path(f"{socket}.lock"), f"the socket {socket}")
     except OSError as error:
         fix = "run the agent as root" if files.is_this_machine else "pass a --socket and --state-dir that you may write"
-        raise StartError(f"cannot use {error.filename}: {error.strerror}; {fix}") from error
+        raise StartError(f"cannot use {error.filename or state_dir}: {error.strerror}; {fix}") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -27,6 +28,7 @@ class Store:
         self._folder = state_dir / "profiles"
         self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="store")
         self._unwritten: dict[Path, bytes | None] = {}  # None is a file to delete
+        self._lock = threading.Lock()
         self._untouchable: set[Path] = set()
         self.problems: dict[Path, str] = {}
 
@@ -63,7 +65,8 @@ class Store:
         """None deletes it."""
         path = self._path(uid, key)
         if path not in self._untouchable:
-            self._unwritten[path] = None if profile is None else profiles.encode(profile)
+            with self._lock:
+                self._unwritten[path] = None if profile is None else profiles.encode(profile)
             self._writer.submit(self._flush, path)
 
     def close(self) -> None:
@@ -73,10 +76,9 @@ class Store:
 
     def _flush(self, path: Path) -> None:
         """Writes the latest, so a queue behind a slow disk costs one write. What fails is kept for the next try."""
-        try:
-            data = self._unwritten.pop(path)
-        except KeyError:
+        if path not in self._unwritten:
             return
+        data = self._unwritten[path]  # it stays there until it is on disk, since `read` may come meanwhile
         try:
             if data is None:
                 path.unlink(missing_ok=True)
@@ -84,8 +86,10 @@ class Store:
                 path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 storage.write_atomically(path, data)
             self.problems.pop(self._folder, None)
+            with self._lock:
+                if self._unwritten[path] is data:
+                    del self._unwritten[path]
         except OSError as error:
-            self._unwritten.setdefault(path, data)
             self._report(self._folder, f"cannot store profiles in {self._folder}: {error.strerror}")
 
     def _path(self, uid: int, key: str) -> Path:

@@ -15,7 +15,7 @@ from bofl.tables import TableError
 from bofl.tables.profiles import Profile, Totals
 from bofl_agent.store import Store, key_of
 
-MOST_IN_MEMORY = 8  # pacers, of about 0.5 MB each; the rest are read from disk when they are next used
+IDLE_IN_MEMORY = 8  # pacers beside those in use, of about 0.5 MB each; the rest are read from disk
 MOST_STORED_FOR_A_USER = 500  # so that careless names cannot fill the disk; later ones are learnt but not stored
 UNSTORED_POLICIES = (SWEEP_POLICY,)
 
@@ -126,7 +126,7 @@ class Tasks:
     def _load(self, task: Task) -> None:
         self._loaded.pop((task.uid, task.key), None)
         idle = [place for place, other in self._loaded.items() if other not in self._in_use()]
-        for place in idle[:-MOST_IN_MEMORY]:
+        for place in idle[:-IDLE_IN_MEMORY]:
             del self._loaded[place]
         self._loaded[task.uid, task.key] = task
 

@@ -70,6 +70,12 @@ class SavedSettings:
     def restore(self) -> bool:
         """Put saved settings back, and say if there were any. They stay on disk if that fails."""
         try:
+            return self._restore()
+        except OSError as error:
+            raise BoardError(f"cannot use {self.path}: {error.strerror}") from error
+
+    def _restore(self) -> bool:
+        try:
             record = json.loads(self.path.read_bytes())
             if record["version"] > FORMAT_VERSION:
                 raise BoardError(f"{self.path} has format {record['version']}: restore with the release that wrote it")
@@ -79,8 +85,6 @@ class SavedSettings:
                 raise ValueError("it names a file that is no clock's")
         except FileNotFoundError:
             return False
-        except OSError as error:
-            raise BoardError(f"cannot read {self.path}: {error.strerror}") from error
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             kept = storage.set_aside(self.path)
             _log.error("%s is damaged (%s). If clocks were left pinned, reboot or run nvpmodel -m again", kept, error)

@@ -4,7 +4,7 @@ import pytest
 
 from bofl import wire
 from bofl_agent.config import Config, read_config
-from bofl_agent.lock import StartError
+from bofl_agent.errors import StartError
 from rigs import REPOSITORY, command, needs_root
 
 

@@ -225,6 +225,7 @@ def test_the_search_runs_in_a_worker_that_leaves_once_rounds_save_energy(emulate
         (["--emulate", "pi"], "choose from agx-orin"),
         (["--emulate", "tx2:bert"], "choose from lstm"),
         (["--emulate", "tx2:missing.json"], "cannot read missing.json"),
+        (["--emulate", "tx2", "--window", "0.1"], "from 1 to 3600 seconds"),
         (["--root", "missing"], "not a Jetson"),
     ],
 )

@@ -123,7 +123,7 @@ def test_bad_arguments_are_named(options, message):
 
 
 def test_the_hook_knows_every_policy():
-    assert set(arguments.POLICIES) == {*POLICIES, "governor"}
+    assert {*arguments.POLICIES, arguments.SWEEP_POLICY} == {*POLICIES, "governor"}
 
 
 @needs_measurements

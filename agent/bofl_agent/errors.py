@@ -1,0 +1,5 @@
+"""The agent's one error."""
+
+
+class StartError(Exception):
+    """The agent cannot start. The message names the cause and the fix."""
