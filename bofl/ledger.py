@@ -14,7 +14,8 @@ LONGEST_GAP_SECONDS = 1.0  # without a reading; after a longer one the energy is
 class Meter:
     """Integrates the readings of a lagging sensor from `start`."""
 
-    def __init__(self, start: float) -> None:
+    def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
+        self._lag_seconds = lag_seconds
         self._read_at, self._readings, self._complete = start, 0, True
         self._area = self._first_watts = self._watts = 0.0
 
@@ -27,7 +28,7 @@ class Meter:
 
     def running_joules(self, now: float) -> float:
         # A lagging sensor has yet to show its time constant times the rise in its reading.
-        unshown = SENSOR_LAG_SECONDS * (self._watts - self._first_watts)
+        unshown = self._lag_seconds * (self._watts - self._first_watts)
         return self._area + (now - self._read_at) * self._watts + unshown
 
     def joules(self, now: float) -> float | None:
@@ -39,8 +40,8 @@ class Meter:
 class Ledger:
     """Minibatches, seconds and joules by setting. None stands for the board's own governors."""
 
-    def __init__(self, start: float) -> None:
-        self.meter, self._start = Meter(start), start
+    def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
+        self.meter, self.began_at = Meter(start, lag_seconds), start
         self._clocks: Clocks | None = None
         self._since, self._joules_then = start, 0.0
         self._batches: Counter[Clocks | None] = Counter()
@@ -69,7 +70,7 @@ class Ledger:
         top_seconds = top_joules = None
         if top is not None and (top_cost or not slowed):
             batches, cost = sum(self._batches[clocks] for clocks in slowed), top_cost or Cost(0.0, 0.0)
-            top_seconds = now - self._start + batches * cost.seconds - sum(self._seconds[clocks] for clocks in slowed)
+            top_seconds = now - self.began_at + batches * cost.seconds - sum(self._seconds[clocks] for clocks in slowed)
             if joules is not None:
                 top_joules = max(0.0, joules + batches * cost.joules - sum(self._joules[clocks] for clocks in slowed))
         return {

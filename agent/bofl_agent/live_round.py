@@ -3,34 +3,46 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from bofl.ledger import Ledger
-from bofl.pacing import Clocks, Pacer
+from bofl.pacing import DEFAULT_POLICY, Clocks, Pacer
 from bofl_agent.peer import Peer
 from bofl_agent.tasks import Task
 
 EXCHANGE_SECONDS = 0.1  # held back for the last messages, and for a board too busy to run the agent at once
-LONGEST_SILENCE_SECONDS = 300.0  # at any time: a stopped process must not hold the board for a long deadline
+ABANDONED_AFTER_SECONDS = 300.0  # of silence: a stopped process must not hold the board for a long deadline
+
+
+@dataclass(frozen=True)
+class Begin:
+    """A client's request for a round, as `bofl.wire` has checked it."""
+
+    task: str | None
+    batches: int | None
+    seconds: float | None  # until its deadline
+    passes: int
+    rounds_left: int | None
+    policy: str | None
+    hurry: bool  # it is to run at top clocks, and be measured as a paced round is
+    count_wait: bool | None
+    job: str | None
+    round: int | None
 
 
 class LiveRound:
     """It only measures until `pace` gives it a task, and holds top clocks once `give_way` takes the pacer back."""
 
     def __init__(
-        self,
-        peer: Peer,
-        now: float,
-        policy: str,
-        request: dict[str, Any],
-        silence_seconds: float,
-        idle_watts: float | None,
+        self, peer: Peer, request: Begin, ledger: Ledger, silence_seconds: float, idle_watts: float | None
     ) -> None:
-        self.peer, self.policy, self.ledger = peer, policy, Ledger(now)
-        self.name: str | None = request["task"]
-        self.batches: int | None = request["batches"]
-        self._due_at: float | None = None if request["seconds"] is None else now + request["seconds"]
-        self.done, self.began_at, self.heard_at = 0, now, now
+        self.peer, self.ledger, self.policy = peer, ledger, request.policy or DEFAULT_POLICY
+        now = ledger.began_at
+        self.name: str | None = request.task
+        self.batches: int | None = request.batches
+        self._due_at: float | None = None if request.seconds is None else now + request.seconds
+        self.done, self._began_at, self._heard_at = 0, now, now
         self.task: Task | None = None
         self.paused_at: float | None = None
         self.reason: str | None = None
@@ -38,7 +50,7 @@ class LiveRound:
         self.held: Clocks | None = None  # by `bofl doctor --exercise`
         self._request, self._silence_seconds = request, silence_seconds
         self._idle_watts = idle_watts
-        self._wait_watts = (idle_watts or 0.0) if request["count_wait"] else 0.0
+        self._wait_watts = (idle_watts or 0.0) if request.count_wait else 0.0
         self._pacer: Pacer | None = None
         self._phase: str | None = None
         self._clocks: Clocks | None = None
@@ -58,12 +70,19 @@ class LiveRound:
 
     @property
     def _timed(self) -> bool:
-        return self._due_at is not None or self._request["hurry"]
+        return self._due_at is not None or self._request.hurry
 
     def abandoned(self, now: float) -> bool:
         """Until the client speaks again."""
-        overdue = self._due_at is not None and now > max(self._due_at, self.heard_at) + self._silence_seconds
-        return overdue or now > self.heard_at + (self._silence_seconds if self.held else LONGEST_SILENCE_SECONDS)
+        overdue = self._due_at is not None and now > max(self._due_at, self._heard_at) + self._silence_seconds
+        return overdue or now > self._heard_at + (self._silence_seconds if self.held else ABANDONED_AFTER_SECONDS)
+
+    def heard(self, now: float) -> None:
+        self._heard_at = now
+
+    def describe(self, task: str | None, batches: int | None) -> None:
+        """A loader names its round after the first batch, and a trainer may count its steps late."""
+        self.name, self.batches = self.name or task, batches
 
     def wanted_clocks(self, now: float, hurry: bool) -> Clocks | None:
         """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
@@ -80,9 +99,9 @@ class LiveRound:
         self._clocks = task.pacer.begin_round(
             now,
             batches=self.batches - self.done,
-            seconds=0.0 if self._request["hurry"] or self._due_at is None else self._due_at - now - EXCHANGE_SECONDS,
-            rounds_left=self._request["rounds_left"],
-            passes=max(1, self._request["passes"]),
+            seconds=0.0 if self._request.hurry or self._due_at is None else self._due_at - now - EXCHANGE_SECONDS,
+            rounds_left=self._request.rounds_left,
+            passes=max(1, self._request.passes),
             idle_watts=self._wait_watts,
         )
 
@@ -119,7 +138,7 @@ class LiveRound:
 
     def pause(self, now: float, done: int, seconds_ago: float, broken: bool) -> None:
         self._count(done)
-        self.paused_at = max(self.began_at, now - max(0.0, seconds_ago))
+        self.paused_at = max(self._began_at, now - max(0.0, seconds_ago))
         self._hurried_in_pause = not broken and (self._pacer is None or self._pacer.hurried)
         if self._pacer is not None:
             self._clocks = self._pacer.pause(now, self.done - self._done_before_pacing)
@@ -146,16 +165,17 @@ class LiveRound:
         """A round that ends in a pause ended when that began."""
         ended_at, top_joules = self.paused_at or now, summary["top_joules"]
         if top_joules:  # top clocks would have ended sooner, and then waited
-            top_joules += self._wait_watts * max(0.0, ended_at - self.began_at - summary["top_seconds"])
+            top_joules += self._wait_watts * max(0.0, ended_at - self._began_at - summary["top_seconds"])
         return {
             **{name: summary[name] for name in ("paced", "phase", "reason", "joules", "idle_watts")},
-            **{name: self._request[name] for name in ("job", "round")},
+            "job": self._request.job,
+            "round": self._request.round,
             "at": ended_at,
-            "seconds": ended_at - self.began_at,
+            "seconds": ended_at - self._began_at,
             "task": self.name,
             "policy": self.policy,
             "batches": self.done,
-            "deadline": self._request["seconds"],
+            "deadline": self._request.seconds,
             "late": ended_at > (self._due_at or math.inf),
             "top_joules": top_joules,
         }

@@ -9,13 +9,12 @@ import time
 from typing import Any
 
 from bofl import wire
-from bofl.pacing import Clocks
 from bofl_agent.desk import Desk
-from bofl_agent.live_round import LiveRound
+from bofl_agent.holding import hold
+from bofl_agent.live_round import Begin, LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.station import Station
 from bofl_agent.tempo import EmulatedTempo, Tempo
-from bofl_sysfs import BoardError
 
 _log = logging.getLogger(__name__)
 WATCH_SECONDS = 1.0
@@ -69,15 +68,15 @@ class Session:
         if (kind == "begin") != (self._round is None):
             raise wire.WireError("a round starts with one begin, and a connection holds one round at a time")
         if self._round is None:
-            self._round = self._station.open(self._peer, request)
+            self._round = self._station.open(self._peer, Begin(**request))
             if emulator := self._station.pins.emulator:
                 self._tempo = EmulatedTempo(self._on_done, emulator.start_load())
-        round_ = self._round
-        now = round_.heard_at = time.monotonic()
+        round_, now = self._round, time.monotonic()
+        round_.heard(now)
         if kind == "peek":
             return round_.summary(now)
         if kind == "hold":
-            return self._hold(round_, request["settings"])
+            return hold(self._station, round_, request["settings"])
         if kind == "pause":
             self._tempo.stop(request["done"])
             round_.pause(now, **request)
@@ -89,32 +88,10 @@ class Session:
             return self._close(round_, finished=True)
         round_.resume(now)
         if kind == "progress":
-            round_.name, round_.batches = round_.name or request["task"], request["batches"]
+            round_.describe(request["task"], request["batches"])
         settled = round_.pacer is not None and round_.pacer.phase == "exploitation"
         done = max(round_.done, request.get("done", 0))
         return self._tempo.reported(now, done, (round_.batches or 0) if settled else 0)
-
-    def _hold(self, round_: LiveRound, settings: list[list[int]]) -> dict[str, Any]:
-        """For `bofl doctor --exercise`: pin one setting or none, and say what the board shows."""
-        pins = self._station.pins
-        if round_.policy != "governor":
-            raise wire.WireError("only a round with the policy governor can hold a setting")
-        pins.refresh()
-        if any(hz not in rates for clocks in settings for hz, rates in zip(clocks, pins.levels.values(), strict=True)):
-            raise wire.WireError(round_.reason or "the board does not have that setting")
-        round_.held = Clocks(*settings[0]) if settings and round_.reason is None else None
-        self._station.settle()
-        try:
-            files = pins.board.settings()
-        except BoardError as error:
-            raise wire.WireError(str(error)) from None
-        return {
-            "reason": round_.reason or (pins.heat and f"the board is throttling for heat ({pins.heat})"),
-            "clocks": pins.board.current_clocks(),
-            "slips": pins.board.slips(pins.clocks._asdict()) if pins.clocks else {},
-            "files": files,
-            "reading": self._station.reading,
-        }
 
     def _on_done(self, done: int) -> None:
         if self._round is not None:

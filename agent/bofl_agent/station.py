@@ -7,11 +7,11 @@ import time
 from typing import Any
 
 from bofl.hook.arguments import POLICIES, SWEEP_POLICY
-from bofl.pacing import DEFAULT_POLICY
+from bofl.ledger import Ledger
 from bofl.wire import WireError
 from bofl_agent.config import Config
 from bofl_agent.idle import IdlePower
-from bofl_agent.live_round import LiveRound
+from bofl_agent.live_round import Begin, LiveRound
 from bofl_agent.peer import Peer
 from bofl_agent.pins import Pins
 from bofl_agent.reporter import Reporter
@@ -20,6 +20,7 @@ from bofl_agent.searcher import Searcher
 from bofl_agent.store import Store
 from bofl_agent.tasks import Tasks
 from bofl_sysfs import BoardError, ClockError
+from bofl_sysfs.power import SENSOR_LAG_SECONDS
 
 _log = logging.getLogger(__name__)
 INSPECT_EVERY_SECONDS = 1.0  # and before any window is filed
@@ -44,14 +45,16 @@ class Station:
         self.reading: tuple[float, float] | None = None  # the latest: when, and watts
         self._inspected_at = self._restore_at = 0.0
         self._restore_failure: str | None = None
+        self._lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this board's own
 
-    def open(self, peer: Peer, request: dict[str, Any]) -> LiveRound:
-        policy, now = request["policy"] or DEFAULT_POLICY, time.monotonic()
-        if policy not in (*POLICIES, SWEEP_POLICY):
-            raise WireError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
-        if not self._rounds:
+    def open(self, peer: Peer, request: Begin) -> LiveRound:
+        if request.policy not in (None, *POLICIES, SWEEP_POLICY):
+            raise WireError(f"there is no policy {request.policy!r}: choose from {', '.join(POLICIES)}")
+        now = time.monotonic()
+        if all(round_.abandoned(now) for round_ in self._rounds):  # such as a loader kept after an early stop
             self.pins.try_clocks_again(now)
-        self._rounds.append(LiveRound(peer, now, policy, request, self._config.silence_seconds, self._idle.watts))
+        ledger = Ledger(now, self._lag_seconds)
+        self._rounds.append(LiveRound(peer, request, ledger, self._config.silence_seconds, self._idle.watts))
         self.sampler.wake()
         if self.reporter is not None:
             self.reporter.monitor.follow(peer.pid)
@@ -66,6 +69,7 @@ class Station:
             self.settle()
         if round_.task is not None:
             self.tasks.keep(round_.task)
+            self._lag_seconds = round_.task.pacer.sensor_lag_seconds or self._lag_seconds
         if self.reporter is not None:
             self.reporter.record("training", record)
             if round_.task is not None:

@@ -11,9 +11,11 @@ from typing import Any, Callable, Iterable, Iterator, MutableMapping, NamedTuple
 Item = TypeVar("Item")
 RECENT_BATCHES = 48  # the second slowest of these is allowed for before each minibatch
 BATCH_ROOM, LEAST_MARGIN_SECONDS = 1.25, 0.02
+ROOM_BEFORE_PASSES = 1.5  # more while passes follow, or one slow minibatch would take the room kept for theirs
 WORK_IN_WARM_UP = 0.25  # of a first minibatch's time, assumed until a second has ever been timed
 SIZE_MARGIN = 0.02  # of a coreset's time, so that its last pass is seldom cut
 SELECTION_ROOM, MOST_SELECTION_SHARE = 1.5, 0.25  # on the time that selecting should take, and of the time left
+LEAST_SELECTION_SLOWNESS = 0.5  # against a desktop; one that was stopped early must not starve the next
 
 
 class Allowance(NamedTuple):
@@ -59,7 +61,7 @@ class Schedule:
         return Allowance(max(0, min(self._pass_batches - 1, int(usable / self._later / batch))), selecting)
 
     def note_selection(self, seconds: float, expected_seconds: float) -> None:
-        self._memory["selection_slowness"] = max(0.5, seconds / expected_seconds)
+        self._memory["selection_slowness"] = max(LEAST_SELECTION_SLOWNESS, seconds / expected_seconds)
 
     def run_pass(self, start: Callable[[], Iterable[Item]]) -> Iterator[Item]:
         """Yields items while there is time for them, and for one in each later pass, since few loops survive none."""
@@ -106,8 +108,7 @@ class Schedule:
         if not recent:
             warm_up = self._intervals[0]
             recent, later_passes = [min(warm_up, self._memory.get("batch_seconds", WORK_IN_WARM_UP * warm_up))], 0
-        # More while passes follow, or one slow minibatch would take the room that is kept for theirs.
-        room = BATCH_ROOM * recent[-1] * (1 + bool(later_passes) / 2)
+        room = BATCH_ROOM * recent[-1] * (ROOM_BEFORE_PASSES if later_passes else 1.0)
         if room + later_passes * sum(recent) / len(recent) <= seconds:
             return True
         top = self._top_batch_seconds()

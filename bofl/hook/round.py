@@ -15,9 +15,10 @@ from bofl.hook.link import Link, warn_once
 from bofl.hook.report import Report, SettingUse
 
 # The agent names the next step to report from the recent pace. If steps then slow down, this limit takes over.
-LONGEST_SILENCE_SECONDS = 0.5
+REPORT_WITHIN_SECONDS = 0.5
 # A shorter pause passes for part of a minibatch, so that short epochs add no messages.
 SHORTEST_PAUSE_SECONDS = 0.2
+BETWEEN_BREAKS_SECONDS = 0.5  # a loop that breaks off more often is taking one batch at a time, and will be back
 
 
 class Round:
@@ -188,7 +189,7 @@ class Round:
             time.sleep(reply["pause"])
         self._stride = reply.get("stride", self._stride)
         self._next_report = self._done + self._stride if self._stride else reply["next"]
-        self._report_by = time.monotonic() + LONGEST_SILENCE_SECONDS
+        self._report_by = time.monotonic() + REPORT_WITHIN_SECONDS
 
     def _catch_up(self) -> None:
         if self._done > self._reported:
@@ -275,7 +276,7 @@ class LoaderRound(Round):
         if not self._running:
             return
         with self._lock:
-            at_once = time.monotonic() - self._announced_at > LONGEST_SILENCE_SECONDS
+            at_once = time.monotonic() - self._announced_at > BETWEEN_BREAKS_SECONDS
             try:
                 if at_once:
                     self._catch_up()

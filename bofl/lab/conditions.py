@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bofl.lab.replay import IDEAL, REALISTIC, Instruments, Work
+from bofl_sysfs.emulator.load import JITTER
 
 STALL_SIZE = 3.0  # minibatches
 HOT_PART = (0.3, 0.6)  # of the job; the heat comes and goes within a round
@@ -39,7 +40,7 @@ class Conditions:
             yield Work(sizes.tolist(), deadline + self.warm_up_seconds)
 
 
-_BOARD = Conditions("2% jitter, a noisy sensor that lags, 1 s of warm-up", REALISTIC, 0.02, 1.0, fair_spare=0.03)
+_BOARD = Conditions("2% jitter, a noisy sensor that lags, 1 s of warm-up", REALISTIC, JITTER, 1.0, fair_spare=0.03)
 CONDITIONS = {
     "exact": Conditions("no noise, as in the BoFL authors' runs"),
     "board": _BOARD,

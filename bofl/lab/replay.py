@@ -12,6 +12,8 @@ from typing import Any
 from bofl.ledger import Ledger
 from bofl.pacing import Clocks, Cost, Pacer
 from bofl_sysfs.emulator import idle_watts
+from bofl_sysfs.emulator.load import SENSOR_NOISE
+from bofl_sysfs.power import SENSOR_LAG_SECONDS
 
 TICK_SECONDS = 0.1  # of the agent's sampler, and between the hook's reports
 BETWEEN_ROUNDS_SECONDS = 10.0
@@ -28,7 +30,7 @@ class Instruments:
 
 
 IDEAL = Instruments()
-REALISTIC = Instruments(lag_seconds=0.45, noise=0.007, step_watts=0.04, switch_seconds=0.015)
+REALISTIC = Instruments(lag_seconds=SENSOR_LAG_SECONDS, noise=SENSOR_NOISE, step_watts=0.04, switch_seconds=0.015)
 
 
 @dataclass(frozen=True)

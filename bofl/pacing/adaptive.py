@@ -48,8 +48,7 @@ class AdaptivePolicy(Policy):
         self._horizon = min(LONGEST_HORIZON_ROUNDS, math.inf if rounds_left is None else rounds_left)
 
     def next_legs(self, outlook: Outlook, window_seconds: float | None) -> list[Leg]:
-        changed, self._estimates.workload_changed = self._estimates.workload_changed, False
-        if changed and self._rounds > ROUNDS_BETWEEN_STARTS:
+        if self._estimates.take_workload_change() and self._rounds > ROUNDS_BETWEEN_STARTS:
             self._estimates.start_again()
             self._start()
         beliefs = self._construction.beliefs()
@@ -67,7 +66,7 @@ class AdaptivePolicy(Policy):
         if outlook.batches >= LEAST_INTERVALS and not self.searching:
             if len(self._estimates.unconfirmed) >= PROBES_BETWEEN_CHECKS:
                 return [Leg(clocks)]
-            if self._to_probe and outlook.spare_seconds > 2 * seconds / outlook.batches:
+            if self._to_probe and outlook.spare_seconds > LEAST_INTERVALS * seconds / outlook.batches:
                 return [Leg(self._to_probe[0])]
             later = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self._rounds)
             if probe := self._construction.next_probe(beliefs, hull, self.idle_watts, outlook, later, window_seconds):

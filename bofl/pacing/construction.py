@@ -22,7 +22,7 @@ from bofl.pacing.window import LEAST_INTERVALS
 from bofl.pacing.worth import worth
 
 TRIAL_SECONDS = 8.0  # a probe that looks good is run again, so its worth is that of a measurement this long
-LEAST_NOISE = (0.004**2, 0.002**2)  # of such a measurement, in time and in power
+LEAST_VARIANCES = (0.004**2, 0.002**2)  # of such a measurement, in time and in power
 LEAST_EXCESS = 0.01  # of top clocks' energy, charged to any probe for the switches and the search that it leads to
 SEARCH_GROWTH = 0.25  # search again once the settings measured have grown by this share
 DEADLINE_SHIFT = 0.4  # or once this share of the deadlines' probability has moved
@@ -132,7 +132,7 @@ class Construction:
     def _noise(self) -> list[float]:
         top_seconds = math.exp(self._estimates.seconds.at[self._estimates.top].mean)
         batches = max(2 * LEAST_INTERVALS, TRIAL_SECONDS / top_seconds)
-        return [LEAST_NOISE[0] + self._jitter.variance / batches, LEAST_NOISE[1]]
+        return [LEAST_VARIANCES[0] + self._jitter.variance / batches, LEAST_VARIANCES[1]]
 
     def take(self, answer: Mapping[str, Any]) -> None:
         self.priors = {Clocks(*row[:3]): (Estimate(*row[3:5]), Estimate(*row[5:7])) for row in answer["priors"]}

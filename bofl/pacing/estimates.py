@@ -59,7 +59,7 @@ class Estimates:
         self.seconds, self.watts = Series(), Series()  # they hold the same settings
         self.windows: Counter[Clocks] = Counter()
         self.check_due = True  # top clocks must be measured next
-        self.workload_changed = False
+        self._workload_changed = False
         self.unconfirmed: list[Clocks] = []  # first measured since a known setting last showed that nothing had moved
         self._doubted: Clocks | None = None
         self._trusted: set[Clocks] = set()  # measured since the last surprise
@@ -98,7 +98,7 @@ class Estimates:
                 self._doubted, self.check_due = clocks, True
                 return
             if any(gaps):
-                self.workload_changed |= max(gaps) > WORKLOAD_CHANGE and self.windows[clocks] >= LONG_RECORD_WINDOWS
+                self._workload_changed |= max(gaps) > WORKLOAD_CHANGE and self.windows[clocks] >= LONG_RECORD_WINDOWS
                 self._forget([clocks])
         self.unconfirmed = [] if known or clocks == self.top else [*self.unconfirmed, clocks]
         self.windows[clocks] += 1
@@ -107,17 +107,22 @@ class Estimates:
         if watts is not None:
             self.watts.add(clocks, watts)
 
+    def take_workload_change(self) -> bool:
+        """Whether one has shown since the last call."""
+        changed, self._workload_changed = self._workload_changed, False
+        return changed
+
     def start_again(self) -> None:
         """Keep only top clocks, which have just been checked."""
         self._forget([clocks for clocks in self.windows if clocks != self.top])
-        self.workload_changed, self.unconfirmed = False, []
+        self.unconfirmed = []
 
     def _follow_drift(self, gaps: tuple[float, float], seconds: Estimate, watts: Estimate | None) -> None:
         for series, gap, seen in zip((self.seconds, self.watts), gaps, (seconds, watts), strict=True):
             if gap and seen:
                 series.drift = Estimate(seen.mean - series.at[self.top].mean, seen.variance)
                 self._forget(self.unconfirmed)
-        self.workload_changed |= gaps[1] > WORKLOAD_CHANGE
+        self._workload_changed |= gaps[1] > WORKLOAD_CHANGE
 
     def _forget(self, settings: list[Clocks]) -> None:
         for clocks in settings:

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 import numpy.ma  # `np.median` would otherwise spend 40 ms of a round on importing it
 
+from bofl.pacing.memory import SLOTS
 from bofl.pacing.settings import Array
 
-SHARES = 32  # fine enough that validation is let go of soon after it has passed
-WARM_UP, TAIL = 0, SHARES + 1
+SHARES = SLOTS - 2  # fine enough that validation is let go of soon after it has passed
+WARM_UP, TAIL = 0, SLOTS - 1
 ROUNDS_RESERVED = 5  # the worst of these is reserved, so a one-off is forgotten after as many rounds
 ROUNDS_KEPT = 30  # long enough to hold stalls that come once in a few rounds
 # Until a round has been seen to its end. Validation that takes a fifth of an epoch adds a quarter to its training.
@@ -45,7 +46,7 @@ class Extras:
 
     def begin(self, batches: int) -> None:
         self.batches = batches
-        self._extra, self._batch_seconds = [0.0] * (TAIL + 1), [0.0] * (TAIL + 1)
+        self._extra, self._batch_seconds = [0.0] * SLOTS, [0.0] * SLOTS
         self.stall_seconds = self.stall_variance = 0.0  # a large one's length, and the variance of a minibatch
         if not self.past:
             return
@@ -57,6 +58,9 @@ class Extras:
         columns = (pace, np.median(rest, axis=0), rest.max(axis=0))
         self._ahead = [Ahead(*row) for row in np.column_stack(columns).tolist()]
         self._learn_stalls(extra)
+
+    def recount(self, batches: int) -> None:
+        self.batches = max(1, batches)
 
     def _learn_stalls(self, extra: Array) -> None:
         """`extra` is rounds x slots."""

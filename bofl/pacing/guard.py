@@ -19,7 +19,7 @@ from bofl.pacing.window import Jitter
 REACTION_SECONDS = 0.25
 LEAST_MARGIN_SECONDS = 0.02
 JITTER_DEVIATIONS = 4.0  # of the time that the rest would take: one paced round in 30,000 is beyond it
-STALL_DEVIATIONS = 2.0  # on top of one whole stall
+STALL_MARGIN_DEVIATIONS = 2.0  # on top of one whole stall
 RECENT_INTERVALS = 7  # their median ignores three stalls and follows a slowdown within four reports
 # A plan keeps the margin of this last share of the minibatches. The rest of the margin is spare again by then.
 PLANNED_MARGIN_SHARE = 0.25
@@ -80,5 +80,5 @@ class Guard:
         known = self._estimates.seconds
         error = known.at[self._estimates.top].variance + known.drift.variance
         jitter = self._top_seconds * math.sqrt(self._jitter.variance * batches + error * batches**2)
-        stalls = self.extras.stall_seconds + STALL_DEVIATIONS * math.sqrt(self.extras.stall_variance * batches)
+        stalls = self.extras.stall_seconds + STALL_MARGIN_DEVIATIONS * math.sqrt(self.extras.stall_variance * batches)
         return LEAST_MARGIN_SECONDS + max(JITTER_DEVIATIONS * jitter, stalls)

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+SLOTS = 34  # of a past round; `extras` says what they are
 Phase = Literal["top", "exploration", "construction", "exploitation"]
 Log = Annotated[float, Meta(ge=-30, le=30)]
 Variance = Annotated[float, Meta(gt=0, le=1e4)]
@@ -16,7 +17,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Seconds = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Batches = Annotated[int, Meta(ge=1, le=10**15)]
-BySlot = Annotated[list[Seconds], Meta(min_length=34, max_length=34)]
+BySlot = Annotated[list[Seconds], Meta(min_length=SLOTS, max_length=SLOTS)]
 
 
 class Memory(Struct, kw_only=True):

@@ -36,6 +36,7 @@ PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to s
 # A probe is given up after this many windows, or minibatches at top clocks if those are longer.
 # The slowest settings of real boards take 15 times as long as top clocks.
 PROBE_PATIENCE = (4, 45)
+RELIEF_SECONDS = 2 * REACTION_SECONDS  # of spare time, to leave the guard's top clocks without coming straight back
 
 
 @dataclass
@@ -103,6 +104,11 @@ class Pacer:
         return set(self._policy.failed)
 
     @property
+    def sensor_lag_seconds(self) -> float | None:
+        """The power sensor's time constant, once steps of load have shown it."""
+        return self._gauge.sensor.lag_seconds if self._gauge.sensor.lag_is_known else None
+
+    @property
     def searching(self) -> bool:
         return self._policy.searching
 
@@ -164,7 +170,7 @@ class Pacer:
         self.resume(now)
         self._close_interval(now, done)
         if total is not None and total != self._guard.extras.batches:
-            self._guard.extras.batches = max(1, total)
+            self._guard.extras.recount(total)
             self._drop_legs()
         window_seconds = self._window_seconds()
         urgent = self._probing or self._estimates.check_due
@@ -291,7 +297,7 @@ class Pacer:
         assert round_ is not None
         self._guard.review(round_.done)
         spare = self._guard.spare_seconds(now, self._estimates.trusted_seconds(self._clocks))
-        round_.hurried = spare < (2 * REACTION_SECONDS if round_.hurried else 0.0) and spare > -math.inf
+        round_.hurried = spare < (RELIEF_SECONDS if round_.hurried else 0.0) and spare > -math.inf
         at_ends = not round_.probe_after <= round_.done < self._guard.extras.batches
         if round_.hurried or at_ends or self._estimates.check_due:
             if round_.legs:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bofl.pacing.estimates import Estimate
+from bofl.pacing.settings import Array
 
 LAGS_SECONDS = np.linspace(0.001, 1.201, 61)
 LEAST_READINGS = 3  # two unknowns, and one to show the misfit
@@ -19,6 +20,7 @@ LEAST_NOISE = 0.001  # as a share of a reading: no sensor is better, and a perfe
 FIRST_NOISE = 0.01
 NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
 RECALLED_LAG_SPREAD_SECONDS = 0.1
+KNOWN_LAG_SPREAD_SECONDS = 0.05  # below a recalled one's, so that this board must have shown it
 EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
 
 
@@ -27,6 +29,10 @@ class Sensor:
         self.evidence = np.zeros(len(LAGS_SECONDS))  # log likelihood of each lag
         self.noise_variance = FIRST_NOISE**2
         self.lag_seconds = float(LAGS_SECONDS.mean())
+
+    @property
+    def lag_is_known(self) -> bool:
+        return bool(self._weights() @ (LAGS_SECONDS - self.lag_seconds) ** 2 < KNOWN_LAG_SPREAD_SECONDS**2)
 
     def recall(self, lag_seconds: float, noise_variance: float) -> None:
         """Loosely, since the profile may come from another board."""
@@ -51,11 +57,15 @@ class Sensor:
         pooled = misfits + NOISE_READINGS * self.noise_variance
         freedom = count - 2 + NOISE_READINGS
         self.evidence = EVIDENCE_KEPT * self.evidence - freedom / 2 * np.log(pooled / pooled.min())
-        weights = np.exp(self.evidence - self.evidence.max())
-        weights /= weights.sum()
+        weights = self._weights()
         self.lag_seconds = float(weights @ LAGS_SECONDS)
         self.noise_variance = float(weights @ pooled / freedom)
 
         level = float(weights @ levels)
         variance = weights @ ((levels - level) ** 2 + self.noise_variance * (1 / count + decay_mean**2 / decay_spread))
         return Estimate(math.log(level * mean), float(variance) / level**2) if level > math.sqrt(variance) else None
+
+    def _weights(self) -> Array:
+        """The probability of each lag."""
+        weights = np.exp(self.evidence - self.evidence.max())
+        return np.array(weights / weights.sum())

@@ -110,19 +110,19 @@ def test_a_foreign_state_costs_no_deadline(slower):
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "message"),
     [
-        {"measured": [[1, 2, 3, 0.0, 1.0, 0.0, 1.0, 1]]},
-        {"measured": [], "failed": [min(TABLE)]},
-        {"drift": [float("nan"), 0]},
-        {"past_rounds": [[10, [0.0], [0.0]]]},
-        {"phase": "rest"},
+        ({"measured": [[1, 2, 3, 0.0, 1.0, 0.0, 1.0, 1]]}, "not among the levels"),
+        ({"measured": [], "failed": [min(TABLE)]}, "no measurement at top clocks"),
+        ({"drift": [float("nan"), 0]}, "drift"),
+        ({"past_rounds": [[10, [0.0], [0.0]]]}, "past_rounds"),
+        ({"phase": "rest"}, "phase"),
     ],
 )
-def test_a_damaged_state_is_refused(change):
+def test_a_damaged_state_is_refused(change, message):
     pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0)
     run_trial(TABLE, pacer, BOARD, job(1), seed=0)
-    with pytest.raises(ValueError, match=r"\w+"):
+    with pytest.raises(ValueError, match=message):
         Pacer(table_levels(TABLE)).restore({**pacer.state(), **change})
 
 
@@ -137,3 +137,13 @@ def test_a_board_with_next_to_no_choice_settles(levels):
     table = {Clocks(0, c.gpu, 0): TABLE[c] for c in sorted(TABLE)[::-1] if c._replace(gpu=top.gpu) == top}
     trial = Variation(rounds=6).run(dict(list(table.items())[:levels]), BATCHES, seed=0)
     assert trial.rounds[-1].phase == "exploitation"
+
+
+@pytest.mark.parametrize("lag_seconds", [0.0, 0.45, 1.0])
+def test_the_sensors_lag_is_told_once_this_board_has_shown_it(lag_seconds):
+    conditions = dataclasses.replace(BOARD, instruments=dataclasses.replace(BOARD.instruments, lag_seconds=lag_seconds))
+    pacer = new_pacer(TABLE, "adaptive", conditions, seed=0)
+    assert pacer.sensor_lag_seconds is None
+    run_trial(TABLE, pacer, conditions, job(3), seed=0)
+    assert pacer.sensor_lag_seconds == pytest.approx(lag_seconds, abs=0.08)
+    assert restored(pacer).sensor_lag_seconds is None

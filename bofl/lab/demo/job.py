@@ -15,6 +15,7 @@ WORKLOAD = "vit"
 IMAGES_OF_A_NODE = 720
 TRAINING_SECONDS = 10.0  # of a round at top clocks, on the slower board
 LEAST_MINIBATCHES = 12
+MOST_BATCHES_AN_EPOCH = 30  # so that a batch has 24 images or more
 FLOWER_SECONDS = 16.0  # a new process for each message, two of them on what may be two cores, and the way back
 DEADLINE_RATIOS = (3.0, 2.6, 2.8, 2.4, 2.0, 2.6, 1.5, 2.2, 1.8, 2.4)  # to the training at top clocks
 
@@ -37,7 +38,7 @@ def make_job(table_path: Path | None, rounds: int) -> Job:
         source = f"emulated from the measured table {table_path.name}"
     batch_seconds = max(table[max(table)].seconds for table in tables.values())
     wanted = max(LEAST_MINIBATCHES, round(TRAINING_SECONDS / batch_seconds))
-    epochs = max(2, math.ceil(wanted / 30))
+    epochs = max(2, math.ceil(wanted / MOST_BATCHES_AN_EPOCH))
     batch_size = round(IMAGES_OF_A_NODE * epochs / wanted)
     training_seconds = epochs * math.ceil(IMAGES_OF_A_NODE / batch_size) * batch_seconds
     ratios = itertools.islice(itertools.cycle(DEADLINE_RATIOS), rounds)

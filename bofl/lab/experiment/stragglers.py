@@ -18,11 +18,12 @@ from bofl.accuracy import reached_at
 from bofl.lab.experiment.page import Page
 from bofl.lab.fedcore.energy import Bill, bills
 from bofl.lab.fedcore.loading import load_task
-from bofl.lab.fedcore.training import CHOSEN, JITTER, METHODS, Case, FedRound, deadline_of, run_job
+from bofl.lab.fedcore.training import CHOSEN, METHODS, Case, FedRound, deadline_of, run_job
 from bofl.lab.parallel import run_parallel
 from bofl.lab.plots import COLOURS
 from bofl.spreadsheets import write_csv
 from bofl.tables import Table
+from bofl_sysfs.emulator.load import JITTER
 
 LAST_ROUNDS = 20
 TARGET_BELOW = 0.05  # the accuracy to reach lies so far below where FedAvg ends

@@ -16,6 +16,7 @@ from bofl.coreset.shrinking import Shrinking
 from bofl.flower.deadlines import straggler_deadline
 from bofl.lab.fedcore.task import Learner, Task
 from bofl.pacing.settings import Array
+from bofl_sysfs.emulator.load import JITTER
 
 METHODS = {
     "FedAvg": "waits for every client",
@@ -25,7 +26,7 @@ METHODS = {
     "random subset": "the same, with a random subset of the same size",
     "one epoch": "a straggler stops after its first epoch",
 }
-CHOSEN, PROXIMAL, JITTER = 10, 1.0, 0.02
+CHOSEN, PROXIMAL = 10, 1.0  # clients in a round, and the weight of FedProx's term
 TYPICAL_SECONDS = 60.0  # the deadline at 10% stragglers, which sets the unit of time
 SELECTION_SLOWNESS = 5.0  # assumed, of a board against a desktop's core
 
