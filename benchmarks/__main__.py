@@ -8,8 +8,8 @@ import os
 import sys
 from pathlib import Path
 
+from benchmarks.jobs import FASHION_MNIST
 from benchmarks.targets import Scoreboard
-from bofl.lab.fedcore.images import FASHION_MNIST
 
 # Each name's module, and its functions that take the tables' folder or do not.
 PARTS = {
@@ -38,16 +38,16 @@ def main() -> int:
         parser.error("faults needs root, to mount a small disk and fill it")
     if "fedcore" in names and not FASHION_MNIST.is_dir():
         parser.error(f"fedcore needs Fashion-MNIST in {FASHION_MNIST}: sudo apt install dataset-fashion-mnist")
-    board = Scoreboard()
+    scores = Scoreboard()
     for name in names:
         module_name, with_tables, without = PARTS[name]
         module = importlib.import_module(f"benchmarks.{module_name}")
         for function in with_tables:
-            getattr(module, function)(board, options.tables)
+            getattr(module, function)(scores, options.tables)
         for function in without:
-            getattr(module, function)(board)
-    print(f"\n{board.misses} targets missed." if board.misses else "\nEvery target is met.")
-    return int(board.misses > 0)
+            getattr(module, function)(scores)
+    print(f"\n{scores.misses} targets missed." if scores.misses else "\nEvery target is met.")
+    return int(scores.misses > 0)
 
 
 if __name__ == "__main__":

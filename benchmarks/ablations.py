@@ -76,6 +76,9 @@ ABLATIONS = {
         "later epochs cost half more", {"guard.Guard.note_pace": lambda *_: None}
     ),
     "A new search when deadlines move": Ablation("tight deadlines turn loose", {"construction.DEADLINE_SHIFT": 2.0}),
+    "A new search when the wait counts": Ablation(
+        "the wait begins to count", {"adaptive.AdaptivePolicy._searched_for_this_aim": lambda _: True}
+    ),
     "A new start when the workload changes": Ablation(
         "the workload turns loader-bound", {"estimates.WORKLOAD_CHANGE": math.inf}
     ),

@@ -1,4 +1,4 @@
-"""The BoFL authors' jobs: their tables, their deadlines and what their own runs spent."""
+"""Others' data: the BoFL authors' tables, their deadlines and what their own runs spent, and Fashion-MNIST."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from bofl.tables import Table, read_full_table
 TABLES = ("AGX/CIFAR10", "AGX/ImageNet", "TX2/IMDB", "TX2/ImageNet")
 RATIOS = ("2.0", "3.0", "4.0")  # of the longest deadline to the fastest round
 LOWEST_AGX_CPU_HZ = 422_400_000  # the authors' runs leave out the four levels below
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # where Debian's dataset-fashion-mnist puts it
 
 
 class PublishedJob(NamedTuple):

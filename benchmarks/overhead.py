@@ -38,7 +38,7 @@ print(seconds, whole, *loaded - sys.stdlib_module_names - {"bofl"})
 """
 
 
-def overhead(board: Scoreboard) -> None:
+def overhead(scores: Scoreboard) -> None:
     with tempfile.TemporaryDirectory() as cache:  # an installed package has its bytecode
         env = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
         imports = [
@@ -46,9 +46,9 @@ def overhead(board: Scoreboard) -> None:
         ]
     bare, whole = (1000 * statistics.median(float(one[column]) for one in imports) for column in (0, 1))
     rows = [
-        ["`import bofl`, median of 15", board.at_most(bare, 50, "{:.0f} ms")],
-        ["The same with the hook, which loads on first use", board.at_most(whole, 50, "{:.0f} ms")],
-        ["Packages that they load beyond the standard library", board.at_most(len(imports[0]) - 2, 0, "{}")],
+        ["`import bofl`, median of 15", scores.at_most(bare, 50, "{:.0f} ms")],
+        ["The same with the hook, which loads on first use", scores.at_most(whole, 50, "{:.0f} ms")],
+        ["Packages that they load beyond the standard library", scores.at_most(len(imports[0]) - 2, 0, "{}")],
     ]
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         root = write_tree(emulate("agx-orin"), Path(scratch) / "board")
@@ -61,12 +61,12 @@ def overhead(board: Scoreboard) -> None:
             before, began = cpu_seconds(daemon), time.monotonic()
             added = added_percent(seconds, ROUND_SECONDS)
             busy = 100 * (cpu_seconds(daemon) - before) / (time.monotonic() - began)
-            rows.append([f"Time added to minibatches of {1000 * seconds:g} ms", board.at_most(added, target)])
-            rows.append(["The agent's share of a core in that round", board.at_most(busy, 1.0)])
+            rows.append([f"Time added to minibatches of {1000 * seconds:g} ms", scores.at_most(added, target)])
+            rows.append(["The agent's share of a core in that round", scores.at_most(busy, 1.0)])
         time.sleep(1)
         before = cpu_seconds(daemon)
         time.sleep(ROUND_SECONDS)
-        rows.append(["Between rounds", board.at_most(100 * (cpu_seconds(daemon) - before) / ROUND_SECONDS, 0.01)])
+        rows.append(["Between rounds", scores.at_most(100 * (cpu_seconds(daemon) - before) / ROUND_SECONDS, 0.01)])
         sizes = []
         for count in (MANY_ROUNDS // 10, MANY_ROUNDS):
             for _ in range(count):
@@ -75,14 +75,14 @@ def overhead(board: Scoreboard) -> None:
                 assert loader.report
                 assert loader.report.paced, loader.report
             sizes.append(sum(one.memory_info().rss for one in (daemon, *daemon.children())) / 1e6)
-        rows.append(["The settled agent's memory", board.at_most(sizes[-1], 100, "{:.0f} MB")])
+        rows.append(["The settled agent's memory", scores.at_most(sizes[-1], 100, "{:.0f} MB")])
         rows.append(
             [
                 f"Its growth over {MANY_ROUNDS:,} rounds",
-                board.at_most(sizes[1] - sizes[0], GROWTH_MEGABYTES, "{:.2f} MB"),
+                scores.at_most(sizes[1] - sizes[0], GROWTH_MEGABYTES, "{:.2f} MB"),
             ]
         )
-    board.table("Overhead", ["Figure", "Measured"], rows)
+    scores.table("Overhead", ["Figure", "Measured"], rows)
 
 
 def settle(agent: Agent, seconds: float, root: Path) -> None:

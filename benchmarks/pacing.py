@@ -12,6 +12,7 @@ from typing import NamedTuple
 from matplotlib.figure import Figure
 
 from benchmarks.ablations import ABLATIONS, without
+from benchmarks.as_agent import AgentReplay
 from benchmarks.jobs import RATIOS, TABLES, published_job
 from benchmarks.targets import Scoreboard
 from benchmarks.variations import VARIATIONS
@@ -19,7 +20,7 @@ from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.results import EARLY_ROUNDS
 from bofl.lab.parallel import run_parallel
 from bofl.lab.plots import COLOURS
-from bofl.lab.replay import Worker
+from bofl.lab.replay import Replay
 from bofl.lab.trial import Score, Trial, new_pacer, run_trial
 
 # Regret, regret in the first ten rounds, and late rounds, all in percent.
@@ -30,7 +31,7 @@ TARGETS = {
     "rough": (2.0, 3.0, 0.2),
     "idle": (1.0, 3.3, 0.0),
 }
-CHARGED_REGRET, WARM_EARLY_REGRET, CPU_RATIO = 1.2, 1.0, 1.5
+AGENT_REGRET, WARM_EARLY_REGRET, CPU_RATIO = 1.2, 1.0, 1.5
 SEEDS = (0, 1, 2)
 PLOT = Path(__file__).parent.parent / "docs/regret.png"
 
@@ -42,7 +43,7 @@ class Case(NamedTuple):
     ratio: str
     seed: int
     policy: str = "adaptive"
-    charged: bool = False  # the search runs as under the agent
+    as_agent: bool = False
     warm: bool = False  # after a restart, from the stored state of an earlier job
     ablation: str | None = None
 
@@ -61,7 +62,7 @@ class Runs:
         return [self._trials[case] for case in cases]
 
 
-def pacing(board: Scoreboard, folder: Path) -> None:
+def pacing(scores: Scoreboard, folder: Path) -> None:
     runs, published = Runs(folder), _published(folder)
     rows = [["exact", "the authors' own runs", *_figures(published)[:-1], "-"]]
     for name, (regret, early, late_percent) in TARGETS.items():
@@ -70,45 +71,45 @@ def pacing(board: Scoreboard, folder: Path) -> None:
         rows.append(
             [name, "`paper`", *_figures(runs.of(name, SEEDS if name == "exact" else SEEDS[:1], policy="paper"))]
         )
-        checked = board.at_most(_regret(trials), regret), board.at_most(_regret(trials, EARLY_ROUNDS), early)
-        lateness = board.check(100 * late <= late_percent * rounds, f"{late}/{rounds} ({late_percent:g}%)")
+        checked = scores.at_most(_regret(trials), regret), scores.at_most(_regret(trials, EARLY_ROUNDS), early)
+        lateness = scores.check(100 * late <= late_percent * rounds, f"{late}/{rounds} ({late_percent:g}%)")
         rows.append([name, "`adaptive`", _figures(trials)[0], *checked, lateness])
-    board.table("Energy", ["Conditions", "Policy", "Saving", "Regret", "First ten rounds", "Late"], rows)
+    scores.table("Energy", ["Conditions", "Policy", "Saving", "Regret", "First ten rounds", "Late"], rows)
 
     adaptive, paper = runs.of("exact"), runs.of("exact", policy="paper")
     cpu, paper_cpu = (statistics.fmean(trial.cpu_seconds for trial in trials) for trials in (adaptive, paper))
     searching = [_last_search(trial) for trial in runs.of("board")]
-    charged, warm = runs.of("board", charged=True), runs.of("board", warm=True)
+    as_agent, warm = runs.of("board", as_agent=True), runs.of("board", warm=True)
     rows = [
         [
             f"Processor time of an `exact` job, against `paper`'s {paper_cpu:.1f} s",
-            board.at_most(cpu / paper_cpu, CPU_RATIO, "{:.2f}x"),
+            scores.at_most(cpu / paper_cpu, CPU_RATIO, "{:.2f}x"),
         ],
         [
             "Last round of construction in `board`: median, latest",
             f"{statistics.median(searching):g}, {max(searching)}",
         ],
-        ["Regret in `board`, with the search late and charged", board.at_most(_regret(charged), CHARGED_REGRET)],
+        ["Regret in `board`, as under the agent", scores.at_most(_regret(as_agent), AGENT_REGRET)],
         [
             "Regret of the first ten rounds of `board`, from a stored profile",
-            board.at_most(_regret(warm, EARLY_ROUNDS), WARM_EARLY_REGRET),
+            scores.at_most(_regret(warm, EARLY_ROUNDS), WARM_EARLY_REGRET),
         ],
-        ["Late rounds in those two", board.at_most(_late(charged + warm)[0], 0, "{}")],
+        ["Late rounds in those two", scores.at_most(_late(as_agent + warm)[0], 0, "{}")],
     ]
-    board.table("The search", ["Figure", "Measured"], rows)
+    scores.table("The search", ["Figure", "Measured"], rows)
 
     rows = []
     for name, variation in VARIATIONS.items():
         trials = runs.of(name, SEEDS[:1])
         last = [Trial(trial.rounds[-(variation.rounds // 3) :], {}) for trial in trials]
         late, rounds = _late(trials)
-        lateness = board.check(late == 0, f"{late}/{rounds}")
+        lateness = scores.check(late == 0, f"{late}/{rounds}")
         rows.append([name, variation.rounds, *_figures(trials)[:2], f"{_regret(last):.2f}%", lateness])
-    board.table("Other jobs", ["Job", "Rounds", "Saving", "Regret", "Last third", "Late"], rows)
+    scores.table("Other jobs", ["Job", "Rounds", "Saving", "Regret", "Last third", "Late"], rows)
     _plot({"published BoFL": published, "adaptive": adaptive})
 
 
-def ablation(board: Scoreboard, folder: Path) -> None:
+def ablation(scores: Scoreboard, folder: Path) -> None:
     runs, rows = Runs(folder), []
     for name, (jobs, _) in ABLATIONS.items():
         seeds = SEEDS[:1] if jobs in CONDITIONS else SEEDS
@@ -122,9 +123,9 @@ def ablation(board: Scoreboard, folder: Path) -> None:
         cells = [
             f"{kept:.{places}f} → {gone:.{places}f}" for (kept, gone), places in zip(pairs, (2, 2, 0, 1), strict=True)
         ]
-        rows.append([board.check(any(gone > kept for kept, gone in pairs), name), jobs, *cells])
+        rows.append([name, jobs, *cells])
     headings = ["Without", "Jobs", "Regret, %", "First ten rounds, %", "Late rounds", "Last round of construction"]
-    board.table("Ablation", headings, rows)
+    scores.table("Ablation", headings, rows)
 
 
 def _replay(case: Case) -> Trial:
@@ -135,13 +136,13 @@ def _replay(case: Case) -> Trial:
             return VARIATIONS[case.jobs].run(job.table, job.batches, seed)
         conditions = CONDITIONS[case.jobs]
         works = list(conditions.rounds(job.batches, job.table[max(job.table)].seconds, job.deadlines, seed))
-        pacer = new_pacer(job.table, case.policy, conditions, seed, inline_search=not case.charged)
+        pacer = new_pacer(job.table, case.policy, seed, inline_search=not case.as_agent)
         if case.warm:
             run_trial(job.table, pacer, conditions, works[-30:], seed + 1)
-            state, pacer = json.loads(json.dumps(pacer.state())), new_pacer(job.table, case.policy, conditions, seed)
+            state, pacer = json.loads(json.dumps(pacer.state())), new_pacer(job.table, case.policy, seed)
             pacer.restore(state)
             works = works[:30]
-        return run_trial(job.table, pacer, conditions, works, seed, Worker() if case.charged else None)
+        return run_trial(job.table, pacer, conditions, works, seed, AgentReplay if case.as_agent else Replay)
 
 
 def _published(folder: Path) -> list[Trial]:

@@ -65,8 +65,8 @@ class Variation:
     ratios: tuple[float, float] = (1.0, 2.5)  # deadlines are drawn between these multiples of top clocks' time
     earlier: Variation | None = None  # what the pacer went through first, which is not scored
 
-    def run(self, table: Table, batches: int, seed: int, policy: str = "adaptive") -> Trial:
-        pacer = Pacer(table_levels(self.table(table)), policy, seed=seed)
+    def run(self, table: Table, batches: int, seed: int) -> Trial:
+        pacer = Pacer(table_levels(self.table(table)), seed=seed)
         if self.earlier:
             self.earlier.run_with(pacer, table, batches, seed + 1)
         return self.run_with(pacer, table, batches, seed)
@@ -107,5 +107,6 @@ VARIATIONS = {
     "optimiser step every 16": Variation(shape=_resized(lambda done, _: 3.0 if done % 16 == 15 else 1.0)),
     "later epochs cost half more": Variation(shape=_resized(lambda done, batches: 1.5 if 3 * done >= batches else 1.0)),
     "tight deadlines turn loose": Variation(ratios=(2.0, 3.0), earlier=replace(TIGHT, rounds=EARLIER_ROUNDS)),
+    "the wait begins to count": Variation(conditions=CONDITIONS["idle"], earlier=Variation(rounds=EARLIER_ROUNDS)),
     "the workload turns loader-bound": Variation(made_up(0.2, 0.08, 0.05), earlier=Variation(rounds=EARLIER_ROUNDS)),
 }

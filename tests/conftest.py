@@ -8,7 +8,8 @@ import pytest
 from benchmarks.agents import Agent, write_tree
 from benchmarks.collector.rig import Collector
 from bofl.tables import write_table
-from rigs import emulated_board, formula_table, read_tree
+from bofl_sysfs.emulator import emulate
+from rigs import formula_table, read_tree
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -79,7 +80,7 @@ class Tree:
     """An Orin Nano as plain files, whose every change a test can see."""
 
     def __init__(self, root):
-        self.root = write_tree(emulated_board("orin-nano"), root)
+        self.root = write_tree(emulate("orin-nano"), root)
         self.path("/sys/kernel/debug/bpmp/debug/clk/emc/rate").write_text("2133000000\n")
         self.first = read_tree(root)
 

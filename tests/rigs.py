@@ -1,4 +1,4 @@
-"""Real agents, emulated boards and tables for the tests."""
+"""What the tests share: marks for what they need, tables, and ways to run programs."""
 
 import os
 import shutil
@@ -11,7 +11,6 @@ import pytest
 from bofl.machine import free_ports
 from bofl.pacing import Cost
 from bofl.tables import formulas, table_levels
-from bofl_sysfs.emulator import emulate
 
 REPOSITORY = Path(__file__).parent.parent
 MEASUREMENTS = REPOSITORY.parent / "shared/measurements/bofl"
@@ -34,6 +33,7 @@ def ports():
 
 
 needs_root = needs(os.geteuid() == 0, "root")
+needs_fuse = needs(os.geteuid() == 0 and shutil.which("fusermount3"), "root and fuse3")
 
 
 def find_python(version):
@@ -61,10 +61,6 @@ def formula_table(board="agx-xavier", workload="vit", every=1, scale=1.0):
         for clocks, (seconds, joules) in table.items()
         if all(hz in rates for hz, rates in zip(clocks, kept, strict=True))
     }
-
-
-def emulated_board(name, **options):
-    return emulate(name, **options)
 
 
 def read_tree(root):

@@ -31,7 +31,7 @@ JOB = "earlier"
 NAMES = [f"board-{number}" for number in range(BOARDS)]
 
 
-def under_load(board: Scoreboard) -> None:
+def under_load(scores: Scoreboard) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         folder = Path(scratch)
@@ -53,18 +53,18 @@ def under_load(board: Scoreboard) -> None:
         made, longest_wait = crowd.result()
         stored, size = _samples(collector) - before, (folder / "collector.db").stat().st_size
     rows = [
-        ["Samples stored beforehand", board.check(before >= 10**7, f"{before:,}")],
+        ["Samples stored beforehand", scores.check(before >= 10**7, f"{before:,}")],
         [f"Samples that {BOARDS:,} boards made in {LIVE_SECONDS:g} s", f"{made:,}"],
-        ["Lost or doubled", board.at_most(abs(stored - made), 0, "{}")],
+        ["Lost or doubled", scores.at_most(abs(stored - made), 0, "{}")],
         ["Longest wait for a confirmation", f"{longest_wait:.1f} s"],
         ["The collector's share of a core, with no page open", f"{busy:.0f}%"],
         ["Disk for each sample", f"{size / (before + stored):.0f} bytes"],
-        *([f"Slowest answer: {name}", board.at_most(seconds, 1.0, "{:.2f} s")] for name, seconds in slowest.items()),
+        *([f"Slowest answer: {name}", scores.at_most(seconds, 1.0, "{:.2f} s")] for name, seconds in slowest.items()),
     ]
-    board.table("The collector", ["Figure", "Measured"], rows)
+    scores.table("The collector", ["Figure", "Measured"], rows)
 
 
-def agent_cost(board: Scoreboard) -> None:
+def agent_cost(scores: Scoreboard) -> None:
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         folder = Path(scratch)
         collector, root = rig.Collector(folder), write_tree(emulate("agx-orin"), folder / "board")
@@ -72,11 +72,11 @@ def agent_cost(board: Scoreboard) -> None:
         plain, reporting = (_agent_use(folder, root, config) for config in ("", f'collector = "{collector.address}"'))
         assert _samples(collector) > 2 * overhead.ROUND_SECONDS / rig.SAMPLE_SECONDS
     rows = [
-        ["Share of a core added in a round", board.at_most(reporting[0] - plain[0], 1.0)],
-        ["The same between rounds", board.at_most(reporting[1] - plain[1], 1.0)],
-        ["Memory of the agent and its relay", board.at_most(reporting[2], 100, "{:.0f} MB")],
+        ["Share of a core added in a round", scores.at_most(reporting[0] - plain[0], 1.0)],
+        ["The same between rounds", scores.at_most(reporting[1] - plain[1], 1.0)],
+        ["Memory of the agent and its relay", scores.at_most(reporting[2], 100, "{:.0f} MB")],
     ]
-    board.table("Reporting", ["Figure", "Measured"], rows)
+    scores.table("Reporting", ["Figure", "Measured"], rows)
 
 
 def _agent_use(folder: Path, root: Path, config: str) -> list[float]:

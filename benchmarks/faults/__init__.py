@@ -38,7 +38,7 @@ def run_faults(board: str, profile: bytes, kinds: Sequence[str], seed: int) -> l
     return outcomes
 
 
-def faults(board: Scoreboard, count: int = FAULTS) -> None:
+def faults(scores: Scoreboard, count: int = FAULTS) -> None:
     boards, draw = profiles.names("boards"), random.Random(0)
     kinds = draw.choices(list(KINDS), k=count)
     # A process for each board. They mostly sleep, so there can be more of them than cores.
@@ -49,13 +49,8 @@ def faults(board: Scoreboard, count: int = FAULTS) -> None:
     failures = collections.Counter(kind for kind, _, failure in outcomes if failure)
     for failure in filter(None, (failure for _, _, failure in outcomes)):
         print(failure)
-    rows: list[list[object]] = [[kind, kinds.count(kind), board.at_most(failures[kind], 0, "{}")] for kind in KINDS]
-    slowest = max(seconds or 0.0 for _, seconds, _ in outcomes)
-    rows.append(
-        [
-            "Longest from a client's death to the restore",
-            "",
-            board.at_most(slowest, RESTORED_WITHIN_SECONDS, "{:.2f} s"),
-        ]
-    )
-    board.table("Faults", ["Fault", "Runs", "Failures"], rows)
+    rows: list[list[object]] = [[kind, kinds.count(kind), scores.at_most(failures[kind], 0, "{}")] for kind in KINDS]
+    slowest = max(seconds for _, seconds, _ in outcomes if seconds is not None)
+    restored = scores.at_most(slowest, RESTORED_WITHIN_SECONDS, "{:.2f} s")
+    rows.append(["Longest from a client's death to the restore", "", restored])
+    scores.table("Faults", ["Fault", "Runs", "Failures"], rows)

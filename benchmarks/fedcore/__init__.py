@@ -7,10 +7,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.fedcore.selection import selection
-from benchmarks.jobs import RATIOS, published_job
+from benchmarks.jobs import FASHION_MNIST, RATIOS, published_job
 from benchmarks.targets import Scoreboard
 from bofl.lab.experiment.stragglers import COST_HEADINGS, HEADINGS, compare_methods
-from bofl.lab.fedcore.images import FASHION_MNIST
 from bofl.machine import free_ports
 from bofl.testbed.launch.job import Board, Collector, Job
 from bofl.testbed.launch.run import Watcher, launch
@@ -23,32 +22,33 @@ EXAMPLE = Path(__file__).parents[2] / "examples/flower-digits"
 BOARDS, ROUNDS, EPOCHS, DEADLINE = ("agx-orin", "tx2"), 3, 4, 45.0
 
 
-def synthetic(board: Scoreboard, folder: Path) -> None:
-    _compare(board, folder, "synthetic", "Synthetic(1,1)")
+def synthetic(scores: Scoreboard, folder: Path) -> None:
+    _compare(scores, folder, "synthetic", "Synthetic(1,1)")
 
 
-def images(board: Scoreboard, folder: Path) -> None:
-    _compare(board, folder, str(FASHION_MNIST), "Fashion-MNIST")
+def images(scores: Scoreboard, folder: Path) -> None:
+    _compare(scores, folder, str(FASHION_MNIST), "Fashion-MNIST")
 
 
-def _compare(board: Scoreboard, folder: Path, task: str, title: str) -> None:
+def _compare(scores: Scoreboard, folder: Path, task: str, title: str) -> None:
     table = published_job(folder, "AGX/CIFAR10", RATIOS[0]).table
     results = compare_methods(task, table, "", SHARES, SEEDS, None)
     summaries, rows = results.summaries(), []
     accuracy = {one[:2]: one.accuracy for one in summaries}
+    late, mean = HEADINGS.index("Late rounds"), HEADINGS.index("Accuracy")
     for one in summaries:
         rows.append(cells := one.cells())
         if one.method == "FedCore":
-            cells[-1] = board.check(one.late_rounds == 0, f"{cells[-1]} (0)")
+            cells[late] = scores.check(one.late_rounds == 0, f"{cells[late]} (0)")
             if task == "synthetic":
                 full, dropped = (accuracy[one.stragglers, method] for method in ("FedAvg", "FedAvg-DS"))
                 least = max(full - MOST_BELOW_FEDAVG, dropped + LEAST_ABOVE_DROPPING)
-                cells[2] = board.check(one.accuracy >= least, f"{cells[2]} ({least:.1%})")
-    board.table(title, HEADINGS, rows)
-    board.table(f"{title}: to {results.target:.0%} accuracy", COST_HEADINGS, [one.cells() for one in results.costs])
+                cells[mean] = scores.check(one.accuracy >= least, f"{cells[mean]} ({least:.1%})")
+    scores.table(title, HEADINGS, rows)
+    scores.table(f"{title}: to {results.target:.0%} accuracy", COST_HEADINGS, [one.cells() for one in results.costs])
 
 
-def deployment(board: Scoreboard) -> None:
+def deployment(scores: Scoreboard) -> None:
     """The example app, as it is and with its one line changed."""
     rows = []
     for call, wanted_lost in (("bofl.paced(trainloader,", ROUNDS), ("bofl.coreset.paced(trainloader, model,", 0)):
@@ -64,9 +64,9 @@ def deployment(board: Scoreboard) -> None:
                 collector=Collector(database=f"{scratch}/collector.db", port=next(ports), web_port=next(ports)),
             )
             (figures,), _ = launch([job], Path(scratch), Watcher(lambda _: None))
-        lost = board.check(
+        lost = scores.check(
             figures["lost_updates"] == wanted_lost, f"{figures['lost_updates']} of {ROUNDS} ({wanted_lost})"
         )
         replies = ", ".join(f"{row['reply_seconds']:.1f}" for row in figures["by_round"])
         rows.append([f"`{call.partition('(')[0]}`", lost, f"{replies} s", f"{figures['accuracy']:.1%}"])
-    board.table("A straggler under Flower", ["Loader", "The TX2's updates lost", "Rounds", "Accuracy"], rows)
+    scores.table("A straggler under Flower", ["Loader", "The TX2's updates lost", "Rounds", "Accuracy"], rows)

@@ -15,28 +15,29 @@ import torch
 from scipy.spatial.distance import cdist
 from torch import nn
 
+from benchmarks.jobs import FASHION_MNIST
 from benchmarks.targets import Scoreboard
 from bofl.coreset import LastLayer, select
-from bofl.lab.fedcore.images import FASHION_MNIST, read_idx
+from bofl.lab.fedcore.images import read_idx
 from bofl.lab.fedcore.synthetic import Synthetic
 
 SIZES, BATCH = (5_000, 50_000), 50
 RANDOM_SUBSETS = 20
 
 
-def selection(board: Scoreboard) -> None:
+def selection(scores: Scoreboard) -> None:
     torch.set_num_threads(1)
     pixels, labels = (
         torch.tensor(read_idx(FASHION_MNIST, name)) for name in ("train-images-idx3", "train-labels-idx1")
     )
     images, labels = pixels.flatten(1) / 127.5 - 1, labels.long()
-    trained = {count: _one_epoch(images[:count], labels[:count]) for count in SIZES}
+    trained = {count: _second_epoch(images[:count], labels[:count]) for count in SIZES}
     model, layer = trained[SIZES[0]]
     ratios = list(_cost_ratios(layer))
     rows = [
         [
             f"Cost above FasterPAM's on {len(ratios)} inputs: mean, worst",
-            f"{np.mean(ratios):.2f}%, {board.at_most(max(ratios), 2.0)}",
+            f"{np.mean(ratios):.2f}%, {scores.at_most(max(ratios), 2.0)}",
         ]
     ]
     for share in (0.01, 0.1, 0.3):
@@ -44,20 +45,20 @@ def selection(board: Scoreboard) -> None:
             model, images[: SIZES[0]], labels[: SIZES[0]], layer, round(share * SIZES[0])
         )
         words = f"Error of the whole model's gradient on {share:.0%} of the samples, and a random subset's"
-        rows.append([words, board.check(ours < at_random, f"{ours:.2f} ({at_random:.2f})")])
+        rows.append([words, scores.check(ours < at_random, f"{ours:.2f} ({at_random:.2f})")])
     cases = [
         (f"{count:,} samples in ten classes", layer.features, layer.labels) for count, (_, layer) in trained.items()
     ]
     for name, features, classes in [*cases, (f"{SIZES[1]:,} in one class", cases[1][1], None)]:
         with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             seconds, added, whole = pool.submit(_measure, features, classes).result()
-        memory = f"{added:.0f} MB, {board.at_most(whole, 1000, '{:.0f} MB')}"
+        memory = f"{added:.0f} MB, {scores.at_most(whole, 1000, '{:.0f} MB')}"
         rows.append([f"A tenth of {name}: time, memory added, the process's peak", f"{seconds:.1f} s, {memory}"])
-    board.table("Selection", ["Figure", "Measured"], rows)
+    scores.table("Selection", ["Figure", "Measured"], rows)
 
 
-def _one_epoch(images: torch.Tensor, labels: torch.Tensor) -> tuple[nn.Module, LastLayer]:
-    """A client's second epoch, as in a job under way."""
+def _second_epoch(images: torch.Tensor, labels: torch.Tensor) -> tuple[nn.Module, LastLayer]:
+    """Gradients as in a job under way."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(images.shape[1], 256), nn.ReLU(), nn.Linear(256, 10))
     optimiser = torch.optim.SGD(model.parameters(), 0.02)

@@ -26,35 +26,35 @@ BOARDS, BATCHES, ROUNDS, DEADLINE = ("agx-orin", "agx-xavier", "xavier-nx"), 50,
 PLOT = Path(__file__).parents[2] / "docs/slack.png"
 
 
-def replayed(board: Scoreboard, folder: Path) -> None:
+def replayed(scores: Scoreboard, folder: Path) -> None:
     tables = [published_job(folder, name, RATIOS[0]).table for name in ("AGX/ImageNet", "TX2/ImageNet")]
     summaries = replay_slacks(FleetJob(tables), "replayed", SLACKS, SEEDS).summaries()
     rows = [one.cells() for one in summaries]
     for one, row in zip(summaries, rows, strict=True):
         if one.slack == DEFAULT_SLACK:
-            row[2] = board.at_most(one.time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
+            row[HEADINGS.index("Round time")] = scores.at_most(one.time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
             if not one.subtract_idle:
-                row[3] = board.at_most(one.training_percent, MOST_ENERGY_PERCENT)
-    board.table("A replayed fleet", HEADINGS, rows)
+                row[HEADINGS.index("Training energy")] = scores.at_most(one.training_percent, MOST_ENERGY_PERCENT)
+    scores.table("A replayed fleet", HEADINGS, rows)
     slack_figure(summaries).savefig(PLOT, dpi=100)
-    row = [f"Planning a round for {NODES_PLANNED:,} known nodes", board.at_most(_planning_seconds(), 1.0, "{:.2f} s")]
-    board.table("The planner", ["Figure", "Measured"], [row])
+    row = [f"Planning a round for {NODES_PLANNED:,} known nodes", scores.at_most(_planning_seconds(), 1.0, "{:.2f} s")]
+    scores.table("The planner", ["Figure", "Measured"], [row])
 
 
-def deployments(board: Scoreboard) -> None:
+def deployments(scores: Scoreboard) -> None:
     """Side by side, so that all three meet the same load."""
     options = {'`policy="max"`': {"policy": "max"}, '`"auto"`': {}, f"`deadline={DEADLINE:g}`": {"deadline": DEADLINE}}
     with concurrent.futures.ThreadPoolExecutor(len(options)) as pool:
         reports = list(pool.map(_deploy, options.values()))
-    top, rows = _sums(reports[0]), []
+    top, rows = _means(reports[0]), []
     for name, report in zip(options, reports, strict=True):
         cells = [
             f"{mean:.1f} {unit}" + ("" if report is reports[0] else f" ({100 * (mean / base - 1):+.1f}%)")
-            for mean, base, unit in zip(_sums(report), top, "sJJ", strict=True)
+            for mean, base, unit in zip(_means(report), top, "sJJ", strict=True)
         ]
         lost = len(BOARDS) * ROUNDS - sum(row["outcome"] == "used" for row in report)
-        rows.append([name, *cells, board.at_most(lost, 0, "{}")])
-    board.table(
+        rows.append([name, *cells, scores.at_most(lost, 0, "{}")])
+    scores.table(
         "Real deployments", ["Run", "Round time", "Training energy", "Whole-round energy", "Updates lost"], rows
     )
 
@@ -64,7 +64,7 @@ def _deploy(options: object) -> Rows:
         return run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))["run"]
 
 
-def _sums(report: Rows) -> list[float]:
+def _means(report: Rows) -> list[float]:
     """Means over the rounds with every figure: the last arrival, the training's energy, and that with the wait."""
     rounds = [list(rows) for _, rows in itertools.groupby(report, lambda row: row["round"])]
     figures = []

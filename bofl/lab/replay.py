@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 import random
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from bofl.ledger import Ledger
 from bofl.pacing import Clocks, Cost, Pacer
@@ -34,15 +32,6 @@ REALISTIC = Instruments(lag_seconds=SENSOR_LAG_SECONDS, noise=SENSOR_NOISE, step
 
 
 @dataclass(frozen=True)
-class Worker:
-    """What the search costs a board. The published BoFL's took 10 to 14 s and 54 to 65 J a call."""
-
-    late_seconds: float = 10.0
-    joules_a_cpu_second: float = 25.0  # of this machine's processor
-    start_cpu_seconds: float = 3.0  # importing torch and BoTorch
-
-
-@dataclass(frozen=True)
 class Work:
     """A round. Every amount is in minibatches of the table, and follows the clocks as they do."""
 
@@ -66,13 +55,14 @@ class Outcome:
 
 
 class Replay:
+    held_back_seconds = 0.0  # of each deadline
+
     def __init__(
         self,
         table: Mapping[Clocks, Cost],
         pacer: Pacer,
         instruments: Instruments = IDEAL,
         seed: int = 0,
-        worker: Worker | None = None,
     ) -> None:
         self.table, self.pacer, self._instruments = table, pacer, instruments
         self._random = random.Random(seed)
@@ -80,28 +70,31 @@ class Replay:
         self.now = self._joules = self._shown_watts = self._next_tick = 0.0
         self._clocks = self._asked = pacer.top
         self._switch_at, self._switches = math.inf, 0
-        self._worker, self._worker_up = worker, False
-        self._answer: tuple[float, dict[str, Any]] | None = None  # and when it arrives
 
     def run(self, work: Work, rounds_left: int | None = None, subtracted_watts: float | None = None) -> Outcome:
-        start = reported_at = self.now = self.now + BETWEEN_ROUNDS_SECONDS
+        start = self._reported_at = self.now = self.now + BETWEEN_ROUNDS_SECONDS
         self._joules, self._switches, self._shown_watts = 0.0, 0, self._idle_watts
         self._next_tick = start + self._random.uniform(0, TICK_SECONDS)
         self._clocks = self._asked = self.pacer.top
         self._ledger, reported = Ledger(start), 0
         self._ledger.follow(start, self._asked)
-        self._serve_search()
+        self._meanwhile()
         batches, passes = len(work.sizes), len(work.pauses) + 1
         first = self.pacer.begin_round(
-            start, batches, work.deadline, rounds_left, passes=passes, idle_watts=subtracted_watts
+            start,
+            batches,
+            work.deadline - self.held_back_seconds,
+            rounds_left,
+            passes=passes,
+            idle_watts=subtracted_watts,
         )
         self._ask(first)
         phase = self.pacer.phase
         for done, size in enumerate(work.sizes, 1):
             self._work_off(size)
-            if self.now - reported_at >= TICK_SECONDS or done == batches:
+            if self._report_due(done, batches) or done == batches:
                 self._ledger.count(done - reported)
-                reported_at, reported = self.now, done
+                self._reported_at, reported = self.now, done
                 self._ask(self.pacer.progress(self.now, done))
             if done in work.pauses:
                 self._ask(self.pacer.pause(self.now, done))
@@ -109,9 +102,15 @@ class Replay:
                 self._ask(self.pacer.resume(self.now))
         self._work_off(work.tail)
         self.pacer.end_round(self.now)
-        self._serve_search()
+        self._meanwhile()
         summary = self._ledger.summary(self.now, self.pacer.top, self.pacer.costs.get(self.pacer.top))
         return Outcome(self.now - start, self._joules, phase, self._switches, summary["top_seconds"])
+
+    def _report_due(self, done: int, batches: int) -> bool:
+        return self.now - self._reported_at >= TICK_SECONDS
+
+    def _meanwhile(self) -> None:
+        """Other work on the board gets its turn around each round and at each tick."""
 
     def _ask(self, clocks: Clocks) -> None:
         if clocks != self._asked:
@@ -140,26 +139,7 @@ class Replay:
         self._joules += watts * seconds
         self._shown_watts += (watts - self._shown_watts) * (-math.expm1(-seconds / lag) if lag else 1.0)
 
-    def _serve_search(self) -> None:
-        """As the agent does: one search at a time, no window while it runs, and no worker once it has settled."""
-        if self._worker is None:
-            return
-        if self._answer is not None:
-            self.pacer.discard_window()
-            if self.now >= self._answer[0] - TICK_SECONDS:
-                self.pacer.search_answer(self._answer[1])
-                self._answer = None
-        elif request := self.pacer.search_request():
-            from bofl.pacing.search import search
-
-            began = time.process_time()
-            self._answer = (self.now + self._worker.late_seconds, search(request))
-            cpu_seconds = time.process_time() - began + (0.0 if self._worker_up else self._worker.start_cpu_seconds)
-            self._joules += self._worker.joules_a_cpu_second * cpu_seconds
-            self._worker_up = True
-        self._worker_up &= self.pacer.phase == "construction"
-
     def _tick(self) -> None:
-        self._serve_search()
+        self._meanwhile()
         watts, step = self._shown_watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
         self._ask(self.pacer.power(self.now, round(watts / step) * step if step else watts))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bofl.lab.conditions import Conditions
-from bofl.lab.replay import Outcome, Replay, Work, Worker
+from bofl.lab.replay import Outcome, Replay, Work
 from bofl.pacing import Pacer
 from bofl.pacing.front import lower_hull
 from bofl.pacing.policy import above_idle
@@ -98,9 +98,8 @@ class Scorer:
 ALL_KNOWING = {"oracle": Scorer.oracle, "best-single": Scorer.best_single}
 
 
-def new_pacer(table: Table, policy: str, conditions: Conditions, seed: int, inline_search: bool = True) -> Pacer:
-    idle = idle_watts(table) if conditions.count_idle else 0.0
-    return Pacer(table_levels(table), policy, idle, seed, inline_search=inline_search)
+def new_pacer(table: Table, policy: str, seed: int, inline_search: bool = True) -> Pacer:
+    return Pacer(table_levels(table), policy, seed=seed, inline_search=inline_search)
 
 
 def all_knowing_trial(table: Table, name: str, conditions: Conditions, works: Sequence[Work]) -> Trial:
@@ -109,14 +108,13 @@ def all_knowing_trial(table: Table, name: str, conditions: Conditions, works: Se
 
 
 def run_trial(
-    table: Table, pacer: Pacer, conditions: Conditions, works: Sequence[Work], seed: int, worker: Worker | None = None
+    table: Table, pacer: Pacer, conditions: Conditions, works: Sequence[Work], seed: int, kind: type[Replay] = Replay
 ) -> Trial:
-    """With a `worker`, the search runs as under the agent."""
     importlib.import_module("bofl.pacing.search")  # so that no job's processor time includes the import of torch
     scorer, began = Scorer(table, conditions), time.process_time()
-    replay = Replay(table, pacer, conditions.instruments, seed, worker)
+    replay = kind(table, pacer, conditions.instruments, seed)
     outcomes = [
-        replay.run(work, len(works) - number if conditions.rounds_known else None)
+        replay.run(work, len(works) - number if conditions.rounds_known else None, scorer.idle_watts)
         for number, work in enumerate(works, 1)
     ]
     cpu_seconds = time.process_time() - began

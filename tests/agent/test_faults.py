@@ -1,14 +1,11 @@
 """One seeded run of each fault that `scripts/results faults` draws a thousand of."""
 
-import os
-import shutil
-
 import pytest
 
-from rigs import needs
+from rigs import needs_fuse
 
 
-@needs(os.geteuid() == 0 and shutil.which("fusermount3"), "root and fuse3")
+@needs_fuse
 @pytest.mark.parametrize("lane", [0, 1, 2])
 def test_after_any_fault_training_has_finished_and_the_board_is_as_it_was(lane):
     from benchmarks.faults import KINDS, run_faults, trained_profile

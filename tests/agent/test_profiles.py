@@ -48,7 +48,8 @@ def test_export_forget_and_import(agent, tmp_path):
     assert profiles("export", "t", file).returncode == 0
     assert "pass --replace" in profiles("export", "t", file).stderr
     assert "pass --replace" in profiles("import", file).stderr
-    assert json.loads(command("bofl", "pareto", file, "--json").stdout)["top"]["seconds"] == pytest.approx(0.1, rel=0.2)
+    exported, learnt = (json.loads(command("bofl", "pareto", one, "--json").stdout)["top"] for one in (file, "t"))
+    assert (exported, exported["seconds"] >= 0.1) == (learnt, True)
     assert profiles("forget", profiles().stdout.splitlines()[1].split()[0]).returncode == 0
     wait_for(lambda: not path.exists())
     assert (listed(), "no task named 't'" in profiles("forget", "t").stderr) == ([], True)

@@ -1,17 +1,15 @@
 """Faults that other tools had in setting a real board's clocks, with the real daemon on a board served by FUSE."""
 
 import errno
-import os
-import shutil
 import time
 
 import pytest
 
 import bofl
 from benchmarks.agents import wait_for
-from rigs import emulated_board, needs, put, read_tree
+from bofl_sysfs.emulator import emulate
+from rigs import needs_fuse, put, read_tree
 
-needs_fuse = needs(os.geteuid() == 0 and shutil.which("fusermount3"), "root and fuse3")
 CPU = "/sys/devices/system/cpu"
 GPU = "/sys/class/devfreq/17000000.gpu"
 BPMP = "/sys/kernel/debug/bpmp/debug"
@@ -21,7 +19,7 @@ BPMP = "/sys/kernel/debug/bpmp/debug"
 def served(short_dir):
     from benchmarks.faults.fuse import FuseBoard
 
-    fuse = FuseBoard(emulated_board("orin-nano"), short_dir / "board")
+    fuse = FuseBoard(emulate("orin-nano"), short_dir / "board")
     yield fuse
     fuse.close()
 
@@ -30,12 +28,14 @@ def clock_files(board):
     return {path: board.read(path) for path in board.writable_paths()}
 
 
-def train(seconds=2.5, each_step=lambda: None):
+def train(seconds=2.5, each_step=lambda: None, until=lambda: False):
     with bofl.Round(batches=1000, deadline=3000, task="t", policy="max") as pace:
         for _ in range(round(seconds / 0.1)):
             time.sleep(0.1)
             pace.step()
             each_step()
+            if until():
+                break
         pace.step(total=pace.report.batches + 1)
     return pace.report
 
@@ -81,10 +81,10 @@ def test_a_memory_clock_that_does_not_obey_is_left_alone_and_the_others_are_pace
     if fault == "write refused":
         served.before_write = refuse
     elif fault == "clamped by firmware":
-        served.board._writers[f"{BPMP}/clk/emc/rate"] = lambda hz: emc.request(min(hz, 2_133_000_000))
+        served.board.on_write(f"{BPMP}/clk/emc/rate", lambda hz: emc.request(min(hz, 2_133_000_000)))
     else:
         served.board.set(f"{BPMP}/clk/emc/pto_counter", "204000000")
-    report = train(4.5)
+    report = train(60, until=lambda: any(count for _, count in measured(agent)))
     assert (report.paced, "the emc clock is left alone" in report.reason) == (True, True), report
     assert [(top["emc"], count) for top, count in measured(agent)] == [(3_199_000_000, 0), (0, 1)]
     assert any("emc" in problem for problem in agent.status()["problems"])

@@ -22,10 +22,11 @@ def handle(fit, expected, seconds=40.0, sent_ago=0.0, **more):
     return notes.decode_account(client_of(fit).fit([], {notes.KEY: notes.encode(told)})[2][notes.KEY])
 
 
-def test_a_messages_time_is_shared_among_its_rounds_less_the_work_after_them():
+def test_a_messages_time_is_shared_among_its_rounds_less_the_work_after_them(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 1000.0)
     loaders = [bofl.paced([1]), bofl.paced([1])]
     handle(lambda: [list(loader) for loader in loaders], expected=[(1.0, 0.0), (2.0, 4.0)], sent_ago=5.0)
-    assert [loader.report.deadline for loader in loaders] == pytest.approx([10.0, 30.0], abs=1.0)
+    assert [loader.report.deadline for loader in loaders] == pytest.approx([10.0, 30.0])
 
 
 def test_a_shorter_deadline_of_the_users_own_stands():

@@ -101,7 +101,7 @@ def test_the_hook_waits_for_the_gpu_before_each_report_only_if_cuda_is_in_use(ag
 
 @pytest.mark.parametrize("board", ["agent", "emulated_agent"])
 @pytest.mark.parametrize(("epochs", "batches"), [(1, 150), (50, 3)])
-def test_reports_come_about_ten_times_a_second_however_short_the_steps(request, board, events, epochs, batches):
+def test_reports_come_at_most_about_ten_times_a_second_however_short_the_steps(request, board, events, epochs, batches):
     request.getfixturevalue(board)
     events.clear()
     loader = bofl.paced(range(batches), epochs=epochs, deadline=60)
@@ -134,15 +134,15 @@ def test_a_tasks_name_leaves_out_what_changes_from_batch_to_batch(batch, size, n
 
 
 def test_the_hook_imports_only_the_standard_library():
-    code = "import sys; old = set(sys.modules); import bofl; bofl.flower.Paced; print(*set(sys.modules) - old)"
+    code = "import sys; old = set(sys.modules); import bofl; bofl.paced, bofl.flower; print(*set(sys.modules) - old)"
     assert {name.partition(".")[0] for name in python("-c", code).split()} - sys.stdlib_module_names == {"bofl"}
 
 
 def test_the_hook_is_written_in_python_3_8():
-    code = "import sys, bofl.flower, bofl.cli; print(*(name for name in sys.modules if name.startswith('bofl')))"
-    for name in python("-c", code).split():
-        source = inspect.getsource(importlib.import_module(name))
-        assert ast.parse(source, feature_version=(3, 8)).body
+    modules = "bofl.cli, bofl.coreset, bofl.flower.journal, bofl.hook.loader, bofl.remote"
+    for name in python("-c", f"import sys, {modules}; print(*sys.modules)").split():
+        if name.startswith("bofl"):
+            assert ast.parse(inspect.getsource(importlib.import_module(name)), feature_version=(3, 8)).body
 
 
 def test_the_plain_example_is_paced(emulated_agent):

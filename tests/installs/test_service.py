@@ -16,7 +16,8 @@ import pytest
 
 from benchmarks.agents import wait_for, write_tree
 from bofl.testbed.processes import Processes
-from rigs import REPOSITORY, emulated_board, find_python, needs, put, read_tree
+from bofl_sysfs.emulator import emulate
+from rigs import REPOSITORY, find_python, needs, put, read_tree
 
 pytestmark = needs(os.geteuid() == 0 and shutil.which("systemd-analyze"), "root and systemd")
 UNIT = REPOSITORY / "systemd/bofl-agent.service"
@@ -69,7 +70,7 @@ def machine():
     unified = next(part.mountpoint for part in psutil.disk_partitions(all=True) if part.fstype == "cgroup2")
     with tempfile.TemporaryDirectory(prefix="bofl-systemd-") as scratch:
         folder, cgroup = Path(scratch), Path(unified) / Path(scratch).name
-        board = write_tree(emulated_board("orin-nano"), folder / "board")
+        board = write_tree(emulate("orin-nano"), folder / "board")
         put(board, "/sys/kernel/debug/bpmp/debug/clk/emc", rate=2_133_000_000)
         put(folder / "upper", "/etc/bofl", **{"board.toml": 'title = "Test board"\ntotal_rails = ["VDD_IN"]'})
         cgroup.mkdir()

@@ -5,9 +5,10 @@ import json
 
 import pytest
 
+from benchmarks import as_agent
 from benchmarks.variations import BOARD, VARIATIONS, Variation, made_up
 from bofl.lab.conditions import CONDITIONS
-from bofl.lab.replay import Work, Worker
+from bofl.lab.replay import Work
 from bofl.lab.trial import Trial, new_pacer, run_trial
 from bofl.pacing import Clocks, Cost, Pacer
 from bofl.tables import table_levels
@@ -24,7 +25,7 @@ def job(rounds=20, conditions=BOARD, ratios=(1.1, 2.0, 1.3, 3.0)):
 
 
 def trained(policy="adaptive"):
-    pacer = new_pacer(TABLE, policy, BOARD, seed=0)
+    pacer = new_pacer(TABLE, policy, seed=0)
     run_trial(TABLE, pacer, BOARD, job(), seed=0)
     return pacer
 
@@ -50,7 +51,7 @@ def test_no_round_is_late_and_most_of_the_possible_saving_is_had(name):
 def test_it_wastes_far_less_than_paper_and_the_search_ends():
     trials = {}
     for policy in ("paper", "adaptive"):
-        pacer = new_pacer(TABLE, policy, BOARD, seed=0)
+        pacer = new_pacer(TABLE, policy, seed=0)
         trials[policy] = run_trial(TABLE, pacer, BOARD, job(30), seed=0)
     assert trials["adaptive"].regret_percent() < trials["paper"].regret_percent() / 2
     phases = [one.phase for one in trials["adaptive"].rounds]
@@ -58,14 +59,15 @@ def test_it_wastes_far_less_than_paper_and_the_search_ends():
     assert (phases[-10:], pacer.search_request()) == (["exploitation"] * 10, None)
 
 
-def test_a_search_that_answers_late_still_pays():
-    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0, inline_search=False)
-    trial = run_trial(TABLE, pacer, BOARD, job(), seed=0, worker=Worker(joules_a_cpu_second=0))
+def test_a_search_that_answers_late_still_pays(monkeypatch):
+    monkeypatch.setattr(as_agent, "JOULES_A_CPU_SECOND", 0)  # or the speed of this machine would count
+    pacer = new_pacer(TABLE, "adaptive", seed=0, inline_search=False)
+    trial = run_trial(TABLE, pacer, BOARD, job(), seed=0, kind=as_agent.AgentReplay)
     assert Trial(trial.rounds[10:], {}).regret_percent() < 1.5
 
 
 def test_rounds_go_on_in_time_when_the_search_never_answers():
-    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0, inline_search=False)
+    pacer = new_pacer(TABLE, "adaptive", seed=0, inline_search=False)
     trial = run_trial(TABLE, pacer, BOARD, job(6), seed=0)
     assert pacer.searching
     assert not any(one.late for one in trial.rounds)
@@ -84,7 +86,7 @@ def test_heat_is_followed_without_a_new_search_and_a_new_workload_gets_one():
 
 def test_with_idle_power_known_it_fills_the_deadline():
     def seconds(conditions):
-        pacer = new_pacer(TABLE, "adaptive", conditions, seed=0)
+        pacer = new_pacer(TABLE, "adaptive", seed=0)
         return run_trial(TABLE, pacer, conditions, job(10, ratios=(2.2,)), seed=0).rounds[-1].seconds
 
     assert seconds(CONDITIONS["idle"]) > 1.2 * seconds(BOARD)
@@ -120,7 +122,7 @@ def test_a_foreign_state_costs_no_deadline(slower):
     ],
 )
 def test_a_damaged_state_is_refused(change, message):
-    pacer = new_pacer(TABLE, "adaptive", BOARD, seed=0)
+    pacer = new_pacer(TABLE, "adaptive", seed=0)
     run_trial(TABLE, pacer, BOARD, job(1), seed=0)
     with pytest.raises(ValueError, match=message):
         Pacer(table_levels(TABLE)).restore({**pacer.state(), **change})
@@ -142,7 +144,7 @@ def test_a_board_with_next_to_no_choice_settles(levels):
 @pytest.mark.parametrize("lag_seconds", [0.0, 0.45, 1.0])
 def test_the_sensors_lag_is_told_once_this_board_has_shown_it(lag_seconds):
     conditions = dataclasses.replace(BOARD, instruments=dataclasses.replace(BOARD.instruments, lag_seconds=lag_seconds))
-    pacer = new_pacer(TABLE, "adaptive", conditions, seed=0)
+    pacer = new_pacer(TABLE, "adaptive", seed=0)
     assert pacer.sensor_lag_seconds is None
     run_trial(TABLE, pacer, conditions, job(3), seed=0)
     assert pacer.sensor_lag_seconds == pytest.approx(lag_seconds, abs=0.08)

@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.agents import write_tree
 from bofl_sysfs import BoardError, RealFiles, SavedSettings, discover, modes, profiles
-from bofl_sysfs.emulator import board_levels
+from bofl_sysfs.emulator import board_levels, emulate
 from bofl_sysfs.files import SnapshotFiles
-from rigs import MEASUREMENTS, emulated_board, needs_measurements, put
+from rigs import MEASUREMENTS, needs_measurements, put
 
 every_board = pytest.mark.parametrize(
     "name", [f"{one.name}@{l4t}" for one in profiles.boards() for l4t in one.emulation["l4t"]]
@@ -35,7 +35,7 @@ def level(board, index):
 
 @every_board
 def test_each_board_is_found_with_its_levels_from_plain_files_too(name, tmp_path):
-    files = emulated_board(name)
+    files = emulate(name)
     for board in (discover(files), discover(RealFiles(write_tree(files, tmp_path)))):
         assert (board.profile.name, board.problems) == (name.partition("@")[0], [])
         assert board.levels == board_levels(board.profile)
@@ -44,7 +44,7 @@ def test_each_board_is_found_with_its_levels_from_plain_files_too(name, tmp_path
 
 @every_board
 def test_any_run_of_pins_holds_without_crossing_the_limits_and_is_undone(name, tmp_path):
-    files, draw, limits = emulated_board(name), random.Random(0), {}
+    files, draw, limits = emulate(name), random.Random(0), {}
     first, board, saved = clock_files(files), discover(files), SavedSettings(files, tmp_path)
     write = files.write
 
@@ -71,7 +71,7 @@ def test_any_run_of_pins_holds_without_crossing_the_limits_and_is_undone(name, t
 
 
 def test_the_power_modes_caps_bound_the_levels_and_come_back(tmp_path):
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     mode = {f"{GPU}/max_freq": 612_000_000, "/sys/kernel/nvpmodel_clk_cap/emc": 2_133_000_000}
     mode |= {
         f"{CPU}/policy{n}/scaling_{end}_freq": khz for n in (0, 4) for end, khz in (("min", 729600), ("max", 1500000))
@@ -92,7 +92,7 @@ def test_the_power_modes_caps_bound_the_levels_and_come_back(tmp_path):
 
 
 def test_clusters_with_different_caps_each_stay_within_their_own():
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     files.write(f"{CPU}/policy4/scaling_max_freq", 729600)
     time.sleep(0.01)
     board = discover(files)
@@ -101,7 +101,7 @@ def test_clusters_with_different_caps_each_stay_within_their_own():
 
 
 def test_a_second_save_keeps_the_first(tmp_path):
-    files = emulated_board("tx2")
+    files = emulate("tx2")
     first, board, saved = clock_files(files), discover(files), SavedSettings(files, tmp_path)
     for index in (1, 2):
         saved.save(board)
@@ -111,7 +111,7 @@ def test_a_second_save_keeps_the_first(tmp_path):
 
 
 def test_settings_from_before_a_reboot_are_dropped(tmp_path):
-    before, after = emulated_board("tx2"), emulated_board("tx2")
+    before, after = emulate("tx2"), emulate("tx2")
     before.write(f"{CPU}/policy0/scaling_max_freq", 345600)
     SavedSettings(before, tmp_path).save(discover(before))
     first = clock_files(after)
@@ -120,7 +120,7 @@ def test_settings_from_before_a_reboot_are_dropped(tmp_path):
 
 
 def test_saved_settings_of_a_later_release_are_left_for_it(tmp_path):
-    saved = SavedSettings(emulated_board("tx2"), tmp_path)
+    saved = SavedSettings(emulate("tx2"), tmp_path)
     saved.path.write_text(json.dumps({"version": 99}))
     with pytest.raises(BoardError, match="format 99"):
         saved.restore()
@@ -129,14 +129,14 @@ def test_saved_settings_of_a_later_release_are_left_for_it(tmp_path):
 
 @pytest.mark.parametrize("text", ["{", '{"version": 1, "boot_id": null, "mode": 0, "settings": {"/etc/shadow": 1}}'])
 def test_damaged_saved_settings_are_set_aside_unwritten(tmp_path, text):
-    saved = SavedSettings(emulated_board("tx2"), tmp_path)
+    saved = SavedSettings(emulate("tx2"), tmp_path)
     saved.path.write_text(text)
     assert not saved.restore()
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("saved-settings.json.damaged-1", text)]
 
 
 def test_saved_settings_of_format_1_are_put_back(tmp_path):
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     files.set("/proc/sys/kernel/random/boot_id", "b")
     record = {"version": 1, "boot_id": "b", "mode": 0, "settings": {f"{GPU}/max_freq": 612_000_000}}
     (tmp_path / "saved-settings.json").write_text(json.dumps(record))
@@ -147,7 +147,7 @@ def test_saved_settings_of_format_1_are_put_back(tmp_path):
 @every_board
 @pytest.mark.parametrize("cap_index", [-2, -3, -4])  # above the pin, the pin itself, and below it
 def test_a_power_mode_set_under_a_pin_is_never_overwritten(name, cap_index, tmp_path):
-    files, twin = emulated_board(name), emulated_board(name)
+    files, twin = emulate(name), emulate(name)
     board = discover(files)
     saved = SavedSettings(files, tmp_path)
     saved.save(board)
@@ -162,7 +162,7 @@ def test_a_power_mode_set_under_a_pin_is_never_overwritten(name, cap_index, tmp_
 
 def test_a_limit_set_by_hand_under_a_pin_stays_and_one_lowered_by_heat_does_not(tmp_path):
     for hot in (False, True):
-        files = emulated_board("orin-nano")
+        files = emulate("orin-nano")
         board, saved = discover(files), SavedSettings(files, tmp_path)
         saved.save(board)
         pin(board, saved, {"gpu": 918_000_000})
@@ -182,7 +182,7 @@ def test_the_caps_of_a_real_nvpmodel_conf():
 
 
 def test_one_failed_write_does_not_stop_a_restore_and_it_can_be_repeated(tmp_path):
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     first, board, saved, write = clock_files(files), discover(files), SavedSettings(files, tmp_path), files.write
     saved.save(board)
     pin(board, saved, level(board, 1))
@@ -223,13 +223,13 @@ def test_another_machine_is_not_taken_for_a_known_board(tmp_path):
 
 
 def test_a_known_chip_on_an_unknown_module_is_told_by_its_rails():
-    files = emulated_board("agx-orin")
+    files = emulate("agx-orin")
     files.set("/proc/device-tree/compatible", "acme,carrier\0nvidia,tegra234")
     assert discover(files).profile.total_rails == ["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"]
 
 
 def test_a_user_can_describe_a_board():
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     files.set("/proc/device-tree/compatible", "acme,carrier")
     files.set("/etc/bofl/board.toml", 'title = "Ours"\ntotal_rails = ["VDD_CPU_GPU_CV", "VDD_SOC"]')
     board = discover(files)

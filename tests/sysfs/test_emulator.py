@@ -5,7 +5,8 @@ import math
 import pytest
 
 from bofl_sysfs import discover
-from rigs import emulated_board, formula_table
+from bofl_sysfs.emulator import emulate
+from rigs import formula_table
 
 EMC = "/sys/kernel/debug/bpmp/debug/clk/emc"
 
@@ -18,7 +19,7 @@ class Clock:
 
 
 def test_an_old_kernel_refuses_crossed_limits_and_writes_to_an_offline_cluster():
-    files, gpu = emulated_board("tx2"), "/sys/class/devfreq/17000000.gp10b"
+    files, gpu = emulate("tx2"), "/sys/class/devfreq/17000000.gp10b"
     files.write(f"{gpu}/max_freq", 420_750_000)
     for path in (f"{gpu}/min_freq", "/sys/devices/system/cpu/cpufreq/policy1/scaling_max_freq"):
         with pytest.raises(OSError, match="Invalid argument"):
@@ -27,7 +28,7 @@ def test_an_old_kernel_refuses_crossed_limits_and_writes_to_an_offline_cluster()
 
 def test_a_new_kernel_shows_a_cpu_limit_late():
     clock, path = Clock(), "/sys/devices/system/cpu/cpufreq/policy0/scaling_max_freq"
-    files = emulated_board("orin-nano", clock=clock)
+    files = emulate("orin-nano", clock=clock)
     files.write(path, 729600)
     assert files.read(path) == "1728000"
     clock.now += 0.01
@@ -35,7 +36,7 @@ def test_a_new_kernel_shows_a_cpu_limit_late():
 
 
 def test_the_memory_clock_rounds_up_and_holds_only_with_the_manager_halted():
-    files = emulated_board("orin-nano")
+    files = emulate("orin-nano")
     files.write(f"{EMC}/mrq_rate_locked", 1)
     files.write(f"{EMC}/rate", 1_600_000_000)
     assert (files.read(f"{EMC}/rate"), files.true_clocks(busy=False)[2]) == ("2133000000", 204_000_000)
@@ -45,7 +46,7 @@ def test_the_memory_clock_rounds_up_and_holds_only_with_the_manager_halted():
 
 def test_work_follows_the_clocks_and_the_sensor_lags_behind_it():
     clock, table = Clock(), formula_table("orin-nano")
-    files = emulated_board("orin-nano", clock=clock)
+    files = emulate("orin-nano", clock=clock)
     board, load, top, slow = discover(files), files.start_load(), max(table), sorted(table)[len(table) // 2]
     idle, busy = files.physics.idle_watts, table[top].joules / table[top].seconds
     load.allow(1000)

@@ -7,7 +7,8 @@ import types
 import pytest
 
 from bofl_sysfs import BoardError, RealFiles, discover, jetson_stats
-from rigs import emulated_board, put
+from bofl_sysfs.emulator import emulate
+from rigs import put
 
 INA = "/sys/bus/i2c/drivers/ina3221"
 
@@ -73,7 +74,7 @@ def jtop(monkeypatch):
 
 
 def this_machine(name, rails_work):
-    files = emulated_board(name)
+    files = emulate(name)
     files.is_this_machine = True
     for path in files.paths() if not rails_work else ():
         if path.endswith("_input"):

@@ -50,5 +50,5 @@ def _replay(job: Job, case: Case) -> Trial:
     works = conditions.rounds(job.batches, top_seconds, [one * job.batches * top_seconds for one in ratios], case.seed)
     if case.policy in ALL_KNOWING:
         return all_knowing_trial(job.table, case.policy, conditions, list(works))
-    pacer = new_pacer(job.table, case.policy, conditions, case.seed)
+    pacer = new_pacer(job.table, case.policy, case.seed)
     return run_trial(job.table, pacer, conditions, list(works), case.seed)

@@ -15,7 +15,15 @@ from bofl.spreadsheets import write_csv
 from bofl.tables import Table
 
 EARLY_ROUNDS = 10
-SUMMARY_HEADINGS = ["Deadline", "Policy", "Saving vs top clocks", "Range", "Above oracle", "In rounds 1-10", "Late"]
+SUMMARY_HEADINGS = [
+    "Deadline",
+    "Policy",
+    "Saving vs top clocks",
+    "Range",
+    "Above oracle",
+    f"In rounds 1-{EARLY_ROUNDS}",
+    "Late",
+]
 
 
 class Case(NamedTuple):

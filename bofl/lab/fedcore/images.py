@@ -15,8 +15,6 @@ from bofl.coreset import Coreset, LastLayer, select
 from bofl.lab.fedcore.task import CLASSES, CLIENTS, Data, DataError, Learner
 from bofl.pacing.settings import Array
 
-FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")  # where Debian's dataset-fashion-mnist puts it
-
 
 class Images:
     """MNIST or Fashion-MNIST at half size. Each client has two classes, and a log-normal number of images."""

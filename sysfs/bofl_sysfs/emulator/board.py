@@ -95,6 +95,10 @@ class EmulatedBoard:
         """Make a file hold this text, or fail to be read with this error."""
         self._readers[path] = partial(_refuse, value) if isinstance(value, int) else lambda: value
 
+    def on_write(self, path: str, effect: Callable[[int], None]) -> None:
+        """Make a write to a file do this instead."""
+        self._writers[path] = effect
+
     def heat(self, hot: bool) -> None:
         """Start or end thermal throttling, which caps the CPU and GPU at about half their rates."""
         with self.physics.lock:

@@ -24,8 +24,6 @@ def main(grid: Grid, context: Context) -> None:
         if run.get("private"):
             inner = strategy.DifferentialPrivacyClientSideFixedClipping(inner, 0.01, 0.5, nodes)
         options = run.get("paced", {})
-        if isinstance(options.get("deadline"), list):
-            options["deadline"] = dict(enumerate(options["deadline"], 1)).get
         paced, config = bofl.flower.Paced(inner, **options), ConfigRecord(run.get("config", {}))
         result = paced.start(grid, ArrayRecord([np.zeros(4)]), run["rounds"], train_config=config)
         paced.report.write_csv(out / f"{run['name']}.csv")
