@@ -26,7 +26,9 @@ def watchable_layers(model: nn.Module) -> list[nn.Module]:
         raise TypeError(f"model={model!r} is not a torch.nn.Module: pass the classifier that the loop trains")
     layers: list[nn.Module] = [module for module in model.modules() if isinstance(module, LAYERS)]
     if not layers:
-        raise ValueError("the model has no Linear or convolution layer to take gradients from")
+        raise ValueError(
+            "the model has no Linear or convolution layer that takes hooks: pass one that is not TorchScript"
+        )
     return layers
 
 

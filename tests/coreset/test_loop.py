@@ -150,3 +150,21 @@ def test_a_loop_that_reads_ahead_gets_no_coreset_rather_than_a_wrong_one(step):
             step()
     assert (loader.report.met, loader.report.coreset) == (True, None)
     assert "no coreset could be chosen" in loader.report.reason
+
+
+def test_a_hugging_face_classifier_with_a_gradient_scaler_gets_a_coreset_of_every_class(step):
+    from transformers import DistilBertConfig, DistilBertForSequenceClassification
+
+    torch.manual_seed(0)
+    model = DistilBertForSequenceClassification(
+        DistilBertConfig(vocab_size=9, dim=8, n_layers=1, n_heads=1, num_labels=3)
+    )
+    data = [{"input_ids": torch.randint(9, (5,)), "labels": torch.tensor(min(row, 2))} for row in range(200)]
+    loader, scaler = within(45, 3)(DataLoader(data, 10), model), torch.amp.GradScaler("cpu")
+    for _ in range(3):
+        labels = set()
+        for batch in loader:
+            scaler.scale(model(**batch).loss).backward()
+            labels.update(batch["labels"].tolist())
+            step()
+    assert (loader.report.met, loader.report.coreset, labels) == (True, 120, {0, 1, 2})
