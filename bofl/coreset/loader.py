@@ -18,7 +18,7 @@ from bofl.coreset.shrinking import Shrinking
 from bofl.hook import arguments
 from bofl.hook.gpu import wait_for_gpu
 from bofl.hook.loader import PacedLoader, Passes, unwrapped
-from bofl.hook.round import LoaderRound
+from bofl.hook.loader_round import LoaderRound
 
 SYNC_SECONDS = 0.1
 _memories: dict[object, dict[str, Any]] = defaultdict(dict)  # by workload, where no Flower mod keeps one

@@ -7,8 +7,8 @@ from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
 from bofl.hook import arguments, naming
 from bofl.hook.budget import Budget, current_budget
+from bofl.hook.loader_round import LoaderRound
 from bofl.hook.report import Report
-from bofl.hook.round import LoaderRound
 
 Batch = TypeVar("Batch")
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import math
 import os
 import threading
 import time
+import weakref
 from typing import Any
 
 from bofl.hook import arguments, naming, overrides
@@ -18,7 +20,7 @@ from bofl.hook.report import Report, SettingUse
 REPORT_WITHIN_SECONDS = 0.5
 # A shorter pause passes for part of a minibatch, so that short epochs add no messages.
 SHORTEST_PAUSE_SECONDS = 0.2
-BETWEEN_BREAKS_SECONDS = 0.5  # a loop that breaks off more often is taking one batch at a time, and will be back
+_open_rounds: weakref.WeakSet[Round] = weakref.WeakSet()
 
 
 class Round:
@@ -115,6 +117,7 @@ class Round:
                 summary = self._ask("end", done=self._done)
                 self._final = self._make_report(seconds, summary, finished=True)
                 self._link.close()
+                _open_rounds.discard(self)
                 overrides.record(self._final)
 
     @property
@@ -123,8 +126,7 @@ class Round:
         with self._lock:
             if not self._running:
                 return self._final
-            if self._paused_at is not None and self._pause_summary is None:
-                self._announce_pause(broken=False)
+            self._announce_if_paused()
             return self._make_report(self._seconds(), self._pause_summary or self._ask("peek"), finished=False)
 
     @property
@@ -152,6 +154,9 @@ class Round:
         self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
         if named:
             self._task = self._task or self._caller
+        for other in _open_rounds.copy():  # one that was left between passes must not seem to overlap this one
+            other._announce_if_paused()
+        _open_rounds.add(self)
         self._link = Link()
         reply = self._ask(
             "begin",
@@ -213,6 +218,12 @@ class Round:
             self._timer = None
             self._watch_pause()
 
+    def _announce_if_paused(self) -> None:
+        if self._running:
+            with self._lock:
+                if self._paused_at is not None and self._pause_summary is None:
+                    self._announce_pause(broken=False)
+
     def _announce_pause(self, broken: bool) -> None:
         assert self._paused_at is not None
         self._reported, self._announced_at = self._done, time.monotonic()
@@ -248,40 +259,8 @@ class Round:
         )
 
 
-class LoaderRound(Round):
-    """What `bofl.paced` needs beyond `Round`: passes, a name from the first batch, and passes that break off."""
-
-    def __init__(self, caller: str, batches: int | None, options: arguments.Options) -> None:
-        super().__init__(batches, **options._asdict())
-        self._caller = caller  # by now the caller may be a progress bar or a trainer
-
-    def start_passes(self, passes: int) -> None:
-        self._begin(passes, named=False)
-
-    def top_batch_seconds(self) -> float | None:
-        """A minibatch's time at top clocks, if the agent has run any slower and can still raise them."""
-        summary = self._pause_summary or self._ask("peek") or {}
-        return summary.get("top_batch_seconds") if summary.get("paced") else None
-
-    def note_shrinking(self, how: str | None, coreset: int | None) -> None:
-        self._shrunk, self._coreset = how, coreset
-
-    def name_after(self, batch: Any, batch_size: Any) -> None:
-        if self._task is None:
-            self._task = " ".join(filter(None, [self._caller, naming.batch_name(batch, batch_size)]))
-            self._report_progress()
-
-    def break_off(self, holding_batch: bool) -> None:
-        """The loop left its pass, perhaps for good, so the clocks go back at once unless that keeps happening."""
-        if not self._running:
-            return
-        with self._lock:
-            at_once = time.monotonic() - self._announced_at > BETWEEN_BREAKS_SECONDS
-            try:
-                if at_once:
-                    self._catch_up()
-            finally:
-                self._done += holding_batch
-                self.pause()
-                if at_once:
-                    self._announce_pause(broken=True)
+@atexit.register
+def _finish_open_rounds() -> None:
+    """Left to the last garbage collection, a dropped pass would start its timer, and wait for that thread for ever."""
+    for round_ in _open_rounds.copy():
+        round_.finish()

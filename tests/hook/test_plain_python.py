@@ -23,9 +23,10 @@ with bofl.Round(deadline=60, task="other") as pace:
 """
 
 
-def train(folder, **env):
+def train(folder, script=SCRIPT, **env):
     env = {**os.environ, "BOFL_REPORTS": str(folder / "reports"), **env}
-    result = subprocess.run([TRAINING_PYTHON, "-c", SCRIPT], env=env, cwd=folder, capture_output=True, text=True)
+    words = [TRAINING_PYTHON, "-c", script]
+    result = subprocess.run(words, env=env, cwd=folder, capture_output=True, text=True, timeout=120)
     return (
         result.stderr
         if result.returncode
@@ -51,3 +52,17 @@ def test_the_environment_outranks_the_code(emulated_agent, tmp_path):
 @pytest.mark.parametrize("env", [{"BOFL_DEADLINE": "soon"}, {"BOFL_POLICY": "fast"}])
 def test_a_bad_variable_is_named(tmp_path, env):
     assert re.findall(r"BOFL_\w+", train(tmp_path, **env).splitlines()[-1]) == list(env)
+
+
+@pytest.mark.parametrize("ending", ["", "raise KeyboardInterrupt"])
+def test_a_script_that_ends_in_mid_pass_exits_and_its_round_is_reported(agent, tree, tmp_path, ending):
+    script = "import bofl\nbatches = iter(bofl.paced(range(60), deadline=60))\nfor _ in range(4): next(batches)\n"
+    train(tmp_path, script + ending)
+    assert (json.loads((tmp_path / "reports").read_text())["batches"], tree.untouched) == (3, True)
+
+
+def test_loaders_that_stopped_early_and_are_kept_do_not_spoil_the_next(agent, tmp_path):
+    script = "import bofl\nkept = [bofl.paced([1], 5, 60) for _ in range(3)]\nfor loader in kept: list(loader)"
+    assert [(one["paced"], one["reason"]) for one in train(tmp_path, script)] == [
+        (True, "ran 1 of 5 declared minibatches")
+    ] * 3
