@@ -21,7 +21,7 @@ OLDEST_PYTHON = (3, 10)
 def lacking(extra: str) -> str | None:
     """What is missing and how to get it, or None."""
     if sys.version_info < OLDEST_PYTHON:
-        return "this command needs Python 3.10 or later, which `uv python install` provides; only the hook runs on 3.8"
+        return "this command needs Python 3.10 or later, which `uv python install` provides"
     missing = [name for name in MODULES[extra] if importlib.util.find_spec(name) is None]
     if not missing:
         return None

@@ -34,6 +34,4 @@ for number in range(1, options.rounds + 1):
             loss = nn.functional.cross_entropy(model(x.to(device)), y.to(device))
             loss.backward()
             optimizer.step()
-    report = loader.report
-    energy = "unknown energy" if report.joules is None else f"{report.joules:.0f} J"
-    print(f"round {number}: loss {loss.item():.3f}, {report.seconds:.1f} s, {energy} ({report.reason or report.phase})")
+    print(f"round {number}: loss {loss.item():.3f}, {loader.report}")

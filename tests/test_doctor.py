@@ -74,6 +74,7 @@ def test_exercise_pins_verifies_and_restores_each_clock_and_finds_the_lag(tree, 
     assert [one["clock"] for one in report["pins"]] == ["cpu"] * 3 + ["gpu"] * 3 + ["emc"] * 3
     assert report["lag_seconds"] == pytest.approx(0.45, abs=0.15)
     assert agent.status()["saved_settings"] is None
+    assert "is emulated" in command("bofl", "doctor", "--exercise", "--bundle", tmp_path / "other.json").stderr
 
 
 def test_exercise_finds_a_clock_that_does_not_follow_and_a_sensor_that_does_not_move(start_agent, tree):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import os
 import sys
 
@@ -23,12 +24,13 @@ COMMANDS = {
     "launch": launch,
     "export": export,
 }
-LISTS_AMONG_OPTIONS = ("keys", "launch")
+LISTS_AMONG_OPTIONS = ("keys", "launch", "profiles")
 INTERRUPTED = 130
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bofl", description="Energy-aware pacing of federated training on Jetsons.")
+    parser.add_argument("--version", action="version", version=f"bofl {importlib.metadata.version('bofl')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

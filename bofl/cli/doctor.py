@@ -32,6 +32,8 @@ def run(options: argparse.Namespace) -> None:
     if not options.root.is_dir():
         raise CommandError(f"--root {options.root} is not a folder")
     files, status = RealFiles(options.root), None
+    if options.exercise and options.bundle and agent.ask(options, "status")["emulated"]:
+        raise CommandError("the agent's board is emulated, so it has no files to save: leave out --bundle")
     if options.exercise:
         try:
             result = exercise.exercise(options.socket)

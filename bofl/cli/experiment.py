@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Sequence
 
+from bofl.accuracy import EVALUATIONS_HELD
 from bofl.cli import agent, values
 from bofl.cli.errors import CommandError, lab_errors
 from bofl.cli.output import table
@@ -34,11 +35,16 @@ KINDS: dict[str, dict[str, object]] = {
     },
     "--fedcore": {"stragglers": [0.1, 0.3], "seeds": 3, "rounds": None, "table": None},
 }
-USAGE = ("[TABLE]", "--live -- COMMAND ...", "--fleet [TABLE ...]", "--fedcore DATA [TABLE]")
+USAGE = (
+    "[TABLE] [options]",
+    "--live [options] -- COMMAND ...",
+    "--fleet [TABLE ...] [options]",
+    "--fedcore DATA [TABLE] [options]",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "\n       ".join(f"%(prog)s [options] {line}" for line in USAGE)
+    parser.usage = "\n       ".join(f"%(prog)s {line}" for line in USAGE)
     add, kind = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("words", nargs="*", metavar="TABLE | COMMAND", help="without either, a formula stands in for a table")
     kind("--live", action="store_true", help="run COMMAND, which trains through bofl.paced or bofl.Round")
@@ -158,7 +164,7 @@ def _fedcore(options: argparse.Namespace) -> None:
     except DataError as error:
         raise CommandError(error) from error
     results.write(options.out)
-    source += f"; the accuracy to reach is {results.target:.0%}"
+    source += f"; the accuracy to hold for {EVALUATIONS_HELD} rounds is {results.target:.0%}"
     _show(options, source, summary=(HEADINGS, results.summaries()), to_accuracy=(COST_HEADINGS, results.costs))
 
 

@@ -31,7 +31,8 @@ def checkup(files: Files, agent: dict[str, Any] | None, why_no_agent: str | None
     elif known or board.sensor or any(board.controls.values()):
         problems += [*board.problems, *filter(None, [why_no_agent])]
     else:
-        notes.append("to try BoFL without a board, run bofl demo")
+        emulated = agent and f"the agent runs a {agent['title']}, which bofl status and bofl doctor --exercise show"
+        notes.append(emulated or "to try BoFL without a board, run bofl demo or bofl-agent --emulate orin-nano")
     with contextlib.suppress(BoardError):
         watts = board.sensor.watts() if board.sensor else None
     throttling, mode = Throttling(files), modes.current_mode(files)

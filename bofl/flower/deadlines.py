@@ -19,7 +19,7 @@ class Deadlines:
     def __init__(self, deadline: Deadline, slack: float | None, stragglers: float | None) -> None:
         self._given = None if isinstance(deadline, str) and deadline == "auto" else _by_round(deadline)
         if self._given and (slack, stragglers) != (None, None):
-            raise ValueError("slack and stragglers shape a deadline that Paced finds: leave out them, or deadline")
+            raise ValueError("slack and stragglers shape a deadline that Paced finds: pass either them or a deadline")
         if stragglers is not None and not (_is_number(stragglers) and 0 < stragglers < 1):
             raise ValueError(f"stragglers={stragglers!r} is not a share between 0 and 1: 0.1 is the slowest tenth")
         if slack is not None and not (_is_number(slack) and 0 <= slack <= MOST_SLACK):

@@ -149,6 +149,8 @@ class Fleet:
                 waits = (seconds - row.train_seconds, at_top - row.top_seconds)
                 wait, top_wait = (self._idle_watts[node] * max(0.0, one) for one in waits)
                 turn.rows[node] = dataclasses.replace(row, wait_joules=wait, top_wait_joules=top_wait)
+        if overdue := sum(row.outcome in ("missing", "skipped") for row in turn.rows.values()):
+            _log.warning("BoFL: %d of %d updates were not in time for round %d", overdue, len(turn.rows), turn.round)
         if self._unpaced and (line := _census(list(self._unpaced.values()))) != self._logged:
             self._logged = line
             _log.info("%s", line)

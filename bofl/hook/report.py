@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from bofl.sums import saving_percent
+
 
 @dataclass(frozen=True)
 class SettingUse:
@@ -33,3 +35,17 @@ class Report:
     coreset: int | None = None  # its samples, if `bofl.coreset` chose one
     share: float = 1.0  # of the declared minibatches, that `bofl.coreset` found time for
     settings: tuple[SettingUse, ...] = ()
+
+    @property
+    def saving_percent(self) -> float | None:
+        """Against the estimate for top clocks."""
+        return saving_percent(self.joules, self.top_joules)
+
+    def __str__(self) -> str:
+        """One line for people. `repr` has every field."""
+        time = f"{self.seconds:.1f} s" if self.deadline is None else f"{self.seconds:.1f} of {self.deadline:.1f} s"
+        parts = [f"{self.batches} minibatches in {time}{' (late)' if self.met is False else ''}"]
+        parts.append("unknown energy" if self.joules is None else f"{self.joules:.0f} J")
+        if self.saving_percent is not None:
+            parts.append(f"{round(self.saving_percent, 1) + 0.0:.1f}% saved against top clocks")  # never -0.0
+        return "; ".join(filter(None, [", ".join(parts), self.phase, self.reason]))

@@ -50,6 +50,7 @@ def test_export_forget_and_import(agent, tmp_path):
     assert "pass --replace" in profiles("import", file).stderr
     exported, learnt = (json.loads(command("bofl", "pareto", one, "--json").stdout)["top"] for one in (file, "t"))
     assert (exported, exported["seconds"] >= 0.1) == (learnt, True)
+    assert profiles("import", "--replace", file).returncode == 0
     assert profiles("forget", profiles().stdout.splitlines()[1].split()[0]).returncode == 0
     wait_for(lambda: not path.exists())
     assert (listed(), "no task named 't'" in profiles("forget", "t").stderr) == ([], True)

@@ -272,3 +272,10 @@ def test_nodes_that_have_left_or_failed_stop_counting_towards_the_percentile():
 
 def test_work_left_out_for_a_nodes_own_reasons_lengthens_no_round():
     assert max(Run(Node(60), Node(50, tamper=changed(share=1e-9))).rounds(10)) == pytest.approx(66)
+
+
+def test_the_log_says_when_updates_are_left_out(caplog):
+    Run(Node(10), Node(90), deadline=60).round()
+    Run(Node(10), Node(20), deadline=60).round()
+    warnings = [record.message for record in caplog.records if record.levelno == logging.WARNING]
+    assert warnings == ["BoFL: 1 of 2 updates were not in time for round 1"]
