@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from torch import nn
 
+import bofl
 from bofl.coreset import LastLayer, select
+from rigs import REPOSITORY
 
 
 @given(
@@ -111,3 +113,17 @@ def test_for_any_classifier_a_coresets_gradient_is_nearer_the_full_one_than_a_ra
     full = gradient(model, loss(model(inputs), labels))
     subsets = [gradient(model, loss(model(inputs[rows]), labels[rows])) for rows in torch.randperm(600).split(40)]
     assert (ours - full).norm() < 0.6 * np.median([(one - full).norm() for one in subsets])
+
+
+def test_the_recipe_for_a_loop_of_ones_own_runs_as_printed():
+    torch.manual_seed(0)
+    model, sizes = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2)), []
+
+    def train_step(inputs, labels):
+        nn.functional.cross_entropy(model(inputs), labels).backward()
+        sizes.append(len(labels))
+
+    data = {"inputs": torch.randn(320, 4), "labels": torch.randint(2, (320,))}
+    names = {"bofl": bofl, "torch": torch, "model": model, "train_step": train_step, **data}
+    exec((REPOSITORY / "docs/coresets.md").read_text().split("```python")[-1].partition("```")[0], names)
+    assert (sizes, names["weights"].sum()) == ([32] * 14, 320)
