@@ -73,7 +73,7 @@ def _read(options: argparse.Namespace) -> Table:
     except TableError as error:
         raise CommandError(error) from error
     except CommandError as error:
-        raise CommandError(f"{options.source!r} is not a file, and as a task: {error}") from error
+        raise CommandError(f"{options.source!r} is neither a file nor a known task: {error}") from error
 
 
 def _row(costs: Table, clocks: Clocks) -> dict[str, Any]:
