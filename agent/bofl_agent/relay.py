@@ -55,7 +55,14 @@ def main(user_name: str) -> None:
         channel = Channel(Endpoint(**json.loads(pipe.recv_bytes())))
         children.leave_root(user_name, lambda: importlib.import_module("zmq"))
         while True:
-            pipe.send_bytes(channel.exchange(pipe.recv_bytes()))
+            pipe.send_bytes(_reply(channel, pipe.recv_bytes()))
+
+
+def _reply(channel: Channel, request: bytes) -> bytes:
+    try:
+        return channel.exchange(request)
+    except ConnectionError as error:
+        return json.dumps({"error": str(error)}).encode()
 
 
 if __name__ == "__main__":

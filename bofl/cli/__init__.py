@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.metadata
 import os
 import sys
 
@@ -28,9 +27,17 @@ LISTS_AMONG_OPTIONS = ("keys", "launch", "profiles")
 INTERRUPTED = 130
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # only now, since a checkout that is not installed has none
+
+        print(f"bofl {version('bofl')}")
+        parser.exit()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bofl", description="Energy-aware pacing of federated training on Jetsons.")
-    parser.add_argument("--version", action="version", version=f"bofl {importlib.metadata.version('bofl')}")
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

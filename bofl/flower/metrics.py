@@ -19,7 +19,7 @@ def find(metrics: Mapping[str, Any], kind: str) -> float | None:
 
     def rank(key: str) -> tuple[bool, ...]:
         words = named[key]
-        return not words <= {*_WORDS[kind], "num"}, "top" in words, "train" in words, not words & _HELD_OUT
+        return key != kind, not words <= {*_WORDS[kind], "num"}, "top" in words, "train" in words, not words & _HELD_OUT
 
     for key in sorted(named, key=rank):
         if isinstance(value := metrics[key], numbers.Real) and abs(float(value)) <= wire.LARGEST_COUNT:
@@ -28,6 +28,7 @@ def find(metrics: Mapping[str, Any], kind: str) -> float | None:
 
 
 def _words(key: str) -> set[str]:
-    """A top-5 or acc@5 has the word "top", and a top-1 does not."""
+    """A top-5, acc5 or acc@5 has the word "top", and a top-1 does not."""
     spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", str(key)).lower().replace("training", "train")
-    return set(re.findall("[a-z]+", re.sub(r"(top.?|@)(\d+)", lambda k: " " if k[2] == "1" else " top ", spaced)))
+    ranked = re.sub(r"(top.?|@|(?<=acc)_?)(\d+)", lambda found: " " if found[2] == "1" else " top ", spaced)
+    return set(re.findall("[a-z]+", ranked))

@@ -10,6 +10,8 @@ from bofl.flower import metrics
         ("accuracy", "trainingAccuracy", "meanAcc"),
         ("accuracy", "top5_acc", "top1_acc"),
         ("accuracy", "val/acc@5", "val/acc@1"),
+        ("accuracy", "acc5", "acc1"),
+        ("accuracy", "acc", "accuracy"),
         ("accuracy", "accuracy_std", "train_accuracy"),
         ("accuracy", "test_accuracy", "Accuracy"),
         ("examples", "val_examples", "num-examples"),
