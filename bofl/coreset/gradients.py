@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from typing import TYPE_CHECKING, Any, Callable, Iterator, Sequence
 
 import torch
@@ -32,10 +33,6 @@ def watchable_layers(model: nn.Module) -> list[nn.Module]:
     return layers
 
 
-def _nothing(*_: object) -> None:
-    pass
-
-
 class _Hook:
     """A model that is copied or saved while it is watched takes along a hook that does nothing."""
 
@@ -46,7 +43,8 @@ class _Hook:
         self._function(*call)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Hook, (_nothing,)
+        # From the standard library, so that the model loads without BoFL. It takes any arguments and returns None.
+        return functools.partial, (sys.audit, "bofl.coreset")
 
 
 class LastLayer:

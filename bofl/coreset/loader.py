@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import time
 import zlib
 from collections import defaultdict
@@ -48,9 +47,10 @@ def paced(
 
 
 class _ShrinkingPasses(Passes):
+    _shrinking: Shrinking | None = None
+
     def __init__(self, model: nn.Module, epochs: int, options: arguments.Options) -> None:
         self._model = model
-        self._shrinking: Shrinking | None = None
         super().__init__(epochs, None, options)
 
     def next_pass(self, loader: Iterable[Any]) -> Iterator[Any]:
@@ -64,7 +64,17 @@ class _ShrinkingPasses(Passes):
             self._shrinking = None if round_.firm_due is None else self._begin(loader, round_, round_.firm_due)
         if self._shrinking is None:
             return super().source(loader, first)
-        return functools.partial(_noted, self._shrinking.next_pass(last=self.left == 1), self._shrinking, round_)
+        return self._shrinking.next_pass(last=self.left == 1)
+
+    def length_of(self, loader: Any) -> int:
+        """In a pass it is that pass's, so that a loop can tell its last batch."""
+        open_pass = None if self._shrinking is None else self._shrinking.open_pass
+        return len(loader if open_pass is None else open_pass)
+
+    def finish(self) -> None:
+        if self._shrinking is not None:
+            self._shrinking.close_pass()
+        super().finish()
 
     def _begin(self, loader: Any, round_: LoaderRound, due: float) -> Shrinking:
         workload = (self.options.task, type(self._model), len(loader), self.left)
@@ -72,19 +82,9 @@ class _ShrinkingPasses(Passes):
         # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
         clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
         schedule = Schedule(self.left, due, clock, memory, round_.top_batch_seconds)
-        return Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
-
-
-def _noted(start: Callable[[], Iterator[Any]], shrinking: Shrinking, round_: LoaderRound) -> Iterator[Any]:
-    def note() -> None:
-        round_.note_shrinking(shrinking.note, len(shrinking.coreset) if shrinking.coreset else None)
-
-    def batches(inner: Iterator[Any]) -> Iterator[Any]:
-        note()
-        yield from inner
-        note()
-
-    return batches(start())
+        shrinking = Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
+        round_.shrunk = lambda: (shrinking.note, len(shrinking.coreset) if shrinking.coreset else None)
+        return shrinking
 
 
 def _synced_clock() -> Callable[[], float]:

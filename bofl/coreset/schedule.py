@@ -6,9 +6,10 @@ A warm-up, a stall or a save that has happened once is not expected to happen ag
 from __future__ import annotations
 
 import statistics
-from typing import Any, Callable, Iterable, Iterator, MutableMapping, NamedTuple, Sequence, TypeVar
+from typing import Any, Callable, Generator, Iterable, Iterator, MutableMapping, NamedTuple, Sequence, TypeVar
 
 Item = TypeVar("Item")
+_NOTHING: tuple[Any, ...] = ()
 RECENT_BATCHES = 48  # the second slowest of these is allowed for before each minibatch
 BATCH_ROOM, LEAST_MARGIN_SECONDS = 1.25, 0.02
 ROOM_BEFORE_PASSES = 1.5  # more while passes follow, or one slow minibatch would take the room kept for theirs
@@ -63,7 +64,7 @@ class Schedule:
     def note_selection(self, seconds: float, expected_seconds: float) -> None:
         self._memory["selection_slowness"] = max(LEAST_SELECTION_SLOWNESS, seconds / expected_seconds)
 
-    def run_pass(self, start: Callable[[], Iterable[Item]]) -> Iterator[Item]:
+    def run_pass(self, start: Callable[[], Iterable[Item]]) -> Generator[Item, None, None]:
         """Yields items while there is time for them, and for one in each later pass, since few loops survive none."""
         self._note_gap()
         self._later -= 1
@@ -72,10 +73,10 @@ class Schedule:
         gaps = sum(self._past_gaps[len(self._gaps) :])
         if self._intervals and not self._fits(self._left() + self._gaps_ahead - gaps - self._start_seconds, 0):
             self.cut, self._ended_at = True, began_at
-            return iter(())
+            return (item for item in _NOTHING)
         return self._timed(iter(start()), began_at)
 
-    def _timed(self, items: Iterator[Item], began_at: float) -> Iterator[Item]:
+    def _timed(self, items: Iterator[Item], began_at: float) -> Generator[Item, None, None]:
         first_pass, handed_at = not self._intervals, None
         try:
             for item in items:

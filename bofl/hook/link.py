@@ -17,7 +17,7 @@ class Link:
     def __init__(self) -> None:
         self.failure: str | None = None
         self._connection: wire.Connection | None = None
-        self._told = False
+        self._told = self._busy = False
         path = wire.socket_path()
         try:
             self._connection = wire.Connection(path)
@@ -32,18 +32,23 @@ class Link:
 
     def ask(self, kind: str, *, wait: bool = True, **fields: Any) -> dict[str, Any] | None:
         """Without `wait`, the reply is the one to the last such request, or empty."""
-        if self._connection is None:
+        connection = self._connection
+        if connection is None or self._busy:  # a signal's handler must not break into an exchange
             return None
         try:
-            earlier = self._connection.last_reply() if self._told and not wait else {}
+            self._busy = True
+            earlier = connection.last_reply() if self._told and not wait else {}
             self._told = not wait
-            self._connection.tell(kind, **fields)
-            return self._connection.last_reply() if wait else earlier
+            connection.tell(kind, **fields)
+            return connection.last_reply() if wait else earlier
         except wire.AgentError as error:
-            self.failure = str(error)
-            self.close()
-            warn_once(self.failure)
+            if self.up:  # or such a handler has closed it
+                self.failure = str(error)
+                self.close()
+                warn_once(self.failure)
             return None
+        finally:
+            self._busy = False
 
     def close(self) -> None:
         if self._connection is not None:

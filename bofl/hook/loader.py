@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import weakref
 from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
-from bofl.hook import arguments, naming
+from bofl.hook import arguments, interruptions, naming, overrides
 from bofl.hook.budget import Budget, current_budget
 from bofl.hook.loader_round import LoaderRound
 from bofl.hook.report import Report
@@ -50,7 +51,7 @@ class PacedLoader(Generic[Batch]):
         return self._passes.next_pass(self.__wrapped__)
 
     def __len__(self) -> int:
-        return len(self.__wrapped__)  # type: ignore[arg-type]
+        return self._passes.length_of(self.__wrapped__)
 
     def __bool__(self) -> bool:
         return bool(self.__wrapped__)
@@ -84,14 +85,17 @@ class Passes:
     """Counts passes into a round. Open passes keep it alive, and the round ends with it at the latest."""
 
     round: LoaderRound | None = None
+    _latest: weakref.ref[_Pass[Any]] | None = None  # weak, since dropping a pass is how a loop leaves it
 
     def __init__(self, epochs: int, batches: int | None, options: arguments.Options) -> None:
         self._epochs = self.left = arguments.checked_count("epochs", epochs)
         self._batches = None if batches is None else arguments.checked_count("batches", batches)
         self.options, self._caller = options, naming.caller_name()
         self.budget: Budget | None = None
+        overrides.read()  # a wrong variable is named at the call
 
     def next_pass(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+        interruptions.raise_any()
         budget = current_budget.get()
         if budget is not None and budget is not self.budget:  # a loader kept from one Flower message to the next
             self.finish()
@@ -102,10 +106,15 @@ class Passes:
         if self.round is None:
             self.round = LoaderRound(self._caller, self._count(loader), self.options)
             self.round.start_passes(self._epochs)
+        self._supersede_pass()
         start = self.source(loader, first)
-        self.left -= 1
+        self.left = max(0, self.left - 1)  # a signal's handler may have closed the loader meanwhile
         self.round.resume()
-        return _Pass(self, self.round, loader, start)
+        self._latest = weakref.ref(new := _Pass(self, self.round, loader, start))
+        return new
+
+    def length_of(self, loader: Any) -> int:
+        return len(loader)
 
     def source(self, loader: Iterable[Batch], first: bool) -> Callable[[], Iterable[Batch]]:
         """What the next pass yields. Between passes, this is called while the round is paused."""
@@ -114,7 +123,13 @@ class Passes:
     def finish(self) -> None:
         if self.round is not None:
             self.left = 0
+            self._supersede_pass()
             self.round.finish()
+
+    def _supersede_pass(self) -> None:
+        """A loop that calls `next` itself never runs a pass to its end."""
+        if self._latest is not None and (latest := self._latest()) is not None:
+            latest.supersede()
 
     def _count(self, loader: Any) -> int | None:
         if self._batches is None:
@@ -123,7 +138,8 @@ class Passes:
         return self._batches
 
     def __del__(self) -> None:
-        self.finish()
+        with interruptions.kept():
+            self.finish()
 
 
 class _Pass(Iterator[Batch]):
@@ -132,15 +148,20 @@ class _Pass(Iterator[Batch]):
     def __init__(self, passes: Passes, round_: LoaderRound, loader: Any, start: Callable[[], Iterable[Batch]]) -> None:
         self._passes, self._round, self._loader = passes, round_, loader
         self._open, self._last, self._holding_batch = True, passes.left == 0, False
+        self._superseded = False
         self._batches = iter(start())
 
+    def supersede(self) -> None:
+        """Its last batch is done, and dropping it no longer says that the loop has stopped."""
+        self._superseded = True
+        self._count_batch()
+
     def __next__(self) -> Batch:
+        interruptions.raise_any()
         if not self._open:
             return next(self._batches)
         first = not self._holding_batch
-        if self._holding_batch:
-            self._holding_batch = False
-            self._round.step()
+        self._count_batch()
         try:
             batch = next(self._batches)
         except StopIteration:
@@ -159,17 +180,25 @@ class _Pass(Iterator[Batch]):
         return batch
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return self._passes.length_of(self._loader)
 
     def __bool__(self) -> bool:
         return True
 
     def __del__(self) -> None:
         """`break` and exceptions drop the iterator, which is the only sign that they give."""
-        if self._open:
-            self._round.break_off(self._holding_batch)
-            if self._last:
-                self._round.finish()
+        if self._open and not self._superseded:
+            with interruptions.kept():
+                try:
+                    self._round.break_off(self._holding_batch)
+                finally:
+                    if self._last:
+                        self._round.finish()
+
+    def _count_batch(self) -> None:
+        if self._holding_batch:
+            self._holding_batch = False
+            self._round.step()
 
 
 def _itself(loader: Iterable[Batch]) -> Iterable[Batch]:

@@ -26,9 +26,6 @@ class LoaderRound(Round):
         summary = self._pause_summary or self._ask("peek") or {}
         return summary.get("top_batch_seconds") if summary.get("paced") else None
 
-    def note_shrinking(self, how: str | None, coreset: int | None) -> None:
-        self._shrunk, self._coreset = how, coreset
-
     def name_after(self, batch: Any, batch_size: Any) -> None:
         if self._task is None:
             self._task = " ".join(filter(None, [self._caller, naming.batch_name(batch, batch_size)]))

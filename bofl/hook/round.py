@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import math
 import os
+import sys
 import threading
 import time
 import weakref
-from typing import Any
+from typing import Any, Callable
 
 from bofl.hook import arguments, naming, overrides
 from bofl.hook.budget import current_budget
@@ -20,7 +22,7 @@ from bofl.hook.report import Report, SettingUse
 REPORT_WITHIN_SECONDS = 0.5
 # A shorter pause passes for part of a minibatch, so that short epochs add no messages.
 SHORTEST_PAUSE_SECONDS = 0.2
-_open_rounds: weakref.WeakSet[Round] = weakref.WeakSet()
+_open: set[weakref.ref[Round]] = set()  # a WeakSet cannot be copied while another thread changes it
 
 
 class Round:
@@ -46,7 +48,7 @@ class Round:
         self._caller, self._overrides = naming.caller_name(), overrides.read()
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
-        self._timer: threading.Timer | None = None
+        self._timer_runs = False
         self._final: Report | None = None
         self._pid = os.getpid()
         self._done = self._reported = 0
@@ -58,8 +60,8 @@ class Round:
         self._why_hurried: str | None = None
         self.started_at = math.nan
         self.firm_due: float | None = None  # when work would be in vain, on the monotonic clock
-        self._shrunk: str | None = None  # how `bofl.coreset` cut the work down, and to how many samples
-        self._coreset: int | None = None
+        # How `bofl.coreset` has cut the work down, and to how many samples.
+        self.shrunk: Callable[[], tuple[str | None, int | None]] | None = None
 
     def __enter__(self) -> Round:
         return self.start()
@@ -117,7 +119,8 @@ class Round:
                 summary = self._ask("end", done=self._done)
                 self._final = self._make_report(seconds, summary, finished=True)
                 self._link.close()
-                _open_rounds.discard(self)
+                self.shrunk = None  # it refers back to this round, and holds the model
+                _open.discard(weakref.ref(self))
                 overrides.record(self._final)
 
     @property
@@ -132,7 +135,9 @@ class Round:
     @property
     def _running(self) -> bool:
         # A forked loader worker holds a copy of the round and its socket, and must touch neither.
-        return self._link is not None and self._final is None and os.getpid() == self._pid
+        # In the interpreter's last moments, the lock may be with a thread that will never run again.
+        ours = os.getpid() == self._pid and not sys.is_finalizing()
+        return self._link is not None and self._final is None and ours
 
     def _begin(self, passes: int, named: bool) -> None:
         if self._link is not None:
@@ -154,9 +159,9 @@ class Round:
         self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
         if named:
             self._task = self._task or self._caller
-        for other in _open_rounds.copy():  # one that was left between passes must not seem to overlap this one
+        for other in _open_rounds():  # one that was left between passes must not seem to overlap this one
             other._announce_if_paused()
-        _open_rounds.add(self)
+        _open.add(weakref.ref(self, _open.discard))
         self._link = Link()
         reply = self._ask(
             "begin",
@@ -208,14 +213,18 @@ class Round:
         wait = self._paused_at + SHORTEST_PAUSE_SECONDS - time.monotonic()
         if wait <= 0:
             self._announce_pause(broken=False)
-        elif self._timer is None:
-            self._timer = threading.Timer(wait, self._on_timer)
-            self._timer.daemon = True
-            self._timer.start()
+        elif not self._timer_runs:
+            # A `threading.Timer` takes locks and waits for its start, which can hang in `__del__`.
+            try:
+                _thread.start_new_thread(self._watch_again, (wait,))
+                self._timer_runs = True
+            except RuntimeError:  # no thread can be had, as at the interpreter's exit
+                self._announce_pause(broken=False)
 
-    def _on_timer(self) -> None:
+    def _watch_again(self, after_seconds: float) -> None:
+        time.sleep(after_seconds)
         with self._lock:
-            self._timer = None
+            self._timer_runs = False
             self._watch_pause()
 
     def _announce_if_paused(self) -> None:
@@ -236,8 +245,9 @@ class Round:
 
     def _make_report(self, seconds: float, summary: dict[str, Any] | None, finished: bool) -> Report:
         assert self._link is not None
-        summary = summary or {"paced": False, "reason": self._link.failure}
-        reasons = [summary["reason"], self._shrunk]
+        summary = summary or {"paced": False, "reason": self._link.failure or "a signal's handler cut in on the hook"}
+        how_shrunk, coreset = self.shrunk() if self.shrunk else (None, None)
+        reasons = [summary["reason"], how_shrunk]
         if summary.get("fault"):
             warn_once(summary["reason"])
         if summary["paced"]:
@@ -252,15 +262,19 @@ class Round:
             task=self._task,
             paced=summary["paced"],
             reason="; ".join(filter(None, reasons)) or None,
-            coreset=self._coreset,
-            share=min(1.0, self._done / self._batches) if self._shrunk and self._batches else 1.0,
+            coreset=coreset,
+            share=min(1.0, self._done / self._batches) if how_shrunk and self._batches else 1.0,
             settings=tuple(SettingUse(*use) for use in summary.get("settings", ())),
             **{name: summary.get(name) for name in ("phase", "joules", "top_joules", "top_seconds", "idle_watts")},
         )
 
 
+def _open_rounds() -> list[Round]:
+    return [round_ for round_ in (reference() for reference in _open.copy()) if round_ is not None]
+
+
 @atexit.register
 def _finish_open_rounds() -> None:
-    """Left to the last garbage collection, a dropped pass would start its timer, and wait for that thread for ever."""
-    for round_ in _open_rounds.copy():
+    """While they can still be reported."""
+    for round_ in _open_rounds():
         round_.finish()

@@ -1,5 +1,6 @@
 """`bofl.coreset.paced` in a user's loop. Time passes only where a step says so, unless an agent sets the pace."""
 
+import contextlib
 import copy
 import itertools
 import time
@@ -8,7 +9,7 @@ import pytest
 import torch
 from flwr.client import NumPyClient
 from torch import nn
-from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler, TensorDataset, default_collate
 
 import bofl
 from bofl.flower import notes, paced_client
@@ -129,7 +130,7 @@ def test_saving_evaluating_and_autocast_in_the_loop_do_no_harm(step, tmp_path):
     loader = within(45, 3)(DataLoader(TensorDataset(torch.randn(200, 4), torch.randint(2, (200,))), 10), model)
     for _ in range(3):
         batches = iter(loader)
-        assert len(batches) == 20
+        assert len(batches) == len(loader) == (12 if loader.report.coreset else 20)
         for x, y in batches:
             with torch.autocast("cpu"):
                 nn.functional.cross_entropy(model(x), y).backward()
@@ -139,6 +140,7 @@ def test_saving_evaluating_and_autocast_in_the_loop_do_no_harm(step, tmp_path):
             assert len(list(loader)) == 20
     assert (loader.report.met, loader.report.coreset) == (True, 120)
     assert torch.equal(torch.load(tmp_path / "model.pt", weights_only=False)(x), model(x))
+    assert (len(loader), b"bofl.coreset.gradients" in (tmp_path / "model.pt").read_bytes()) == (20, False)
 
 
 def test_a_loop_that_reads_ahead_gets_no_coreset_rather_than_a_wrong_one(step):
@@ -168,3 +170,88 @@ def test_a_hugging_face_classifier_with_a_gradient_scaler_gets_a_coreset_of_ever
             labels.update(batch["labels"].tolist())
             step()
     assert (loader.report.met, loader.report.coreset, labels) == (True, 120, {0, 1, 2})
+
+
+def small_job(steps, data=None, kind=DataLoader, **options):
+    """The loader of three epochs of 20 minibatches, and a function that trains on one."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    data = data or TensorDataset(torch.randn(200, 4), torch.randint(2, (200,)))
+
+    def gradient(batch):
+        model.zero_grad()
+        nn.functional.cross_entropy(model(batch[0]), batch[1]).backward()
+        return model[2].weight.grad.clone()
+
+    return within(steps, 3)(kind(data, 10, **options), model), gradient
+
+
+def test_a_loop_that_counts_its_own_steps_gets_a_coreset_and_a_true_report(step):
+    (loader, gradient), lengths = small_job(45), []
+    for _ in range(3):
+        batches = iter(loader)
+        lengths.append(len(loader))
+        for _ in range(lengths[-1]):
+            gradient(next(batches))
+            step()
+    loader.close()
+    assert (lengths, loader.report.batches, loader.report.met) == ([20, 12, 12], 44, True)
+
+
+@pytest.mark.parametrize(("steps", "shrinks"), [(100, False), (45, True)])
+def test_a_batch_that_fails_to_load_can_be_skipped(step, steps, shrinks):
+    class Spoilt(TensorDataset):
+        def __getitem__(self, row):
+            if row == 25:
+                raise OSError("a bad image")
+            return super().__getitem__(row)
+
+    (loader, gradient), counts = small_job(steps, Spoilt(torch.randn(200, 4), torch.randint(2, (200,)))), []
+    for _ in range(3):
+        batches = iter(loader)
+        counts.append(0)
+        with contextlib.suppress(StopIteration):
+            while True:
+                with contextlib.suppress(OSError):
+                    gradient(next(batches))
+                    counts[-1] += 1
+                    step()
+    assert (counts[0], sum(counts)) == (19, 44 if shrinks else 57)
+    assert (loader.report.met, loader.report.coreset is not None) == (True, shrinks)
+
+
+def test_no_weight_outlasts_a_round_that_is_closed_in_mid_pass(step):
+    loader, gradient = small_job(45)
+    other = (torch.randn(10, 4), torch.randint(2, (10,)))
+    plain = gradient(other)
+    for batch in loader:
+        gradient(batch)
+        step()
+    next(kept := iter(loader))
+    assert not torch.equal(gradient(other), plain)
+    loader.close()
+    assert (torch.equal(gradient(other), plain), len(list(kept))) == (True, 11)
+
+
+@pytest.mark.parametrize(
+    ("arrange", "reason"),
+    [
+        (lambda rows: [row for row in rows if row[0][0] < 1.5], "did not show each batch's gradient"),
+        (lambda rows: sorted(rows, key=lambda row: float(row[0][0])), "collate_fn changes the samples' order"),
+        (lambda rows: [(inputs + torch.randn(4), label) for inputs, label in rows], "coreset of 120 samples"),
+    ],
+)
+def test_a_collate_that_drops_or_sorts_rows_gets_no_coreset_rather_than_a_wrong_one(step, arrange, reason):
+    loader, gradient = small_job(45, collate_fn=lambda rows: default_collate(arrange(rows)))
+    for _ in range(3):
+        for batch in loader:
+            gradient(batch)
+            step()
+    assert (loader.report.met, reason in loader.report.reason) == (True, True)
+
+
+def test_a_subclass_may_ask_for_its_own_length():
+    counting = type(
+        "Counting", (DataLoader,), {"__iter__": lambda self: itertools.islice(DataLoader.__iter__(self), len(self))}
+    )
+    assert len(list(small_job(100, kind=counting)[0])) == 20

@@ -66,3 +66,8 @@ def test_loaders_that_stopped_early_and_are_kept_do_not_spoil_the_next(agent, tm
     assert [(one["paced"], one["reason"]) for one in train(tmp_path, script)] == [
         (True, "ran 1 of 5 declared minibatches")
     ] * 3
+
+
+def test_a_round_that_is_opened_at_exit_does_not_hang_it(agent, tmp_path):
+    late = "lambda: globals().update(batches=iter(bofl.paced([1, 2], deadline=9))) or next(batches)"
+    assert len(train(tmp_path, f"import atexit, bofl\natexit.register({late})\nlist(bofl.paced([1]))")) == 1

@@ -18,6 +18,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import bofl
+from benchmarks.agents import wait_for
 from bofl import wire
 from bofl.hook import link, naming
 from rigs import REPOSITORY, python
@@ -151,3 +152,33 @@ def test_the_plain_example_is_paced(emulated_agent):
         r"round 1: loss .*, 114 minibatches in .* of 45.0 s, \d+ J, .*% saved .*; exploration\n", output
     )
     assert emulated_agent.status()["tasks"][0]["name"] == "plain_pytorch batch=32"
+
+
+def test_a_ctrl_c_that_lands_in_a_break_is_raised_at_the_next_pass(agent, monkeypatch):
+    loader = bofl.paced(range(9), epochs=2, deadline=60)
+    with monkeypatch.context() as patch:
+        for _ in loader:
+            cuda = types.SimpleNamespace(
+                is_initialized=lambda: True, synchronize=lambda: signal.raise_signal(signal.SIGINT)
+            )
+            patch.setattr(torch, "cuda", cuda)
+            break
+    with pytest.raises(KeyboardInterrupt):
+        iter(loader)
+    assert list(loader) == list(range(9))
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_a_signals_handler_may_use_the_loader_in_the_middle_of_an_exchange(agent, tree, monkeypatch, caplog, closes):
+    loader, tell = bofl.paced(range(9), deadline=60), wire.Connection.tell
+
+    def interrupted(connection, kind, **fields):
+        tell(connection, kind, **fields)
+        if kind == "progress":
+            print(loader.report)
+            if closes:
+                loader.close()
+
+    monkeypatch.setattr(wire.Connection, "tell", interrupted)
+    assert (list(loader), loader.report.paced, caplog.messages) == (list(range(9)), not closes, [])
+    wait_for(lambda: tree.untouched)
