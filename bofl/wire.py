@@ -86,7 +86,7 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "resume": {},
     "peek": {},
     "hold": {"settings": _is_settings},
-    "end": {"done": is_count},
+    "end": {"done": is_count, "shrunk": _optional(is_name)},
     "enter": {},
     "stage": {
         **dict.fromkeys(("job", "node", "stage"), is_name),

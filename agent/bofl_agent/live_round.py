@@ -46,6 +46,7 @@ class LiveRound:
         self.task: Task | None = None
         self.paused_at: float | None = None
         self.reason: str | None = None
+        self.shrunk: str | None = None  # how a coreset cut the work down, in the client's words
         self.fault = False  # the reason is something for the user to mend
         self.held: Clocks | None = None  # by `bofl doctor --exercise`
         self._request, self._silence_seconds = request, silence_seconds
@@ -164,10 +165,12 @@ class LiveRound:
     def _record(self, now: float, summary: dict[str, Any]) -> dict[str, Any]:
         """A round that ends in a pause ended when that began."""
         ended_at, top_joules = self.paused_at or now, summary["top_joules"]
+        shrunk = self.shrunk and f"{self.shrunk}; ran {self.done} of {self.batches} minibatches"
         if top_joules:  # top clocks would have ended sooner, and then waited
             top_joules += self._wait_watts * max(0.0, ended_at - self._began_at - summary["top_seconds"])
         return {
-            **{name: summary[name] for name in ("paced", "phase", "reason", "joules", "idle_watts")},
+            **{name: summary[name] for name in ("paced", "phase", "joules", "idle_watts")},
+            "reason": "; ".join(filter(None, [summary["reason"], shrunk])) or None,
             "job": self._request.job,
             "round": self._request.round,
             "at": ended_at,

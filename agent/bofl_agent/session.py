@@ -85,6 +85,7 @@ class Session:
         if kind == "end":
             self._tempo.stop(request["done"])
             round_.progress(now, request["done"])
+            round_.shrunk = request["shrunk"]
             return self._close(round_, finished=True)
         round_.resume(now)
         if kind == "progress":

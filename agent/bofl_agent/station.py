@@ -77,7 +77,7 @@ class Station:
         self.searcher.round_ended()
         self._idle.work_ended()
         joules = "unknown energy" if summary["joules"] is None else f"{summary['joules']:.1f} J"
-        outcome = (summary["reason"] or summary["phase"]) if finished else "the client vanished"
+        outcome = (record["reason"] or summary["phase"]) if finished else "the client vanished"
         _log.info("%r: %d minibatches, %.1f s, %s; %s", round_.name, round_.done, record["seconds"], joules, outcome)
         return summary
 

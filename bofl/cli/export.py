@@ -44,5 +44,6 @@ def run(options: argparse.Namespace) -> None:
         joules = figure(job["joules_to_accuracy"], "at least {:,.0f} J" if job["unmeasured_nodes"] else "{:,.0f} J")
         print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
     elif options.target is not None:
-        print(f"\nAccuracy {options.target:g} never held for three evaluations in a row.")
+        best = figure(max(filter(None, (row["accuracy"] for row in job["by_round"])), default=None), "{:.4g}")
+        print(f"\nAccuracy {options.target:g} never held for three evaluations in a row. The best was {best}.")
     print(f"\nCSV: {folder}")

@@ -106,6 +106,9 @@ class Journal:
         atexit.unregister(self._at_exit)
         if outcome == "ended":
             self.end_round()
+            if (rows := self._fleet.report) and all(row.outcome == "failed" for row in rows):
+                _log.error("BoFL: no node ever trained; the last said: %s", rows[-1].reason)
+                outcome = "failed"
         self._write("end", outcome=outcome)
         self._fleet.job = None
         if self._sender.stop(LAST_PUSH_SECONDS):

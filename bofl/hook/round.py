@@ -116,7 +116,7 @@ class Round:
                     self._announce_pause(broken=True)
             finally:
                 seconds = self._seconds()
-                summary = self._ask("end", done=self._done)
+                summary = self._ask("end", done=self._done, shrunk=self.shrunk and self.shrunk()[0])
                 self._final = self._make_report(seconds, summary, finished=True)
                 self._link.close()
                 self.shrunk = None  # it refers back to this round, and holds the model

@@ -65,13 +65,13 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
     """`target` is an accuracy."""
     found = store.rows(connection, _JOBS.format("WHERE job = :job"), job=job_id)
     if not found:
-        raise TestbedError(f"no job {job_id!r} has reported")
+        raise TestbedError(f"no job {job_id!r} has reported: bofl export lists the ids")
     boards, trained = members(connection, job_id), _by(connection, _TRAININGS.format("board"), job_id, "board")
     rounds, by_device = _rounds(connection, job_id, len(boards)), dict[str, list[Row]]()
     for board in boards:
         own = [trained[board["board"]]] if board["board"] in trained else []
         by_device.setdefault(board["device"], []).extend(own)
-        board.update(_training(own), joules=board["joules"] or None)
+        board.update(_training(own), joules=board["joules"] or None, emulated=bool(board["emulated"]))
     reached = None if target is None else reached_at([one["accuracy"] for one in rounds], target)
     return {
         **_shown(found[0]),

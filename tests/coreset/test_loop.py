@@ -101,6 +101,7 @@ def test_with_an_agent_it_slows_down_if_it_can_and_shrinks_only_at_top_clocks(em
     loose, tight = map(run, (60.0, 4.0))  # the whole work takes 4.8 s at top clocks
     assert (loose.batches, loose.coreset, len(loose.settings) > 1) == (240, None, True)
     assert (tight.share < 1, tight.paced, len(tight.settings)) == (True, True, 1)
+    assert f"ran {tight.batches} of 240 minibatches" in emulated_agent.log.read_text()  # as the collector is told
 
 
 @pytest.mark.parametrize(("deadline", "shrinks"), [("auto", False), (700.0, True)])

@@ -18,7 +18,7 @@ from benchmarks.agents import wait_for
 from benchmarks.fleet.live import APP
 from bofl.machine import free_ports, listening
 from bofl.testbed.processes import Processes
-from rigs import TRAINING_PYTHON, command, lacks
+from rigs import REPOSITORY, TRAINING_PYTHON, command, lacks
 
 MARK = "BOFL_TEST_LAUNCH"
 
@@ -180,3 +180,10 @@ def test_a_server_app_that_raises_fails_the_launch(job_file, tmp_path):
     runs = json.dumps([{"name": "run", "nodes": 1, "strategy": "Unknown"}])
     result = command("bofl", *job_file(app=str(APP), boards=[{"emulate": "tx2"}], config={"runs": runs}))
     assert (result.returncode, "server failed" in result.stderr, "Unknown" in result.stderr) == (1, True, True)
+
+
+def test_a_client_app_that_always_raises_fails_the_launch_with_its_error(job_file):
+    app, config = REPOSITORY / "examples/flower-digits", {"num-server-rounds": 1, "batch-size": -1}
+    result = command("bofl", *job_file(app=str(app), boards=[{"emulate": "tx2", "count": 2}], config=config))
+    assert (result.returncode, "no node ever trained" in result.stderr) == (1, True), result.stderr
+    assert "batch_size should be a positive" in result.stderr

@@ -67,7 +67,7 @@ class Document:
         holder: Any = self.data
         for depth, key in enumerate(place, 1):
             if not (key in range(len(holder)) if isinstance(holder, list) else isinstance(holder, dict)):
-                raise TestbedError(f"{origin}: {dotted(place[: depth - 1])} has no part {key}")
+                raise TestbedError(f"{origin}: {dotted(place[: depth - 1])} has no part {key}; lists count from 0")
             if depth == len(place):
                 holder[key] = copy.deepcopy(value)
             elif isinstance(holder, dict) and holder.get(key) is None:

@@ -91,7 +91,10 @@ def _converted(document: Document) -> Job:
     inside = f" in {dotted(place)}" if place else ""
     if (unknown := complaint.unknown_key) is not None:
         keys = _SECTIONS[str(place[0])].__struct_fields__ if place else (*Job.__struct_fields__, "sweep")
-        raise document.error((*place, unknown), f"there is no key {unknown!r}{inside}; {suggestion(unknown, keys)}")
+        advice = suggestion(unknown, keys)
+        if not place and not advice.endswith("?"):
+            advice += "; the app's own settings go under config"
+        raise document.error((*place, unknown), f"there is no key {unknown!r}{inside}; {advice}")
     if missing := complaint.missing_key:
         raise document.error(place, f"the key {missing!r} is missing{inside}")
     wanted = _WANTED.get(str(place[0]) if place else "") or _plain_words(complaint.cause)

@@ -42,12 +42,12 @@ class CollectorLink:
         self._web = url_of("http", self._host, settings.web_port)
         self.dashboard = url_of("http", keys.host_for(settings.host), settings.web_port) if keys else self._web
         self._settings, self._processes = settings, processes
-        self.own = not self.answers
+        self.own, self._answered = not self.answers, True
         if self.own:
             self._start()
         found = self._ask("about")
         if found is None or (found["port"], found["keys"]) != (self.port, bool(keys)):
-            fix = "give the job its collector's keys and port, or other ports for one of its own"
+            fix = "set collector.web_port and .port to free ones, or collector.keys and .port to that collector's"
             raise TestbedError(f"what answers at {self._web} is not the collector that the job describes: {fix}")
 
     @property
@@ -58,6 +58,11 @@ class CollectorLink:
         if self.own and self._processes.running["collector"].poll() is not None:
             say(f"The collector ended, and is started again. See {self._processes.log_path('collector')}.")
             self._start()
+        elif not self.own and self._answered != (answers := self.answers):
+            self._answered = answers
+            say(
+                "The collector is back." if answers else "The collector is away. The job goes on, and its records wait."
+            )
 
     def live_boards(self) -> set[str]:
         fleet = self._ask("fleet") or {"boards": []}

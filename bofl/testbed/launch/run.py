@@ -98,6 +98,8 @@ def _run(
                 while time.monotonic() < until and not (figures.get("outcome") and not figures["boards_with_gaps"]):
                     time.sleep(LOOK_SECONDS / 4)
                     look()
+                if figures.get("outcome") == "failed":
+                    raise processes.error(SERVER, "reported that the job failed")
             outcome = "ended"
         except KeyboardInterrupt:
             outcome = "stopped"

@@ -108,7 +108,8 @@ function historyTraces(series) {
   const line = (name, yaxis, valueOf, style = {}) =>
     ({ name, x, y: series.map((point) => valueOf(point) ?? null), yaxis, mode: "lines", line: { width: 1.3, ...style } });
   const rails = [...new Set(series.flatMap((point) => Object.keys(point.rails)))];
-  const rail = (name, index) => line(name, "y", (point) => point.rails[name], { width: 1, color: ui.COLOURS[3 + (index % 4)] });
+  const rail = (name, index) => line(name, "y", (point) => point.rails[name],
+    { width: 1, color: ui.COLOURS[3 + (index % 4)], dash: index < 4 ? "solid" : "dash" });
   return [
     ...rails.map(rail),
     line("whole board", "y", (point) => point.watts, { width: 2, color: "#1d2430" }),

@@ -3,8 +3,9 @@ import { device } from "./boards.js";
 import * as ui from "./parts.js";
 
 const SILENT_SECONDS = 600, MOST_COMPARED = ui.COLOURS.length;
-const MEANINGS = "Energy is every board's over whole rounds: training, evaluation and waiting. The saving is of the time spent "
-  + "training, against an estimate for top clocks, which includes their wait where a board slowed down to fill it. "
+const MEANINGS = "Energy is every board's over whole rounds: training, evaluation and waiting. The saving compares training energy "
+  + "with an estimate for top clocks, plus their idle wait where a board slowed down to fill it. "
+  + "Under \"auto\", an update after the deadline is still used. "
   + "Time and energy to accuracy run until the target has held for three evaluations, and that energy is the part above idle power.";
 
 const jobLink = (job) => ui.link(job.name ?? job.job, "job", { id: job.job });
@@ -17,7 +18,7 @@ const scaled = (values, factor) => values.map((value) => (value === null ? null 
 const percentFactor = (job) => (column(job, "accuracy").some((value) => value > 1) ? 1 : 100);
 const toTarget = (job, format, name) => (job.target !== null && job.round_at_target === null ? "not reached" : format(job[name]));
 const energyToTarget = (job) => (job.joules_to_accuracy && job.unmeasured_nodes ? "≥ " : "") + toTarget(job, ui.joules, "joules_to_accuracy");
-const ROUND_AXIS = ui.axis("Round", { tickformat: ",d", nticks: 6 });
+const roundAxis = (...jobs) => ({ xaxis: ui.axis("Round", { dtick: Math.ceil(Math.max(1, ...jobs.map((job) => job.rounds)) / 10) }) });
 
 function accuracyTrace(job, across, factor, more = {}) {
   return {
@@ -73,8 +74,8 @@ export function jobPage(main, query) {
   let span;
   const title = ui.element("h1", {}, query.get("id") ?? ""), about = ui.note("Waiting for the job to report."), totals = ui.cards();
   const gain = accuracyPlot("Energy so far (kJ)");
-  const spent = ui.plot(330, { barmode: "stack", xaxis: ROUND_AXIS, yaxis: ui.axis("Energy of all boards (J)") });
-  const times = ui.plot(330, { barmode: "stack", xaxis: ROUND_AXIS, yaxis: ui.axis("Time (s)", { rangemode: "tozero" }) });
+  const spent = ui.plot(330, { barmode: "stack", yaxis: ui.axis("Energy of all boards (J)") });
+  const times = ui.plot(330, { barmode: "stack", yaxis: ui.axis("Time (s)", { rangemode: "tozero" }) });
   const devices = ui.table({
     "Device": (row) => row.device,
     "Mean time": (row) => ui.duration(row.trainings ? row.train_seconds / row.trainings : null),
@@ -101,7 +102,7 @@ export function jobPage(main, query) {
   return async () => {
     const job = await ui.ask("job", Object.fromEntries(query)), rounds = column(job, "round");
     const emulated = job.by_board.some((board) => board.emulated) ? " Energy from emulated boards is not a measurement." : "";
-    const unmeasured = job.unmeasured_nodes ? ` No energy figure includes the ${job.unmeasured_nodes} or more nodes that have not reported.` : "";
+    const unmeasured = job.unmeasured_nodes ? ` Energy leaves out at least ${job.unmeasured_nodes} nodes, which have sent no data.` : "";
     span = job.outcome ? { until: Math.ceil(job.seen_at), seconds: Math.ceil(job.seen_at - job.began_at) } : {};
     title.textContent = job.name ?? job.job;
     about.textContent = `${job.job}, ${state(job, job.now)}. ${settings(job)}.${emulated}${unmeasured}`;
@@ -121,15 +122,15 @@ export function jobPage(main, query) {
       ({ name, x: rounds, y: column(job, key), mode: "markers", marker: { symbol: "line-ew-open", size: 14, color, line: { width: 2 } } });
     await gain.show([accuracyTrace(job, "total_joules", 1e-3)], { showlegend: false });
     await spent.show([bar("training", "train_joules", ui.COLOURS[0]), bar("evaluation", "evaluate_joules", ui.COLOURS[4]),
-      bar("waiting", "wait_joules", "#c9d1da"), dash("estimate for top clocks", "top_joules", "#1d2430")]);
+      bar("waiting", "wait_joules", "#c9d1da"), dash("estimate for top clocks", "top_joules", "#1d2430")], roundAxis(job));
     await times.show([bar("send to last update", "reply_seconds", ui.COLOURS[5]), bar("the rest", "other_seconds", "#c9d1da"),
-      dash("deadline", "deadline", "#b3261e")]);
+      dash("deadline", "deadline", "#b3261e")], roundAxis(job));
   };
 }
 
 export function comparePage(main, query) {
   const byEnergy = accuracyPlot("Energy so far (kJ)"), byTime = accuracyPlot("Time so far (min)");
-  const byRound = ui.plot(330, { xaxis: ROUND_AXIS, yaxis: ui.axis("Energy of all boards (J)", { rangemode: "tozero" }) });
+  const byRound = ui.plot(330, { yaxis: ui.axis("Energy of all boards (J)", { rangemode: "tozero" }) });
   const figures = ui.table({
     "Job": jobLink,
     "Rounds": (job) => job.rounds,
@@ -153,6 +154,7 @@ export function comparePage(main, query) {
     figures.show(jobs);
     await byEnergy.show(jobs.map((job) => accuracyTrace(job, "total_joules", 1e-3)));
     await byTime.show(jobs.map((job) => accuracyTrace(job, "total_seconds", 1 / 60)));
-    await byRound.show(jobs.map((job) => ({ name: job.name ?? job.job, x: column(job, "round"), y: column(job, "joules"), mode: "lines+markers" })));
+    await byRound.show(jobs.map((job) => ({ name: job.name ?? job.job, x: column(job, "round"), y: column(job, "joules"), mode: "lines+markers" })),
+      roundAxis(...jobs));
   };
 }
