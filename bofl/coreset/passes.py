@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import inspect
 from collections import deque
 from typing import Any, Generator, Iterable, Iterator, NamedTuple, Sequence
 
@@ -45,7 +46,8 @@ class Pass(Iterator[Any]):
 
     def close(self) -> None:
         """Whatever is still taken from it is neither timed nor watched."""
-        if self.open:
+        loading = inspect.getgeneratorstate(self._batches) == inspect.GEN_RUNNING  # and a signal's handler has cut in
+        if self.open and not loading:
             if self._handed == len(self):  # a loop that counts its own steps, and never asks for one more
                 next(self._batches, None)
             self.open = False

@@ -256,3 +256,8 @@ def test_a_subclass_may_ask_for_its_own_length():
         "Counting", (DataLoader,), {"__iter__": lambda self: itertools.islice(DataLoader.__iter__(self), len(self))}
     )
     assert len(list(small_job(100, kind=counting)[0])) == 20
+
+
+def test_the_loader_may_be_closed_while_a_batch_loads(step):
+    loader, _ = small_job(45, collate_fn=lambda rows: loader.close() or default_collate(rows))
+    assert (len(list(loader)), loader.report.batches) == (20, 0)
