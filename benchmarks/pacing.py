@@ -123,7 +123,7 @@ def ablation(scores: Scoreboard, folder: Path) -> None:
         cells = [
             f"{kept:.{places}f} → {gone:.{places}f}" for (kept, gone), places in zip(pairs, (2, 2, 0, 1), strict=True)
         ]
-        rows.append([name, jobs, *cells])
+        rows.append([scores.check(any(gone > kept for kept, gone in pairs), name), jobs, *cells])
     headings = ["Without", "Jobs", "Regret, %", "First ten rounds, %", "Late rounds", "Last round of construction"]
     scores.table("Ablation", headings, rows)
 
