@@ -31,6 +31,7 @@ class Complaint(NamedTuple):
         return found[1] if found else None
 
 
-def suggestion(key: str, keys: Iterable[str]) -> str:
+def suggestion(key: str, keys: Iterable[str], hint: str = "") -> str:
+    """`hint` follows the list of keys, which is given when none is close."""
     close = difflib.get_close_matches(key.lower(), list(keys), 1)
-    return f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}"
+    return f"did you mean {close[0]}?" if close else f"the keys are {', '.join(keys)}{hint}"

@@ -42,7 +42,7 @@ class LiveRound:
         self.name: str | None = request.task
         self.batches: int | None = request.batches
         self._due_at: float | None = None if request.seconds is None else now + request.seconds
-        self.done, self._began_at, self._heard_at = 0, now, now
+        self.done, self._heard_at = 0, now
         self.task: Task | None = None
         self.paused_at: float | None = None
         self.reason: str | None = None
@@ -139,7 +139,7 @@ class LiveRound:
 
     def pause(self, now: float, done: int, seconds_ago: float, broken: bool) -> None:
         self._count(done)
-        self.paused_at = max(self._began_at, now - max(0.0, seconds_ago))
+        self.paused_at = max(self.ledger.began_at, now - max(0.0, seconds_ago))
         self._hurried_in_pause = not broken and (self._pacer is None or self._pacer.hurried)
         if self._pacer is not None:
             self._clocks = self._pacer.pause(now, self.done - self._done_before_pacing)
@@ -167,14 +167,14 @@ class LiveRound:
         ended_at, top_joules = self.paused_at or now, summary["top_joules"]
         shrunk = self.shrunk and f"{self.shrunk}; ran {self.done} of {self.batches} minibatches"
         if top_joules:  # top clocks would have ended sooner, and then waited
-            top_joules += self._wait_watts * max(0.0, ended_at - self._began_at - summary["top_seconds"])
+            top_joules += self._wait_watts * max(0.0, ended_at - self.ledger.began_at - summary["top_seconds"])
         return {
             **{name: summary[name] for name in ("paced", "phase", "joules", "idle_watts")},
             "reason": "; ".join(filter(None, [summary["reason"], shrunk])) or None,
             "job": self._request.job,
             "round": self._request.round,
             "at": ended_at,
-            "seconds": ended_at - self._began_at,
+            "seconds": ended_at - self.ledger.began_at,
             "task": self.name,
             "policy": self.policy,
             "batches": self.done,

@@ -65,8 +65,9 @@ class Store:
         """None deletes it."""
         path = self._path(uid, key)
         if path not in self._untouchable:
+            data = None if profile is None else profiles.encode(profile)
             with self._lock:
-                self._unwritten[path] = None if profile is None else profiles.encode(profile)
+                self._unwritten[path] = data
             self._writer.submit(self._flush, path)
 
     def close(self) -> None:

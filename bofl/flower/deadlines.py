@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any, Callable, Iterable, Literal, Sequence, Union
 
 from bofl.flower.timing import NodeTiming
@@ -20,9 +19,9 @@ class Deadlines:
         self._given = None if isinstance(deadline, str) and deadline == "auto" else _by_round(deadline)
         if self._given and (slack, stragglers) != (None, None):
             raise ValueError("slack and stragglers shape a deadline that Paced finds: pass either them or a deadline")
-        if stragglers is not None and not (_is_number(stragglers) and 0 < stragglers < 1):
+        if stragglers is not None and not (arguments.is_number(stragglers) and 0 < stragglers < 1):
             raise ValueError(f"stragglers={stragglers!r} is not a share between 0 and 1: 0.1 is the slowest tenth")
-        if slack is not None and not (_is_number(slack) and 0 <= slack <= MOST_SLACK):
+        if slack is not None and not (arguments.is_number(slack) and 0 <= slack <= MOST_SLACK):
             raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
         self._stragglers = stragglers and float(stragglers)
         self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else float(slack)
@@ -47,10 +46,6 @@ def straggler_deadline(needs: Iterable[float], stragglers: float) -> float:
     below, between = divmod((1 - stragglers) * (len(ranked) - 1), 1)
     lower, upper = ranked[int(below)], ranked[min(int(below) + 1, len(ranked) - 1)]
     return lower + between * (upper - lower)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
 
 
 def _by_round(deadline: Any) -> Callable[[int], float]:

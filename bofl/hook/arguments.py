@@ -25,8 +25,12 @@ def checked_options(deadline: Any, task: Any, policy: Any, fixed_schedule: Any) 
     return Options(checked_deadline(deadline), checked_task(task), checked_policy(policy), bool(fixed_schedule))
 
 
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
 def checked_seconds(deadline: Any, advice: str) -> float:
-    if isinstance(deadline, bool) or not isinstance(deadline, numbers.Real):
+    if not is_number(deadline):
         raise TypeError(f"deadline={deadline!r} is not a number: {advice}")
     if not wire.is_seconds(float(deadline)):
         raise ValueError(f"deadline={deadline!r} is not a length of time: {advice}")
@@ -40,7 +44,7 @@ def checked_deadline(deadline: Any) -> float | None:
 
 def checked_count(name: str, count: Any) -> int:
     """Trainers hand counts over as NumPy integers and as floats such as 120.0."""
-    if isinstance(count, bool) or not isinstance(count, numbers.Real):
+    if not is_number(count):
         raise TypeError(f"{name}={count!r} is not a number: pass a whole number")
     if not (0 <= float(count) <= wire.LARGEST_COUNT and float(count).is_integer()):
         raise ValueError(f"{name}={count!r} is not a count: pass a whole number, 0 or more")

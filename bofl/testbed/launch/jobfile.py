@@ -91,9 +91,7 @@ def _converted(document: Document) -> Job:
     inside = f" in {dotted(place)}" if place else ""
     if (unknown := complaint.unknown_key) is not None:
         keys = _SECTIONS[str(place[0])].__struct_fields__ if place else (*Job.__struct_fields__, "sweep")
-        advice = suggestion(unknown, keys)
-        if not place and not advice.endswith("?"):
-            advice += "; the app's own settings go under config"
+        advice = suggestion(unknown, keys, "" if place else "; the app's own settings go under config")
         raise document.error((*place, unknown), f"there is no key {unknown!r}{inside}; {advice}")
     if missing := complaint.missing_key:
         raise document.error(place, f"the key {missing!r} is missing{inside}")
