@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Sequence
 from bofl.accuracy import EVALUATIONS_HELD
 from bofl.cli import agent, values
 from bofl.cli.errors import CommandError, lab_errors
-from bofl.cli.output import table
+from bofl.cli.output import results_folder, table
 from bofl.flower.deadlines import DEFAULT_SLACK, MOST_SLACK
 
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 EXTRA = "lab"
 PACED = ["adaptive", "paper", "gpu-only", "max"]
 FROM_A_TABLE = ["oracle", "best-single"]
+WRITTEN = ["report.html", "summary.csv", "rounds.csv", "to_accuracy.csv", "training.log"]  # by any kind
 LARGEST_JOB = 10**8  # minibatches
 # The options that each kind of experiment takes, with their defaults.
 KINDS: dict[str, dict[str, object]] = {
@@ -90,20 +91,19 @@ def run(options: argparse.Namespace) -> None:
     for name, default in KINDS[kind].items():
         setattr(options, name, getattr(options, name) or default)
     with lab_errors():
-        {"--fleet": _fleet, "--fedcore": _fedcore}.get(kind, _against_deadline)(options)
+        {"a replay": _replayed, "--live": _live, "--fleet": _fleet, "--fedcore": _fedcore}[kind](options)
 
 
-def _against_deadline(options: argparse.Namespace) -> None:
+def _report(options: argparse.Namespace, results: Results) -> None:
     from bofl.lab.experiment.report import write_report
     from bofl.lab.experiment.results import SUMMARY_HEADINGS, write_tables
 
-    results = _live(options) if options.live else _replayed(options)
     write_tables(results, options.out)
     write_report(results, options.out / "report.html")
     _show(options, results.source, summary=(SUMMARY_HEADINGS, results.summaries()))
 
 
-def _replayed(options: argparse.Namespace) -> Results:
+def _replayed(options: argparse.Namespace) -> None:
     from bofl.lab.experiment.replayed import Job, default_batches, replay_all
 
     if "governor" in (options.policies or ()):
@@ -112,11 +112,12 @@ def _replayed(options: argparse.Namespace) -> Results:
     job = Job(costs, options.batches or default_batches(costs), options.rounds, options.conditions, bool(options.vary))
     if job.batches * job.rounds > LARGEST_JOB:
         raise CommandError(f"a job may have at most {LARGEST_JOB:,} minibatches: lower --batches or --rounds")
-    options.out.mkdir(parents=True, exist_ok=True)
-    return replay_all(job, source, options.policies or [*PACED, *FROM_A_TABLE], options.ratios, options.seeds)
+    policies = options.policies or [*PACED, *FROM_A_TABLE]
+    with results_folder(options.out, WRITTEN):
+        _report(options, replay_all(job, source, policies, options.ratios, options.seeds))
 
 
-def _live(options: argparse.Namespace) -> Results:
+def _live(options: argparse.Namespace) -> None:
     from bofl.lab.experiment.live import run_all
     from bofl.tables import read_table
 
@@ -127,7 +128,8 @@ def _live(options: argparse.Namespace) -> Results:
         raise CommandError("oracle and best-single need --table, which bofl sweep can measure")
     costs = read_table(options.table) if options.table else None
     plan = (policies, options.ratios, options.seeds, options.rounds)
-    return run_all(options.words, options.socket, options.out, costs, *plan)
+    with results_folder(options.out, WRITTEN):
+        _report(options, run_all(options.words, options.socket, options.out, costs, *plan))
 
 
 def _fleet(options: argparse.Namespace) -> None:
@@ -145,25 +147,27 @@ def _fleet(options: argparse.Namespace) -> None:
     if not tables:
         tables = [formula_table(board, "resnet50") for board in ("agx-xavier", "tx2")]
         source = "emulated from a formula, for AGX Xaviers and TX2s"
-    options.out.mkdir(parents=True, exist_ok=True)
     job = FleetJob(tables, options.nodes, chosen, options.rounds, options.conditions)
-    results = replay_slacks(job, source, options.slacks, options.seeds)
-    results.write(options.out)
+    with results_folder(options.out, WRITTEN):
+        results = replay_slacks(job, source, options.slacks, options.seeds)
+        results.write(options.out)
     _show(options, f"changes from top clocks, {source}", summary=(HEADINGS, results.summaries()))
 
 
 def _fedcore(options: argparse.Namespace) -> None:
     from bofl.lab.experiment.stragglers import COST_HEADINGS, HEADINGS, compare_methods
+    from bofl.lab.fedcore.loading import load_task
     from bofl.lab.fedcore.task import DataError
 
     costs, source = _one_table(options)
     source = f"from real training in virtual time, with energy {source}"
-    options.out.mkdir(parents=True, exist_ok=True)
     try:
-        results = compare_methods(options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
+        load_task(options.fedcore)  # unsound files are refused before any earlier result is moved
     except DataError as error:
         raise CommandError(error) from error
-    results.write(options.out)
+    with results_folder(options.out, WRITTEN):
+        results = compare_methods(options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
+        results.write(options.out)
     source += f"; the accuracy to hold for {EVALUATIONS_HELD} rounds is {results.target:.0%}"
     _show(options, source, summary=(HEADINGS, results.summaries()), to_accuracy=(COST_HEADINGS, results.costs))
 

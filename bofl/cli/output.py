@@ -1,8 +1,17 @@
-"""How commands print."""
+"""How commands print, and where they write their results."""
 
 from __future__ import annotations
 
-from typing import Sequence
+import contextlib
+import fcntl
+import os
+import sys
+from pathlib import Path
+from typing import Iterator, Sequence
+
+from bofl.cli.errors import CommandError
+
+EARLIER = "earlier"
 
 
 def figure(value: float | None, pattern: str) -> str:
@@ -23,3 +32,29 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]], text_column
         "  ".join(f"{cell:{align}{width}}" for cell, align, width in zip(line, aligns, widths)).rstrip()
         for line in lines
     )
+
+
+@contextlib.contextmanager
+def results_folder(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
+    """Make `folder` ready for one run's results, and keep other runs out of it meanwhile.
+
+    `patterns` are globs for all that the command writes there. What matches them is an earlier run's, and moves to
+    `earlier/1`, `earlier/2` and so on, so that the latest results are always at the documented paths.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CommandError(f"another run is writing to {folder}: wait for it, or choose another --out") from None
+        if found := {path for pattern in patterns for path in folder.glob(pattern)}:
+            numbers = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
+            kept = folder / EARLIER / str(max(numbers, default=0) + 1)
+            kept.mkdir(parents=True)
+            for path in found:
+                path.rename(kept / path.name)
+            print(f"The earlier results in {folder} are now in {kept}.", file=sys.stderr)
+        yield
+    finally:
+        os.close(descriptor)
