@@ -28,15 +28,25 @@ class Turn:
     """One round of training."""
 
     round: int
-    sent_at: float
+    nodes: Sequence[Node]
+    poll_seconds: float  # how long the transport may leave a reply lying
+    rounds_left: int | None
     deadline: float | None  # None until some chosen node has been timed
-    firm: bool  # later replies are left out
+    firm: bool  # nodes must do what they can to meet it
+    enforced: bool = False  # and later replies are left out
+    sent_at: float = 0.0
     given_time: set[Node] = field(default_factory=set)
+    exempt: set[Node] = field(default_factory=set)  # still being timed, so the deadline is not theirs
     rows: dict[Node, NodeRound] = field(default_factory=dict)
 
     def patience_seconds(self, timeout: float | None) -> float | None:
         """How long to wait for replies. Pacing must not bring Flower's own `timeout` any nearer."""
-        return self.deadline if self.firm else timeout and timeout + (self.deadline or 0.0)
+        return self.deadline if self.enforced else timeout and timeout + (self.deadline or 0.0)
+
+    def new_row(self, node: Node, outcome: Outcome, **figures: Any) -> NodeRound:
+        deadline = None if node in self.exempt else self.deadline
+        self.rows[node] = NodeRound(self.round, node, outcome, deadline, **figures)
+        return self.rows[node]
 
 
 class Fleet:
@@ -69,42 +79,58 @@ class Fleet:
         return notes.encode(notes.Instruction(self._run, 0.0, stage="evaluate", **self._label(round_, node)))
 
     def begin(
-        self, round_: int, nodes: Sequence[Node], now: float, poll_seconds: float, rounds_left: int | None
+        self,
+        round_: int,
+        nodes: Sequence[Node],
+        now: float,
+        poll_seconds: float,
+        rounds_left: int | None,
+        *,
+        wait_for_all: bool = False,
     ) -> tuple[Turn, list[str]]:
-        """The round and each node's instruction. `poll_seconds` is how long the transport may leave a reply lying."""
-        timings = [self._timings[node] for node in nodes]
-        needs = [timing.top_seconds if timing.answering else 0.0 for timing in timings]
-        longest = max(needs, default=0.0)
+        """The round and each node's instruction. With `wait_for_all`, a deadline paces the nodes and drops no reply."""
+        longest = max(map(self._need, nodes), default=0.0)
         since = len(self._turns) - ABSENT_TURNS * len(self._timings) / max(1, len(nodes))
         present = (timing for timing in self._timings.values() if timing.present_in > max(0, since))
-        turn = Turn(round_, now, *self._deadlines.of(round_, longest, present, poll_seconds))
+        turn = Turn(
+            round_, nodes, poll_seconds, rounds_left, *self._deadlines.of(round_, longest, present, poll_seconds)
+        )
         self._turns.append(turn)
+        return turn, self.instruct(turn, now, wait_for_all=wait_for_all)
+
+    def instruct(self, turn: Turn, now: float, *, wait_for_all: bool, top_clocks: bool = False) -> list[str]:
+        """Each node's instruction, for a round whose messages leave `now`. A later call replaces an earlier one."""
+        turn.sent_at, turn.enforced = now, turn.firm and not wait_for_all
+        turn.given_time, turn.exempt = set(), set()
+        longest = max(map(self._need, turn.nodes), default=0.0)
         length_is_set = turn.deadline is not None and turn.deadline <= (1 + USED_SLACK) * longest
-        own_rounds_left = rounds_left and round(rounds_left * len(nodes) / max(1, len(self._timings)))
+        rounds_left = turn.rounds_left and round(turn.rounds_left * len(turn.nodes) / max(1, len(self._timings)))
+        stale_seconds = turn.deadline if turn.enforced else notes.NEVER_STALE_SECONDS if turn.firm else None
         instructions = []
-        for node, timing, need in zip(nodes, timings, needs):
+        for node in turn.nodes:
+            timing = self._timings[node]
             timing.present_in = len(self._turns)
-            seconds = turn.deadline and turn.deadline - poll_seconds - (timing.spread_seconds() if turn.firm else 0.0)
-            if not turn.firm and (not timing.timed or (seconds or 0.0) <= need):
-                seconds = None
-            elif timing.timed:
+            seconds = None if top_clocks else _seconds_for(timing, turn)
+            if seconds is not None and timing.timed:
                 turn.given_time.add(node)
+            elif timing.provisional and not turn.firm:
+                turn.exempt.add(node)
             instruction = notes.Instruction(
                 run=self._run,
                 server_sent_at=now,
-                stale_seconds=turn.deadline if turn.firm else None,
+                stale_seconds=stale_seconds,
                 seconds=seconds,
                 sent_at=timing.sent_at(now),
                 usual_entry_at=timing.usual_entry_at(now) if turn.firm else None,
                 expected=timing.expected,
                 timed=timing.timed,
-                count_wait=length_is_set and need < longest,
-                rounds_left=own_rounds_left,
+                count_wait=length_is_set and self._need(node) < longest,
+                rounds_left=rounds_left,
                 policy=self._policy,
-                **self._label(round_, node),
+                **self._label(turn.round, node),
             )
             instructions.append(notes.encode(instruction))
-        return turn, instructions
+        return instructions
 
     def replied(self, turn: Turn, node: Node, text: Any, now: float, *, used: bool, just_now: bool = True) -> None:
         """`text` is what came under the key. Without `just_now`, the reply may have arrived long before `now`."""
@@ -120,8 +146,8 @@ class Fleet:
             told, account = {"reason": _fault(text, account)}, None
         if account is not None and account.idle_watts is not None:
             self._idle_watts[node] = account.idle_watts
-        row = NodeRound(turn.round, node, "used" if used else "late", turn.deadline, seconds if just_now else None)
-        turn.rows[node] = row = dataclasses.replace(row, wasted_joules=0.0 if used else told.get("joules"), **told)
+        told.update(seconds=seconds if just_now else None, wasted_joules=0.0 if used else told.get("joules"))
+        row = turn.new_row(node, "used" if used else "late", **told)
         self._unpaced[node] = None if row.paced else (row.reason or "the node gave no reason").partition(";")[0]
         timing.answering |= used
         timing.add_account(account, turn.sent_at, now if just_now else None)
@@ -136,9 +162,9 @@ class Fleet:
             self._timings[node].answering = False
         if outcome == "failed":
             self._timings[node].present_in, self._unpaced[node] = 0, "the node failed"
-        wasted = 0.0 if outcome == "skipped" else None
-        row = NodeRound(turn.round, node, outcome, turn.deadline, reason=notes.plain_text(reason))
-        turn.rows[node] = dataclasses.replace(row, wasted_joules=wasted)
+        turn.new_row(
+            node, outcome, reason=notes.plain_text(reason), wasted_joules=0.0 if outcome == "skipped" else None
+        )
 
     def end(self, turn: Turn, now: float) -> None:
         """Every node has replied or missed."""
@@ -155,8 +181,22 @@ class Fleet:
             self._logged = line
             _log.info("%s", line)
 
+    def _need(self, node: Node) -> float:
+        timing = self._timings[node]
+        return timing.top_seconds if timing.answering else 0.0
+
     def _label(self, round_: int, node: Node) -> dict[str, Any]:
         return {"job": self.job, "round": round_, "node": str(node)} if self.job else {}
+
+
+def _seconds_for(timing: NodeTiming, turn: Turn) -> float | None:
+    """A node's time budget. None asks for top clocks, of a node that the fleet waits for."""
+    if turn.deadline is None:
+        return None
+    seconds = turn.deadline - turn.poll_seconds
+    if turn.firm:
+        return seconds - timing.spread_seconds()
+    return seconds if timing.timed and seconds > timing.usual_seconds else None
 
 
 def _figures(account: notes.Account) -> dict[str, Any]:

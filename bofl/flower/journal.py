@@ -96,7 +96,7 @@ class Journal:
                 "round",
                 round=round_,
                 seconds=time.time() - began_at,
-                deadline=next((row.deadline for row in rows), None),
+                deadline=next((row.deadline for row in rows if row.deadline), None),
                 chosen=len(rows),
                 lost=sum(not row.met for row in rows),
                 accuracy=next((one for one in known if one is not None), None),

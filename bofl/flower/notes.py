@@ -14,6 +14,7 @@ from bofl.hook.budget import Stretch
 
 KEY = "bofl"
 SKIPPED = "skipped"  # in place of an account, for a round whose deadline had passed
+NEVER_STALE_SECONDS = 1e9  # for a firm deadline after which the server still waits, so that no node skips the message
 VERSION = 1
 JOB_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,79}"  # it names folders
 LONGEST_TEXT, LONGEST_REASON = 100_000, 500
@@ -27,7 +28,7 @@ CLOCK_TOLERANCE = (1.01, 0.5)  # a share and seconds, by which a node's stopwatc
 class Instruction:
     run: str  # names the server's clock
     server_sent_at: float
-    stale_seconds: float | None = None  # after the send; None if the server waits for every reply
+    stale_seconds: float | None = None  # after the send; None unless the deadline is firm
     seconds: float | None = None  # from `sent_at` to the handler's return; None asks for top clocks
     sent_at: float | None = None  # on the node's clock, and early by the time that a reply takes; None if unknown
     usual_entry_at: float | None = None  # when the handler would begin, on the node's clock, with the link as it was

@@ -38,8 +38,17 @@ class NodeRound:
 
     @property
     def met(self) -> bool:
-        """Whether the update came in time for its round."""
+        """Whether the update was used in its round."""
         return self.outcome == "used"
+
+    @property
+    def past_deadline(self) -> bool | None:
+        """Whether the deadline passed without this reply, be it used or not. None with no deadline, or no time."""
+        if self.deadline is None or self.outcome == "failed":
+            return None
+        if not self.met or (self.seconds or self.train_seconds or 0.0) > self.deadline:
+            return True
+        return None if self.seconds is None else False
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,7 @@ class Totals:
     """Each sum is over the rows that have the figure, and None if none has."""
 
     rows: int
+    past_deadline: int | None  # rows whose reply came after the deadline or never, whatever the cause
     lost: int  # rows whose update was not used
     unmeasured: int  # rows with no energy
     joules: float | None
@@ -61,8 +71,10 @@ class Totals:
             for row in rows
             if row.joules and row.top_joules
         ]
+        judged = [row.past_deadline for row in rows if row.past_deadline is not None]
         return cls(
             rows=len(rows),
+            past_deadline=sum(judged) if judged else None,
             lost=sum(not row.met for row in rows),
             unmeasured=sum(row.joules is None for row in rows),
             joules=sum_of_known(row.joules for row in rows),

@@ -43,9 +43,17 @@ class NodeTiming:
     @property
     def top_seconds(self) -> float:
         """From the send to the arrival, erring low: it falls at once, and rises only when most recent rounds agree."""
-        if len(self._needs) < 2:
-            return self._first_need
-        return min(statistics.median_low(self._needs), self._needs[-1])
+        return self._first_need if self.provisional else min(statistics.median_low(self._needs), self._needs[-1])
+
+    @property
+    def provisional(self) -> bool:
+        """Whether `top_seconds` still leaves out start-up and transfer."""
+        return len(self._needs) < 2
+
+    @property
+    def usual_seconds(self) -> float:
+        """From the send to the arrival at top clocks, with start-up and transfer even after a first round."""
+        return self._needs[0] if len(self._needs) == 1 else self.top_seconds
 
     @property
     def safe_seconds(self) -> float | None:

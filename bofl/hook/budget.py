@@ -39,11 +39,13 @@ class Budget:
         """The next round's seconds, and why it must run at top clocks, if it must."""
         ahead = self.expected[len(self.rounds) :]
         why = None if ahead and self.timed else "top clocks, while the Flower handler is timed"
-        if self.due is None:
-            return None, why or "top clocks, since the fleet waits for this node"
-        seconds = self.due - now - ROOM_FOR_OTHER_WORK * sum(stretch.after_seconds for stretch in ahead)
         total = sum(stretch.round_seconds for stretch in ahead)
-        return seconds * (ahead[0].round_seconds / total if total else 1 / max(1, len(ahead))), why
+        if self.due is not None:
+            seconds = self.due - now - ROOM_FOR_OTHER_WORK * sum(stretch.after_seconds for stretch in ahead)
+            # Only a firm deadline binds a node that cannot meet it. Otherwise this node is now the fleet's slowest.
+            if self.firm or seconds > total:
+                return max(0.0, seconds) * (ahead[0].round_seconds / total if total else 1 / max(1, len(ahead))), why
+        return None, why or "top clocks, since the fleet waits for this node"
 
 
 # A context variable, since several clients may share a process, each in a thread.

@@ -39,7 +39,7 @@ def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emul
 def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_skipped(quick_table, tmp_path):
     overrun = {"paced": {"deadline": [20, 1, 90]}, "config": {"stall-round": 1, "stall-seconds": 25}, "rounds": 3}
     runs = [
-        {"name": "prox", "strategy": "FedProx", "rounds": 2},
+        {"name": "prox", "strategy": "FedProx", "rounds": 3},
         {"name": "adam", "strategy": "FedAdam", "rounds": 1},
         {"name": "private", "private": True, "rounds": 1},
         {"name": "overrun", **overrun},
@@ -51,11 +51,11 @@ def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_ski
     assert weights["prox"] == pytest.approx([1] * 4, abs=0.05)
     assert all(0 < weight < 0.2 for weight in weights["adam"]), "Adam's first step is its learning rate"
     assert np.linalg.norm(weights["private"]) == pytest.approx(0.5, abs=0.05), "the update was clipped"
-    assert [bool(row["deadline"]) for row in reports["prox"]] == [False, False, True, True]
+    assert [bool(row["deadline"]) for row in reports["prox"]] == [False] * 4 + [True] * 2
     late = max(reports["overrun"][:2], key=lambda row: float(row["seconds"] or "inf"))
     assert [row["outcome"] for row in reports["overrun"] if row["node"] == late["node"]] == ["late", "skipped", "used"]
     assert float(late["wasted_joules"]) == float(late["joules"]) > 0
-    assert (tmp_path / "agent-0.log").read_text().count("60 minibatches") == 6
+    assert (tmp_path / "agent-0.log").read_text().count("60 minibatches") == 7
 
 
 def test_the_example_differs_from_an_unpaced_app_by_three_lines_and_the_import():

@@ -75,6 +75,41 @@ def test_fast_nodes_fill_the_slowest_ones_time_and_the_round_is_no_longer():
     assert run.nodes[2].budgets[-1].due is None
 
 
+def test_a_second_round_gives_no_node_a_deadline_that_flowers_own_start_up_would_use_up():
+    run = Run(fast := Node(2, there=25), Node(10, there=25))
+    run.rounds(3)
+    assert [budget.due is None for budget in fast.budgets] == [True, True, False]
+    assert [(row.deadline, row.past_deadline) for row in run.rows(0)] == [
+        (None, None),
+        (None, None),
+        (pytest.approx(1.01 * 36), False),
+    ]
+    assert run.fleet.report.total.past_deadline == 0
+
+
+@pytest.mark.parametrize(("deadline", "share"), [("auto", None), (40, 0.0)])
+def test_a_message_that_comes_too_late_gives_no_negative_deadline(deadline, share):
+    run = Run(node := Node(10), Node(30), deadline=deadline)
+    run.rounds(3)
+    node.there = 50
+    began = run.now
+    run.round()
+    assert node.budgets[-1].next_share(began + node.there + node.clock)[0] == share
+
+
+def test_the_report_counts_every_reply_past_its_deadline_and_then_those_that_were_lost():
+    waited, cut = Run(node := Node(10), Node(30)), Run(node, Node(30), deadline=45)
+    for run in (waited, cut):
+        node.home = 1
+        run.rounds(3)
+        node.home = 20
+        run.round()
+    assert [(run.fleet.report.total.past_deadline, run.fleet.report.total.lost) for run in (waited, cut)] == [
+        (1, 0),
+        (1, 1),
+    ]
+
+
 def test_the_deadline_follows_the_slowest_node_chosen():
     run = Run(Node(10), Node(30), Node(60))
     run.rounds(2)
