@@ -28,6 +28,7 @@ class Memory(Struct, kw_only=True):
     jitter: tuple[Annotated[float, Meta(ge=0, le=1e4)], Batches] | None = None  # variance, intervals
     sensor: tuple[Positive, Variance] | None = None  # lag in seconds, noise
     past_rounds: Annotated[list[tuple[Batches, BySlot, BySlot]], Meta(max_length=1000)] = []
+    counts: Annotated[list[tuple[Count, Batches]], Meta(max_length=1000)] = []  # minibatches declared, and run
     phase: Phase = "exploration"
     failed: list[tuple[int, int, int]] = []
     # The policy adaptive.

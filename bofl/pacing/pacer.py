@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from bofl.pacing.adaptive import AdaptivePolicy
+from bofl.pacing.counts import Counts
 from bofl.pacing.gauge import Gauge
 from bofl.pacing.guard import REACTION_SECONDS
 from bofl.pacing.memory import Memory
@@ -87,6 +88,7 @@ class Pacer:
         self._policy.idle_watts = idle_watts
         self._policy.window_seconds = window_seconds or self._policy.window_seconds
         self._inline_search = inline_search
+        self.counts = Counts()  # kept with all else that is learnt, for a caller whose rounds may declare wrongly
         self._round: _Round | None = None
 
     @property
@@ -136,10 +138,10 @@ class Pacer:
         self.abandon_round()
         if idle_watts is not None:
             self._policy.idle_watts = idle_watts
+        self._guard.begin(now, batches, seconds)
         # The first round shows what lies between passes before any time is spent.
         first_pass = batches // passes + 1 if passes > 1 else 1
-        self._round = _Round(reported_at=now, probe_after=0 if self._guard.extras.past else first_pass)
-        self._guard.begin(now, batches, seconds)
+        self._round = _Round(reported_at=now, probe_after=0 if self._guard.extras.alike else first_pass)
         self._policy.begin_round(batches, seconds, rounds_left)
         return self._steer(now)
 
@@ -234,7 +236,7 @@ class Pacer:
 
     def state(self) -> dict[str, Any]:
         """All that it has learnt, as plain data."""
-        memory = Memory()
+        memory = Memory(counts=list(self.counts.past))
         self._gauge.remember(memory)
         self._policy.remember(memory)
         return msgspec.structs.asdict(memory)
@@ -246,6 +248,7 @@ class Pacer:
             raise ValueError("it names clocks that are not among the levels")
         if memory.settings() and self.top not in {row[:3] for row in memory.measured}:
             raise ValueError("it has no measurement at top clocks")
+        self.counts.past.extend(memory.counts)
         self._gauge.recall(memory)
         self._policy.recall(memory)
 

@@ -12,7 +12,7 @@ from bofl.pacing import Pacer
 from bofl.pacing.memory import Count, Positive
 from bofl.tables.rows import Table, TableError
 
-FORMAT, VERSION = "bofl-profile", 1
+FORMAT, VERSION = "bofl-profile", 2
 MOST_SETTINGS = 50_000  # the largest board has 3,654
 
 
@@ -33,6 +33,7 @@ class Profile(msgspec.Struct, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
     board: str
+    measured_on: str | None = None  # the board that an imported profile was first learnt on
     task: str
     policy: str
     levels: dict[str, list[Annotated[int, msgspec.Meta(ge=0, le=10**12)]]]
@@ -65,11 +66,12 @@ def decode(text: str | bytes) -> Profile:
         profile = msgspec.json.decode(text, type=Profile)
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         raise TableError(f"it is not a whole profile: {error}") from None
-    named = wire.is_name(profile.task) and wire.is_name(profile.board)
-    if (header.format, header.version) != (FORMAT, VERSION) or not named:
+    named = all(wire.is_name(name) for name in (profile.task, profile.board, profile.measured_on) if name is not None)
+    if header.format != FORMAT or header.version < 1 or not named:
         raise TableError("it is not a profile: its format, version, board or task is not valid")
     if math.prod(map(len, profile.levels.values())) > MOST_SETTINGS:
         raise TableError(f"the profile has more than {MOST_SETTINGS} settings")
+    profile.version = VERSION  # version 2 only added fields, whose defaults are true of version 1
     return profile
 
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks import as_agent
 from benchmarks.variations import BOARD, VARIATIONS, Variation, made_up
 from bofl.lab.conditions import CONDITIONS
-from bofl.lab.replay import Work
+from bofl.lab.replay import REALISTIC, Replay, Work
 from bofl.lab.trial import Trial, new_pacer, run_trial
 from bofl.pacing import Clocks, Cost, Pacer
 from bofl.tables import table_levels
@@ -149,3 +149,17 @@ def test_the_sensors_lag_is_told_once_this_board_has_shown_it(lag_seconds):
     run_trial(TABLE, pacer, conditions, job(3), seed=0)
     assert pacer.sensor_lag_seconds == pytest.approx(lag_seconds, abs=0.08)
     assert restored(pacer).sensor_lag_seconds is None
+
+
+@pytest.mark.parametrize("other_work", [{"tail": 6}, {"pauses": {5: 6}}])
+def test_a_short_trial_does_not_cancel_the_saving_of_the_long_rounds_after_it(other_work):
+    def joules(trial):
+        board, work = Replay(TABLE, Pacer(table_levels(TABLE)), REALISTIC), Work([1.0] * 1000, 1600 * TOP.seconds)
+        if trial:
+            board.run(Work([1.0] * 10, 10.0, **other_work))
+        outcomes = [board.run(work) for _ in range(4)]
+        assert all(outcome.seconds <= work.deadline for outcome in outcomes)
+        return sum(outcome.joules for outcome in outcomes)
+
+    at_top = 4000 * TOP.joules
+    assert at_top - joules(trial=True) > 0.8 * (at_top - joules(trial=False)) > 0

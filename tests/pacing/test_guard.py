@@ -107,3 +107,11 @@ def test_a_board_that_slows_down_between_rounds_costs_no_deadline(policy):
             [size * slowdown for size in jittered(200, number)], 200 * TOP.seconds * (2 if number < 10 else 1.3)
         )
         assert board.run(work).seconds <= work.deadline
+
+
+def test_rounds_that_grow_fivefold_with_their_validation_cost_no_deadline(policy):
+    board = replay(policy)
+    for epochs in (2, 2, 2, 10, 10):
+        sizes, pauses = [1.0] * 50 * epochs, {50 * epoch: 25 for epoch in range(1, epochs)}
+        work = Work(sizes, 1.3 * Work(sizes, 0, pauses, 25).amount * TOP.seconds, pauses, 25)
+        assert board.run(work).seconds <= work.deadline
