@@ -2,35 +2,41 @@
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import functools
-from typing import Any, Callable, Dict, TypeVar, cast
+from typing import Any, Callable, Dict, Mapping, MutableMapping, TypeVar, cast
 
 from bofl.flower import notes
 from bofl.flower.handling import StaleError, handle
+from bofl.flower.steps import argument
 
 AnyClient = TypeVar("AnyClient")
 _Memory = Dict[str, Any]
 _OLD_RECORDS = {"config": "configs_records", "array": "parameters_records", "metric": "metrics_records"}
+_OLD_STYLE_CONFIG = "fitins.config"
 _OLD_STYLE_METRICS = "fitres.metrics"  # the one record of a NumPyClient's reply that reaches its strategy whole
 
 
 def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
     """A Flower mod: `ClientApp(mods=[bofl.flower.pace_mod])`. Messages with no deadline pass untouched."""
     configs = _records(message.content, "config") if message.has_content() else {}
-    config = next((record for record in configs.values() if notes.KEY in record), None)
-    if config is None:
+    name = next((name for name, record in configs.items() if notes.KEY in record), None)
+    if name is None:
         return call_next(message, context)
-    shapes = [array.shape for record in _records(message.content, "array").values() for array in record.values()]
-    state = _records(context.state, "config")
-    memory = dict(state.get(notes.KEY, {}))
+    config = configs[name]
+    text = config.pop(notes.KEY)
+    if name == notes.KEY:  # the strategy sent no config, so the instruction came in one of its own
+        del configs[name]
+    arrays = [array for record in _records(message.content, "array").values() for array in record.values()]
+    memory = dict(_records(context.state, "config").get(notes.KEY, {}))
     try:
-        reply, account = handle(config.pop(notes.KEY), memory, shapes, lambda: call_next(message, context), _metrics)
+        reply, account = handle(text, memory, arrays, lambda: call_next(message, context), _metrics)
     except StaleError:
-        reply, account = _empty_reply(message), notes.SKIPPED  # Flower's own mods raise on an error reply
+        # Flower's own mods raise on an error reply, but the older servers on any other that is not a FitRes.
+        reply, account = _reply_to(message, error=name == _OLD_STYLE_CONFIG), notes.SKIPPED
     finally:
         _records(context.state, "config")[notes.KEY] = type(config)(memory)
-    if account is not None and reply.has_content():
+    if account is not None and _has_content(reply):
         records = _records(reply.content, "config")
         if _OLD_STYLE_METRICS in records:
             records[_OLD_STYLE_METRICS][notes.KEY] = account
@@ -52,33 +58,52 @@ def paced_client(client: AnyClient) -> AnyClient:
     return client
 
 
-def _on_arrays(method: Callable[..., Any], memory: _Memory, parameters: Any, config: Any) -> Any:
+# Both pass on the client's own calls as they are, and leave a result of the wrong form for Flower to refuse.
+
+
+def _on_arrays(method: Callable[..., Any], memory: _Memory, /, *args: Any, **kwargs: Any) -> Any:
     """Both of a NumPyClient's methods return three things: arrays or a loss, a count, and metrics."""
-    if notes.KEY not in config:
-        return method(parameters, config)
-    text, shapes = config.pop(notes.KEY), [array.shape for array in parameters]
+
+    def is_sound(got: Any) -> bool:
+        return isinstance(got, (tuple, list)) and len(got) == 3 and isinstance(got[2], dict)
+
+    config = argument(args, kwargs, 1, "config")
+    if not (isinstance(config, MutableMapping) and notes.KEY in config):
+        return method(*args, **kwargs)
+    text, arrays = config.pop(notes.KEY), argument(args, kwargs, 0, "parameters")
     try:
         result, account = handle(
-            text, memory, shapes, lambda: method(parameters, config), lambda got: _old_metrics(*got)
+            text,
+            memory,
+            arrays,
+            lambda: method(*args, **kwargs),
+            lambda got: _old_metrics(*got) if is_sound(got) else {},
         )
     except StaleError:
         return [], 0, {notes.KEY: notes.SKIPPED}
-    return (*result[:2], {**result[2], notes.KEY: account}) if account else result
+    return (*result[:2], {**result[2], notes.KEY: account}) if account and is_sound(result) else result
 
 
-def _on_instructions(method: Callable[..., Any], memory: _Memory, ins: Any) -> Any:
-    from flwr.common import Code, FitRes, Parameters, Status
+def _on_instructions(method: Callable[..., Any], memory: _Memory, /, *args: Any, **kwargs: Any) -> Any:
+    from flwr.common import Code, EvaluateRes, FitRes, Parameters, Status
+
+    def is_sound(got: Any) -> bool:
+        return isinstance(got, (FitRes, EvaluateRes)) and isinstance(got.metrics, Mapping)
 
     def metrics_of(got: Any) -> dict[str, Any]:
-        return _old_metrics(getattr(got, "loss", None), got.num_examples, got.metrics)
+        return _old_metrics(getattr(got, "loss", None), got.num_examples, got.metrics) if is_sound(got) else {}
 
-    if notes.KEY not in ins.config:
-        return method(ins)
+    config = getattr(argument(args, kwargs, 0, "ins"), "config", None)
+    if not (isinstance(config, MutableMapping) and notes.KEY in config):
+        return method(*args, **kwargs)
     try:
-        result, account = handle(ins.config.pop(notes.KEY), memory, [], lambda: method(ins), metrics_of)
+        result, account = handle(config.pop(notes.KEY), memory, [], lambda: method(*args, **kwargs), metrics_of)
     except StaleError:
         return FitRes(Status(Code.OK, ""), Parameters([], ""), 0, {notes.KEY: notes.SKIPPED})
-    return dataclasses.replace(result, metrics={**result.metrics, notes.KEY: account}) if account else result
+    if account and is_sound(result):
+        result = copy.copy(result)
+        result.metrics = {**result.metrics, notes.KEY: account}
+    return result
 
 
 def _old_metrics(loss_or_arrays: Any, examples: int, metrics: Any) -> dict[str, Any]:
@@ -86,10 +111,15 @@ def _old_metrics(loss_or_arrays: Any, examples: int, metrics: Any) -> dict[str, 
 
 
 def _metrics(reply: Any) -> dict[str, Any]:
-    kinds = ("config", "metric") if reply.has_content() else ()
+    kinds = ("config", "metric") if _has_content(reply) else ()
     return {
         key: one for kind in kinds for record in _records(reply.content, kind).values() for key, one in record.items()
     }
+
+
+def _has_content(reply: Any) -> bool:
+    """A handler that returns no message is for Flower to refuse."""
+    return hasattr(reply, "has_content") and bool(reply.has_content())
 
 
 def _records(content: Any, kind: str) -> Any:
@@ -98,8 +128,12 @@ def _records(content: Any, kind: str) -> Any:
     return getattr(content, name if hasattr(content, name) else _OLD_RECORDS[kind])
 
 
-def _empty_reply(message: Any) -> Any:
+def _reply_to(message: Any, error: bool) -> Any:
+    """An empty reply, or an error that says that the message was skipped."""
+    from flwr.common import Error
+
     content = type(message.content)()
+    body = Error(notes.ERROR_CODE, notes.SKIPPED_ERROR) if error else content
     if hasattr(content, "config_records"):
-        return type(message)(content, reply_to=message)
-    return message.create_reply(content)  # Flower 1.11
+        return type(message)(body, reply_to=message)
+    return message.create_error_reply(body) if error else message.create_reply(body)  # Flower 1.11

@@ -25,11 +25,12 @@ class Deadlines:
             raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
         self._stragglers = stragglers and float(stragglers)
         self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else float(slack)
+        self.firm = bool(self._given or stragglers)
 
     def of(
         self, round_: int, longest: float, fleet: Iterable[NodeTiming], poll_seconds: float
     ) -> tuple[float | None, bool]:
-        """The seconds, and whether later replies are left out. `longest` is what the slowest node chosen needs."""
+        """The seconds, and whether they are firm. `longest` is what the slowest node chosen needs."""
         if self._given:
             return self._given(round_), True
         if not self._stragglers:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import logging
 import uuid
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any, Sequence
 
-from bofl.flower import notes
+from bofl.flower import notes, summaries
 from bofl.flower.deadlines import Deadline, Deadlines
 from bofl.flower.report import FleetReport, Node, NodeRound, Outcome
 from bofl.flower.timing import NodeTiming
@@ -20,7 +20,6 @@ _log = logging.getLogger("flwr.bofl")  # below Flower's own, so that `flwr run -
 # waiting would then be what sets the round's length.
 USED_SLACK = 0.2
 ABSENT_TURNS = 5  # a node that is passed over for so many times its usual wait has left
-REASONS_LOGGED = 3
 
 
 @dataclass
@@ -61,6 +60,7 @@ class Fleet:
         self._policy, self._run = arguments.checked_policy(policy), uuid.uuid4().hex
         self._timings: dict[Node, NodeTiming] = defaultdict(NodeTiming)
         self._turns: list[Turn] = []
+        self._without_update: list[Turn] = []  # the latest rounds, if they used none
         self._idle_watts: dict[Node, float] = {}
         self._unpaced: dict[Node, str | None] = {}  # why, as each node last replied; None for one that is paced
         self._logged = ""
@@ -69,6 +69,11 @@ class Fleet:
     @property
     def report(self) -> FleetReport:
         return FleetReport(row for turn in self._turns for row in turn.rows.values())
+
+    @property
+    def firm(self) -> bool:
+        """Whether the options ask that late replies be left out."""
+        return self._deadlines.firm
 
     @property
     def last_turn(self) -> Turn | None:
@@ -177,9 +182,20 @@ class Fleet:
                 turn.rows[node] = dataclasses.replace(row, wait_joules=wait, top_wait_joules=top_wait)
         if overdue := sum(row.outcome in ("missing", "skipped") for row in turn.rows.values()):
             _log.warning("BoFL: %d of %d updates were not in time for round %d", overdue, len(turn.rows), turn.round)
-        if self._unpaced and (line := _census(list(self._unpaced.values()))) != self._logged:
+        if any(row.met for row in turn.rows.values()):
+            self._without_update = []
+        elif turn.rows:
+            self._without_update.append(turn)
+            if len(self._without_update) > 1:
+                _log.error("%s", self.why_no_update(now))
+        if self._unpaced and (line := summaries.census(list(self._unpaced.values()))) != self._logged:
             self._logged = line
             _log.info("%s", line)
+
+    def why_no_update(self, now: float) -> str | None:
+        """Why the latest rounds used no update, with the times. None if the last one did."""
+        rows = [row for turn in self._without_update for row in turn.rows.values()]
+        return summaries.why_no_update(rows, now - self._without_update[0].sent_at) if rows else None
 
     def _need(self, node: Node) -> float:
         timing = self._timings[node]
@@ -214,11 +230,3 @@ def _fault(text: Any, account: notes.Account | None) -> str:
 def _top_seconds(row: NodeRound, round_seconds: float) -> float:
     """How long the server would have waited for this node at top clocks."""
     return (row.seconds or round_seconds) - (row.train_seconds or 0.0) + (row.top_seconds or 0.0)
-
-
-def _census(reasons: Sequence[str | None]) -> str:
-    counts = Counter(filter(None, reasons))
-    parts = [f"{count} not: {reason}" for reason, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair))]
-    if len(parts) > REASONS_LOGGED:
-        parts[REASONS_LOGGED:] = ["strategy.report has the other reasons"]
-    return " | ".join([f"BoFL paces {reasons.count(None)} of {len(reasons)} nodes", *parts])

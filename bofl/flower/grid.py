@@ -8,27 +8,26 @@ from typing import Any, Iterable
 
 from bofl.flower import notes
 from bofl.flower.fleet import Fleet, Turn
+from bofl.flower.inbox import POLL_SECONDS, Arrival, Inbox
 
-POLL_SECONDS = 0.25
 SUPERNODE_POLL_SECONDS = 0.5  # how often a SuperNode looks for its ClientApp's reply
-WATCHED_SECONDS = 1.0  # after a longer gap between polls, a late reply's time of arrival is unknown
-_UNKNOWN_ERROR = 0  # of Flower's codes
+LAST_PULL_SECONDS = 0.5  # after the deadline, to fetch from the SuperLink what had reached it
 OVERDUE_ROUNDS = 20  # for which a missing reply is still looked for, to learn what it cost
 
 
 class PacedGrid:
     """Sends training messages with a deadline, and collects their replies. All else is the grid's own."""
 
-    def __init__(self, grid: Any, fleet: Fleet, rounds: int | None) -> None:
-        self._grid, self._fleet, self._rounds = grid, fleet, rounds
-        self._round, self._polled_at = 0, -math.inf
+    def __init__(self, grid: Any, inbox: Inbox, fleet: Fleet, rounds: int | None, wait_for_all: bool) -> None:
+        self._grid, self._inbox, self._fleet = grid, inbox, fleet
+        self._round, self._rounds, self._wait_for_all = 0, rounds, wait_for_all
         self._overdue: dict[str, tuple[Turn, int]] = {}  # by message
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)
 
     def send_and_receive(self, messages: Iterable[Any], *, timeout: float | None = None) -> Iterable[Any]:
-        messages = list(messages)
+        messages = list(messages or ())
         stages = {message.metadata.message_type.partition(".")[0] for message in messages}
         if stages == {"evaluate"} and self._fleet.job:
             for message in messages:
@@ -40,66 +39,81 @@ class PacedGrid:
         nodes = [message.metadata.dst_node_id for message in messages]
         rounds_left = None if self._rounds is None else max(0, self._rounds - self._round)
         poll_seconds = POLL_SECONDS + SUPERNODE_POLL_SECONDS
-        turn, instructions = self._fleet.begin(self._round, nodes, time.monotonic(), poll_seconds, rounds_left)
+        turn, instructions = self._fleet.begin(
+            self._round, nodes, time.monotonic(), poll_seconds, rounds_left, wait_for_all=self._wait_for_all
+        )
         for message, instruction in zip(messages, instructions):
             _attach(message, instruction)
-        waiting = {name: node for name, node in zip(self._grid.push_messages(messages), nodes) if name}
+        pushed = set(self._grid.push_messages(messages))  # some grids leave a gap for a refused message, and some none
+        sent = (message.metadata for message in messages if message.metadata.message_id in pushed)
+        waiting = {metadata.message_id: metadata.dst_node_id for metadata in sent}
         for node in set(nodes).difference(waiting.values()):
             self._fleet.missed(turn, node, "failed", "Flower could not send the message")
-        replies = self._collect(turn, waiting, turn.sent_at + (turn.patience_seconds(timeout) or math.inf))
+        replies = self._collect(turn, waiting, turn.patience_seconds(timeout))
         self._fleet.end(turn, time.monotonic())
         return replies or list(map(_failure, messages))  # some of Flower's wrappers divide by the count
 
     def collect_overdue(self) -> None:
         """Replies to past rounds go into the report, and no further."""
-        self._overdue = {
-            name: sent for name, sent in self._overdue.items() if sent[0].round + OVERDUE_ROUNDS >= self._round
-        }
-        if self._overdue:
-            self._poll(None, {})
+        for arrival in self._inbox.take():
+            self._note_overdue(arrival)
+        for name, (turn, _) in list(self._overdue.items()):
+            if turn.round + OVERDUE_ROUNDS < self._round:
+                del self._overdue[name]
+                self._inbox.forget(name)
 
-    def _collect(self, turn: Turn, waiting: dict[str, int], until: float) -> list[Any]:
+    def last_look(self) -> None:
+        """At the job's end, for late replies that have come since the last poll."""
+        self._inbox.pull_now(self._overdue, LAST_PULL_SECONDS)
+        self.collect_overdue()
+
+    def _collect(self, turn: Turn, waiting: dict[str, int], patience_seconds: float | None) -> list[Any]:
         """Flower's own wait polls every 3 s and not at the end, so it loses replies that were in time."""
+        until = math.inf if patience_seconds is None else turn.sent_at + patience_seconds
+        self._inbox.watch(waiting)
         replies = []
-        while waiting:
-            last = time.monotonic() >= until
-            replies += self._poll(turn, waiting)
-            if last:
-                break
-            if waiting:
-                time.sleep(max(0.0, min(POLL_SECONDS, until - time.monotonic())))
+        while waiting and (seconds_left := until - time.monotonic()) > 0:
+            replies += self._take(turn, waiting, min(POLL_SECONDS, seconds_left))
+        self._inbox.pull_now(waiting, LAST_PULL_SECONDS if turn.enforced else None)
+        replies += self._take(turn, waiting, 0.0)
+        limit = "the deadline" if turn.enforced else "Flower's timeout"
         for name, node in waiting.items():
-            self._fleet.missed(turn, node, "missing", f"no reply by {'the deadline' if turn.firm else 'the timeout'}")
+            self._fleet.missed(turn, node, "missing", f"no reply by {limit}")
             self._overdue[name] = (turn, node)
         return replies
 
-    def _poll(self, turn: Turn | None, waiting: dict[str, int]) -> list[Any]:
-        """Takes the replies that have come out of `waiting`."""
-        watched = time.monotonic() < self._polled_at + WATCHED_SECONDS
-        pulled = list(self._grid.pull_messages([*waiting, *self._overdue]))
-        self._polled_at, replies = time.monotonic(), []
-        for reply in pulled:
-            name = reply.metadata.reply_to_message_id
-            if turn is not None and name in waiting:
-                self._note(turn, node := waiting.pop(name), reply, used=True, just_now=True)
+    def _take(self, turn: Turn, waiting: dict[str, int], seconds: float) -> list[Any]:
+        """Takes the replies that come within `seconds` out of `waiting`."""
+        replies = []
+        for arrival in self._inbox.take(seconds):
+            if arrival.message_id not in waiting:
+                self._note_overdue(arrival)
+            elif arrival.error is not None:
+                raise arrival.error
+            else:
+                self._note(turn, node := waiting.pop(arrival.message_id), arrival, used=True)
                 if turn.rows[node].outcome != "skipped":
-                    replies.append(reply)
-            elif name in self._overdue:
-                self._note(*self._overdue.pop(name), reply, used=False, just_now=watched)
+                    replies.append(arrival.reply)
         return replies
 
-    def _note(self, turn: Turn, node: int, reply: Any, used: bool, just_now: bool) -> None:
+    def _note_overdue(self, arrival: Arrival) -> None:
+        """Flower would not have asked for this reply, so an error in fetching it must not end the job."""
+        if (sent := self._overdue.pop(arrival.message_id, None)) and arrival.error is None:
+            self._note(*sent, arrival, used=False)
+
+    def _note(self, turn: Turn, node: int, arrival: Arrival, used: bool) -> None:
+        reply = arrival.reply
         if reply.has_error():
             self._fleet.missed(turn, node, "failed", f"the node failed: {reply.error.reason}")
         else:
             text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
-            self._fleet.replied(turn, node, text, self._polled_at, used=used, just_now=just_now)
+            self._fleet.replied(turn, node, text, arrival.at, used=used)
 
 
 def _failure(message: Any) -> Any:
     from flwr.app import Error, Message
 
-    return Message(Error(_UNKNOWN_ERROR, "no update came in time"), reply_to=message)
+    return Message(Error(notes.ERROR_CODE, "no update came in time"), reply_to=message)
 
 
 def _round_of(message: Any, default: int) -> int:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any, Callable, Iterable, Mapping, MutableMapping, Sequence, TypeVar
+from typing import Any, Callable, Mapping, MutableMapping, Sequence, TypeVar
 
 from bofl import wire
 from bofl.flower import metrics, notes
-from bofl.hook import naming
+from bofl.flower.models import model_name
 from bofl.hook.budget import Budget, Stretch, current_budget
 from bofl.hook.link import warn_once
 from bofl.sums import sum_if_all_known
@@ -26,7 +26,7 @@ class StaleError(Exception):
 def handle(
     text: Any,
     memory: MutableMapping[str, Any],
-    shapes: Iterable[Sequence[int]],
+    arrays: Sequence[Any],
     handler: Callable[[], Result],
     metrics_of: Callable[[Result], Mapping[str, Any]],
 ) -> tuple[Result, str | None]:
@@ -40,7 +40,7 @@ def handle(
         if is_stale(instruction, memory, entered_at):
             raise StaleError
         budget = budget_of(instruction, entered_at)
-        budget.model_name, budget.memory = naming.model_name(shapes), memory
+        budget.model_name, budget.memory = model_name(arrays, memory), memory
     reported = instruction.job is not None and _tell_agent("enter")
     token = current_budget.set(budget)
     try:

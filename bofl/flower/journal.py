@@ -18,6 +18,7 @@ from typing import Any, Callable, Iterator, Mapping
 
 from bofl.flower import metrics, notes
 from bofl.flower.fleet import Fleet
+from bofl.flower.steps import argument, replacing
 from bofl.uplink.channel import Channel, Endpoint
 from bofl.uplink.sender import Sender
 from bofl.uplink.spool import WALL_CLOCK, Spool
@@ -50,7 +51,7 @@ class Journal:
         """`step` is one of STEPS, or "server_evaluate". The function's first argument is the round."""
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            round_, began_at = args[0] if args else kwargs["server_round"], time.time()
+            round_, began_at = argument(args, kwargs, 0, "server_round"), time.time()
             verb, _, stage = step.partition("_")
             if step == STEPS[0]:
                 self.end_round()
@@ -71,20 +72,15 @@ class Journal:
     @contextlib.contextmanager
     def watching(self, strategy: Any) -> Iterator[None]:
         """For a strategy whose `start` calls its own steps."""
-        steps = [step for step in STEPS if hasattr(strategy, step)]
-        own = {step: vars(strategy)[step] for step in steps if step in vars(strategy)}
-        vars(strategy).update({step: self.timed(step, getattr(strategy, step)) for step in steps})
+        steps = {step: self.timed(step, getattr(strategy, step)) for step in STEPS if hasattr(strategy, step)}
         try:
-            yield
+            with replacing(strategy, steps):
+                yield
         except BaseException:
             self.close("failed")
             raise
         else:
             self.close("ended")
-        finally:
-            for step in steps:
-                del vars(strategy)[step]
-            vars(strategy).update(own)
 
     def end_round(self) -> None:
         accuracies, self._accuracies = self._accuracies, {}
@@ -106,8 +102,8 @@ class Journal:
         atexit.unregister(self._at_exit)
         if outcome == "ended":
             self.end_round()
-            if (rows := self._fleet.report) and all(row.outcome == "failed" for row in rows):
-                _log.error("BoFL: no node ever trained; the last said: %s", rows[-1].reason)
+            if (rows := self._fleet.report) and not any(row.met for row in rows):
+                _log.error("%s", self._fleet.why_no_update(time.monotonic()))
                 outcome = "failed"
         self._write("end", outcome=outcome)
         self._fleet.job = None

@@ -14,6 +14,8 @@ from bofl.hook.budget import Stretch
 
 KEY = "bofl"
 SKIPPED = "skipped"  # in place of an account, for a round whose deadline had passed
+SKIPPED_ERROR = "BoFL skipped this message, since its deadline had passed"  # the same, where a FitRes is due
+ERROR_CODE = 0  # Flower's for an unknown error
 NEVER_STALE_SECONDS = 1e9  # for a firm deadline after which the server still waits, so that no node skips the message
 VERSION = 1
 JOB_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,79}"  # it names folders

@@ -3,136 +3,183 @@
 from __future__ import annotations
 
 import concurrent.futures
-import contextlib
-import dataclasses
+import functools
+import logging
+import math
+import sys
 import threading
 import time
-from collections import defaultdict, deque
-from typing import Any, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any, Callable, MutableMapping, Sequence
 
 from bofl.flower import notes
+from bofl.flower.calls import CallQueue, with_instruction
 from bofl.flower.fleet import Fleet, Turn
 
+_log = logging.getLogger("flwr.bofl")
 STREAM_SECONDS = 0.25  # `start_server` holds a stream open to each client, so only scheduling delays a reply
 SUPERLINK_POLL_SECONDS = 3.5  # under a SuperLink, Flower polls every 3 s, after the SuperNode's 0.5 s
+STAGGERED_SECONDS = 1.0  # a server that sends to all its clients at once takes less to start their threads
 
 
-class QueuedProxy:
-    """A client takes one request at a time, and may still be on an overdue one."""
+@dataclass
+class Request:
+    """One client's training in one round."""
 
-    def __init__(self, proxy: Any, lock: threading.Lock) -> None:
-        self.proxy, self._lock = proxy, lock
+    turn: Turn
+    cid: str
+    calls: CallQueue
+    instruction: str
+    reply: concurrent.futures.Future[Any] = field(default_factory=concurrent.futures.Future)
+    account: Any = None  # what the reply held under the key
+    called_at: float = math.inf  # when the server called `fit`, which a workflow never does
+    arrived_at: float = math.inf
+    overdue: bool = False
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.proxy, name)
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        with self._lock:
-            return self.proxy.evaluate(*args, **kwargs)
-
-
-class TimedProxy(QueuedProxy):
-    """Gives up on `fit` at a firm deadline. Flower's own timeout would also disconnect the client for good."""
-
-    def __init__(self, proxy: Any, lock: threading.Lock, turn: Turn, ins: Any, unsent: deque[TimedProxy]) -> None:
-        super().__init__(proxy, lock)
-        self.turn, self.ins, self._unsent = turn, ins, unsent
-        self.reply: concurrent.futures.Future[Any] = concurrent.futures.Future()
-        self.sent = self.overdue = False  # a workflow sends for itself, and never calls `fit`
-        self.arrived_at = 0.0
-
-    def fit(self, ins: Any, timeout: float | None, group_id: int | None) -> Any:
-        """The first call sends to every client: Flower's few threads would send to some only when others are done."""
-        with contextlib.suppress(IndexError):
-            while True:
-                threading.Thread(target=self._unsent.popleft()._send, args=(timeout, group_id), daemon=True).start()
-        patience = self.turn.patience_seconds(None)
-        seconds_left = patience and max(0.0, self.turn.sent_at + patience - time.monotonic())
-        if not concurrent.futures.wait([self.reply], timeout=seconds_left).done:
-            self.reply.cancel()
-            self.overdue = True
-            raise TimeoutError(f"client {self.proxy.cid} sent no reply by the deadline")
-        return self.reply.result()
-
-    def _send(self, timeout: float | None, group_id: int | None) -> None:
-        self.sent = True
-        with self._lock:
+    def send(self, *args: Any, **kwargs: Any) -> None:
+        """Call the proxy's own `fit`, unless the reply is cancelled while the client is busy."""
+        with self.calls.lock:
             if self.reply.set_running_or_notify_cancel():
                 try:
-                    result = self.proxy.fit(self.ins, timeout and timeout + (self.turn.deadline or 0.0), group_id)
-                except Exception as error:
+                    result = self.calls.plain_fit(*args, **kwargs)
+                except BaseException as error:
+                    self.account = notes.SKIPPED if notes.SKIPPED_ERROR in str(error) else None
                     self.reply.set_exception(error)
                 else:
-                    self.arrived_at = time.monotonic()
+                    self.arrived_at, self.account = time.monotonic(), _take_account(result)
                     self.reply.set_result(result)
 
 
 class PacedProxies:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
-        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._turn: Turn | None = None
-        self._sent: list[TimedProxy] = []
-        self._overdue: list[TimedProxy] = []
+    """Instructs the clients when the strategy has chosen them, and afresh when the server begins to send."""
 
-    def send(self, round_: int, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[TimedProxy, Any]]:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet, self._lock = fleet, threading.Lock()
+        self._turn: Turn | None = None
+        self._requests: list[Request] = []
+        self._overdue: list[Request] = []
+        self._wait_for_all = self._sending = self._staggered = False
+        self._restore_threads: Callable[[], None] | None = None
+
+    def send(self, round_: int, pairs: Sequence[tuple[Any, Any]], server: Any, wait_for_all: bool) -> list[Any]:
+        """The strategy's `pairs`, with an instruction in each. `server` is the one that will send them, if known."""
+        self.end_round()  # a server may aggregate for itself
         self.collect_overdue()
         streams = all(hasattr(proxy, "bridge") for proxy, _ in pairs)
         nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
-        self._turn, instructions = self._fleet.begin(round_, nodes, time.monotonic(), poll_seconds, None)
-        unsent: deque[TimedProxy] = deque()
-        self._sent = [
-            TimedProxy(proxy, self._locks[proxy.cid], self._turn, _with(ins, text), unsent)
-            for (proxy, ins), text in zip(pairs, instructions)
-        ]
-        unsent.extend(self._sent)
-        return [(proxy, proxy.ins) for proxy in self._sent]
+        # Only a workflow uses these instructions. It sends for itself, and can take no reply but an update.
+        turn, instructions = self._fleet.begin(round_, nodes, time.monotonic(), poll_seconds, None, wait_for_all=True)
+        self._turn, self._wait_for_all, self._sending = turn, wait_for_all, False
+        for (proxy, _), instruction in zip(pairs, instructions):
+            self._requests.append(request := Request(turn, proxy.cid, CallQueue.of(proxy), instruction))
+            request.calls.next_fit = functools.partial(self._fit, request)
+        if server is not None:  # with fewer threads, some clients would begin only when others had used up the time
+            self._restore_threads = functools.partial(server.set_max_workers, server.max_workers)
+            server.set_max_workers(max(len(pairs), server.max_workers or 0))
+        return [(proxy, with_instruction(ins, text)) for (proxy, ins), text in zip(pairs, instructions)]
 
-    def receive(self, results: Sequence[tuple[Any, Any]]) -> list[tuple[Any, Any]]:
-        """The results that hold an update, without their accounts."""
-        turn, self._turn, now = self._turn, None, time.monotonic()
-        texts = {proxy.cid: result.metrics.pop(notes.KEY, None) for proxy, result in results}
+    def receive(self, results: Sequence[Any], failures: Sequence[Any]) -> None:
+        """End the round. What a workflow has collected still holds the accounts, which are taken out."""
+        if (turn := self._turn) and not self._sending:
+            for _, result in (failure for failure in failures if isinstance(failure, tuple)):
+                _take_account(result)
+            for proxy, result in results:
+                self._fleet.replied(turn, proxy.cid, _take_account(result), time.monotonic(), used=True, just_now=False)
+            for node in turn.nodes:
+                if node not in turn.rows:
+                    self._fleet.missed(turn, node, "failed", "the workflow passed on no update from the node")
+        self.end_round()
+
+    def end_round(self) -> None:
+        """A chosen client that the server never called has no part in it."""
+        turn, requests, self._turn, self._requests = self._turn, self._requests, None, []
+        if self._restore_threads:
+            self._restore_threads()
+            self._restore_threads = None
+        for request in requests:
+            request.calls.next_fit = None
+        called = [request for request in requests if request.called_at < math.inf]
+        self.collect_overdue()
+        for request in called:
+            if request.overdue or not request.reply.done():
+                self._fleet.missed(request.turn, request.cid, "missing", "no reply by the deadline")
+                self._overdue.append(request)
+            else:
+                self._note(request, used=True)
         if turn is not None:
-            for proxy in self._sent:
-                if proxy.cid in texts:
-                    arrived_at, seen = proxy.arrived_at or now, proxy.sent
-                    self._fleet.replied(turn, proxy.cid, texts[proxy.cid], arrived_at, used=True, just_now=seen)
-                elif proxy.overdue:
-                    self._fleet.missed(turn, proxy.cid, "missing", "no reply by the deadline")
-                    self._overdue.append(proxy)
-                else:
-                    self._fleet.missed(turn, proxy.cid, "failed", "the node failed")
-            self._fleet.end(turn, now)
-        return [(proxy, result) for proxy, result in results if texts[proxy.cid] != notes.SKIPPED]
+            self._note_stagger(turn, called)
+            self._fleet.end(turn, time.monotonic())
 
     def collect_overdue(self) -> None:
         """Replies to past rounds go into the report, and no further."""
         overdue, self._overdue = self._overdue, []
-        for proxy in overdue:
-            if not proxy.reply.done():
-                self._overdue.append(proxy)
-            elif proxy.reply.cancelled():  # it was never sent
-                self._fleet.replied(proxy.turn, proxy.cid, notes.SKIPPED, time.monotonic(), used=False)
-            elif proxy.reply.exception() is None:
-                text = proxy.reply.result().metrics.get(notes.KEY)
-                self._fleet.replied(proxy.turn, proxy.cid, text, proxy.arrived_at, used=False)
+        for request in overdue:
+            if request.reply.done():
+                self._note(request, used=False)
+            else:
+                self._overdue.append(request)
 
-    def send_evaluation(self, round_: int, pairs: Sequence[tuple[Any, Any]]) -> list[tuple[QueuedProxy, Any]]:
-        if self._fleet.job:
-            pairs = [(proxy, _with(ins, self._fleet.evaluation(round_, proxy.cid))) for proxy, ins in pairs]
-        return [(QueuedProxy(proxy, self._locks[proxy.cid]), ins) for proxy, ins in pairs]
+    def send_evaluation(self, round_: int, pairs: Any) -> Any:
+        """The strategy's `pairs`, with an instruction to report to the collector if there is one."""
+        if not self._fleet.job:
+            return pairs
+        return [(proxy, with_instruction(ins, self._fleet.evaluation(round_, proxy.cid))) for proxy, ins in pairs]
+
+    def _fit(self, request: Request, ins: Any, timeout: float | None, *args: Any, **kwargs: Any) -> Any:
+        """Gives up at an enforced deadline. Flower's own timeout would also disconnect the client for good."""
+        turn, request.called_at = request.turn, time.monotonic()
+        with self._lock:
+            if not self._sending:
+                self._sending, options = True, {"wait_for_all": self._wait_for_all, "top_clocks": self._staggered}
+                for one, instruction in zip(self._requests, self._fleet.instruct(turn, request.called_at, **options)):
+                    one.instruction = instruction
+        args = (with_instruction(ins, request.instruction), timeout and timeout + (turn.deadline or 0.0), *args)
+        threading.Thread(target=request.send, args=args, kwargs=kwargs, daemon=True).start()
+        patience = turn.patience_seconds(None)
+        seconds_left = patience and max(0.0, turn.sent_at + patience - time.monotonic())
+        if not concurrent.futures.wait([request.reply], timeout=seconds_left).done:
+            request.reply.cancel()
+            request.overdue = True
+        if request.overdue or request.account == notes.SKIPPED:
+            raise TimeoutError(f"client {request.cid} sent no update by the deadline")
+        return request.reply.result()
+
+    def _note(self, request: Request, used: bool) -> None:
+        if request.reply.cancelled() or request.account == notes.SKIPPED:
+            self._fleet.replied(request.turn, request.cid, notes.SKIPPED, time.monotonic(), used=used)
+        elif (failure := _failure(request.reply)) is not None:
+            self._fleet.missed(request.turn, request.cid, "failed", f"the node failed: {failure}")
+        else:
+            self._fleet.replied(request.turn, request.cid, request.account, request.arrived_at, used=used)
+
+    def _note_stagger(self, turn: Turn, called: Sequence[Request]) -> None:
+        """Time that is given to a client must not keep another from starting."""
+        first_reply_at = min((request.arrived_at for request in called), default=math.inf)
+        later_than = max(first_reply_at, turn.sent_at + STAGGERED_SECONDS)
+        was, self._staggered = self._staggered, any(request.called_at > later_than for request in called)
+        if self._staggered and not was:
+            _log.warning("BoFL runs every client at top clocks, until the server calls fit for all of them at once")
 
 
-def _with(ins: Any, instruction: str) -> Any:
-    """A copy, since clients share `ins`."""
-    return dataclasses.replace(ins, config={**ins.config, notes.KEY: instruction})
+def calling_server() -> Any:
+    """The `flwr.server.Server` whose round this is, or None. Flower gives a strategy no other way to it."""
+    from flwr.server import Server
+
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and not isinstance(frame.f_locals.get("self"), Server):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
 
 
-def unwrapped(outcomes: Sequence[Any]) -> list[Any]:
-    """Results or failures with the strategy's own proxies in them again."""
-    return [
-        (outcome[0].proxy, outcome[1])
-        if isinstance(outcome, tuple) and isinstance(outcome[0], QueuedProxy)
-        else outcome
-        for outcome in outcomes
-    ]
+def _take_account(result: Any) -> Any:
+    metrics = getattr(result, "metrics", None)
+    return metrics.pop(notes.KEY, None) if isinstance(metrics, MutableMapping) else None
+
+
+def _failure(reply: concurrent.futures.Future[Any]) -> str | None:
+    """Why Flower counts the reply among the failures, if it does."""
+    if (error := reply.exception()) is not None:
+        return str(error) or type(error).__name__
+    status = reply.result().status
+    return None if status.code.name == "OK" else f"{status.code.name}, {status.message}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib.util
 import inspect
 import json
@@ -9,15 +11,20 @@ import logging
 import os
 from typing import TYPE_CHECKING, Any, Callable
 
+from bofl.flower import guarantees
 from bofl.flower.deadlines import Deadline
 from bofl.flower.fleet import Fleet
 from bofl.flower.grid import PacedGrid
-from bofl.flower.proxies import PacedProxies, unwrapped
+from bofl.flower.inbox import Inbox
+from bofl.flower.proxies import PacedProxies, calling_server
 from bofl.flower.report import FleetReport
+from bofl.flower.steps import argument, replacing
 from bofl.uplink.channel import Endpoint
 
 if TYPE_CHECKING:
     from bofl.flower.journal import Journal
+
+_log = logging.getLogger("flwr.bofl")
 
 
 class Paced:
@@ -27,6 +34,7 @@ class Paced:
     `slack` (1% by default), and every reply is used. Otherwise `deadline` is the seconds from the server's send
     to a reply's arrival, and a later reply is left out. It may be a list by round, or a function of the
     round's number, from 1. `stragglers` sets such a deadline where that share of the fleet cannot meet it.
+    No reply is left out for a strategy that needs them all, such as one with central differential privacy.
     """
 
     def __init__(
@@ -46,6 +54,7 @@ class Paced:
         self._proxies = PacedProxies(self._fleet)
         self._collector = _collector()
         self._journal: Journal | None = None
+        self._said_why = False
 
     def __getattr__(self, name: str) -> Any:
         if name == "strategy":  # not yet set, while being copied
@@ -68,48 +77,75 @@ class Paced:
 
     def start(self, grid: Any, *args: Any, **kwargs: Any) -> Any:
         """The strategy's own `start`. For training, a deadline in seconds takes the place of its `timeout`."""
-        call = inspect.signature(self.strategy.start).bind(grid, *args, **kwargs)
+        try:
+            call = inspect.signature(self.strategy.start).bind(grid, *args, **kwargs)
+        except TypeError:
+            call = None
+        if call is None:  # so that the error is the strategy's own
+            return self.strategy.start(grid, *args, **kwargs)
         call.apply_defaults()
-        paced_grid = PacedGrid(grid, self._fleet, call.arguments.get("num_rounds"))
-        if journal := self._new_journal():
-            if call.arguments.get("evaluate_fn"):
-                call.arguments["evaluate_fn"] = journal.timed("server_evaluate", call.arguments["evaluate_fn"])
-            with journal.watching(self.strategy):
-                result = self.strategy.start(paced_grid, *call.args[1:], **call.kwargs)
-        else:
-            result = self.strategy.start(paced_grid, *args, **kwargs)
-        paced_grid.collect_overdue()
+        with contextlib.ExitStack() as stack:
+            inbox = stack.enter_context(contextlib.closing(Inbox(grid)))
+            rounds, wait_for_all = call.arguments.get("num_rounds"), self._waits_for_all(self.strategy)
+            paced_grid = PacedGrid(grid, inbox, self._fleet, rounds, wait_for_all)
+            for wrapper in guarantees.noise_wrappers(self.strategy):
+                aggregate = functools.partial(self._aggregate, wrapper, wrapper.aggregate_train)
+                stack.enter_context(replacing(wrapper, {"aggregate_train": aggregate}))
+            if journal := self._new_journal():
+                if call.arguments.get("evaluate_fn"):
+                    call.arguments["evaluate_fn"] = journal.timed("server_evaluate", call.arguments["evaluate_fn"])
+                stack.enter_context(journal.watching(self.strategy))
+            result = self.strategy.start(paced_grid, *call.args[1:], **call.kwargs)
+            paced_grid.last_look()
         return result
 
     def configure_train(self, *_: Any, **__: Any) -> Any:
         raise TypeError("Paced must be the outermost strategy and be run by start(): Paced(Wrapper(FedAvg()), ...)")
 
-    # The older kind.
+    # The older kind. A server of the user's own may pass these more than Flower's does.
 
-    def configure_fit(self, server_round: int, parameters: Any, client_manager: Any) -> Any:
-        pairs = self._timed("configure_train", self.strategy.configure_fit)(server_round, parameters, client_manager)
-        return self._proxies.send(server_round, pairs or [])
+    def configure_fit(self, *args: Any, **kwargs: Any) -> Any:
+        pairs = self._timed("configure_train", self.strategy.configure_fit)(*args, **kwargs)
+        if not _are_pairs(pairs):
+            return pairs
+        server = calling_server()
+        wait_for_all = self._waits_for_all(self.strategy, getattr(server, "strategy", None))
+        return self._proxies.send(argument(args, kwargs, 0, "server_round"), pairs, server, wait_for_all)
 
-    def aggregate_fit(self, server_round: int, results: Any, failures: Any) -> Any:
+    def aggregate_fit(self, *args: Any, **kwargs: Any) -> Any:
+        self._proxies.receive(argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or [])
         aggregate = self._timed("aggregate_train", self.strategy.aggregate_fit)
-        return aggregate(server_round, unwrapped(self._proxies.receive(results)), unwrapped(failures))
+        return self._aggregate(self.strategy, aggregate, *args, **kwargs)
 
-    def evaluate(self, server_round: int, parameters: Any) -> Any:
-        return self._timed("server_evaluate", self.strategy.evaluate)(server_round, parameters)
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return self._timed("server_evaluate", self.strategy.evaluate)(*args, **kwargs)
 
-    def configure_evaluate(self, server_round: int, parameters: Any, client_manager: Any) -> Any:
-        configure = self._timed("configure_evaluate", self.strategy.configure_evaluate)
-        pairs = configure(server_round, parameters, client_manager)
+    def configure_evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        pairs = self._timed("configure_evaluate", self.strategy.configure_evaluate)(*args, **kwargs)
         if self._journal and not pairs:
             self._journal.end_round()
-        return self._proxies.send_evaluation(server_round, pairs or [])
+        round_ = argument(args, kwargs, 0, "server_round")
+        return self._proxies.send_evaluation(round_, pairs) if _are_pairs(pairs) else pairs
 
-    def aggregate_evaluate(self, server_round: int, results: Any, failures: Any) -> Any:
-        aggregate = self._timed("aggregate_evaluate", self.strategy.aggregate_evaluate)
-        result = aggregate(server_round, unwrapped(results), unwrapped(failures))
+    def aggregate_evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        result = self._timed("aggregate_evaluate", self.strategy.aggregate_evaluate)(*args, **kwargs)
         if self._journal:
             self._journal.end_round()
         return result
+
+    # Both.
+
+    def _waits_for_all(self, *strategies: Any) -> bool:
+        """Whether no reply may be left out. Says why, once, if the options would have left some out."""
+        why = next(filter(None, map(guarantees.why_every_reply_is_needed, strategies)), None)
+        if why and self._fleet.firm and not self._said_why:
+            self._said_why = True
+            _log.warning("BoFL paces nodes to the deadline, but leaves no late reply out: %s", why)
+        return why is not None
+
+    def _aggregate(self, strategy: Any, aggregate: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with guarantees.noise_for_replies(strategy, self._fleet.last_turn):
+            return aggregate(*args, **kwargs)
 
     def _timed(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
         self._journal = self._journal or self._new_journal()
@@ -124,9 +160,17 @@ class Paced:
         try:
             return Journal(self._collector, self._fleet, {"strategy": type(self.strategy).__name__, **given})
         except OSError as error:
-            logging.getLogger("flwr.bofl").warning("BoFL cannot report this job: %s; set BOFL_SPOOLS", error)
+            _log.warning("BoFL cannot report this job: %s; set BOFL_SPOOLS", error)
             self._collector = self._fleet.job = None
             return None
+
+
+def _are_pairs(pairs: Any) -> bool:
+    """Whether a strategy chose any clients, in the form that Flower takes. Anything else is for Flower to refuse."""
+    try:
+        return len(pairs) > 0 and all(hasattr(proxy, "cid") for proxy, _ in pairs)
+    except (TypeError, ValueError):
+        return False
 
 
 def _overridden(options: dict[str, Any]) -> dict[str, Any]:

@@ -21,30 +21,53 @@ class Client(flwr.client.NumPyClient):
         if self.role == "plain":
             time.sleep(10 if config["round"] == 3 else 0)
         else:
-            assert set(config) == {"round"}
+            assert set(config) == {"round", "client"}
             for _ in range(2):  # two rounds in one message, then work of another kind
                 for _ in bofl.paced(range(100)):
                     pass
             time.sleep(0.5)
         return [parameters[0] + 1], 1, {"loss": 1.0}
 
+    def get_properties(self, config):
+        return {"role": self.role}
+
     def evaluate(self, parameters, config):
         return float(parameters[0][0]), 1, {}
+
+
+class Server(flwr.server.Server):
+    """It gives each client a FitIns of its own, and asks every client a question after each round, late or not."""
+
+    roles = ()
+
+    def fit_round(self, server_round, timeout):
+        pairs = [
+            (proxy, flwr.common.FitIns(ins.parameters, {"round": server_round, "client": proxy.cid}))
+            for proxy, ins in self.strategy.configure_fit(server_round, self.parameters, self.client_manager())
+        ]
+        results, failures = flwr.server.server.fit_clients(pairs, self.max_workers, timeout, server_round)
+        aggregated = self.strategy.aggregate_fit(server_round, results, failures)
+        for proxy in self.client_manager().all().values():
+            answer = proxy.get_properties(flwr.common.GetPropertiesIns({}), timeout, server_round)
+            self.roles += (answer.properties["role"],)
+        return (*aggregated, (results, failures))
 
 
 def serve(address):
     metrics = []
     fedavg = flwr.server.strategy.FedAvg(
         initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(3)]),
-        on_fit_config_fn=lambda number: {"round": number},
         fit_metrics_aggregation_fn=lambda pairs: metrics.append([one for _, one in pairs]) or {},
     )
     strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get)
     config = flwr.server.ServerConfig(num_rounds=len(DEADLINES))
-    history = flwr.server.start_server(server_address=address, config=config, strategy=strategy)
+    server = Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
+    history = flwr.server.start_server(server_address=address, config=config, server=server)
     rows = [dataclasses.asdict(row) for row in strategy.report]
     with open(sys.argv[3], "w") as results:
-        json.dump({"rows": rows, "metrics": metrics, "losses": history.losses_distributed}, results)
+        json.dump(
+            {"rows": rows, "metrics": metrics, "losses": history.losses_distributed, "roles": server.roles}, results
+        )
 
 
 if __name__ == "__main__":

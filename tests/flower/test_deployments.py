@@ -8,6 +8,8 @@ import pytest
 
 from benchmarks.fleet.live import run_live
 from bofl.machine import LOOPBACK, free_ports, listening
+from bofl.testbed.launch.deployment import SERVER, Deployment
+from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.processes import Processes
 from rigs import REPOSITORY, TRAINING_PYTHON
 
@@ -32,6 +34,7 @@ def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emul
     assert {row["reason"] for row in plain} == {"the node has no pace_mod or paced_client"}
     assert "BoFL paces 1 of 2 nodes" in processes.log_path("server").read_text()
     assert outcome["metrics"] == [[{"loss": 1.0}] * count for count in (2, 2, 1, 2)]
+    assert sorted(outcome["roles"]) == ["paced"] * 4 + ["plain"] * 4
     assert outcome["losses"][-1] == [4, 4.0]
     assert emulated_agent.status()["tasks"][0]["settings_measured"] > 1
 
@@ -56,6 +59,21 @@ def test_strategies_and_mods_compose_and_a_round_queued_behind_an_overrun_is_ski
     assert [row["outcome"] for row in reports["overrun"] if row["node"] == late["node"]] == ["late", "skipped", "used"]
     assert float(late["wasted_joules"]) == float(late["joules"]) > 0
     assert (tmp_path / "agent-0.log").read_text().count("60 minibatches") == 7
+
+
+def test_workflows_get_every_update_and_a_slow_body_holds_no_other_under_a_superlink(quick_table, tmp_path, short_dir):
+    boards = [Board(emulate=f"{board}:{quick_table}") for board in ("tx2", "agx-orin")]
+    job = Job(app=str(Path(__file__).with_name("app")), boards=boards, config={"out": str(tmp_path)})
+    with Processes(tmp_path, {}) as processes:
+        Deployment(job, "workflows", processes, short_dir, lambda *_: "", print).start()
+        processes.wait_until(lambda: processes.running[SERVER].poll() is not None, 580, SERVER)
+    assert (tmp_path / "found.json").exists(), processes.log_path(SERVER).read_text()
+    found = json.loads((tmp_path / "found.json").read_text())
+    # Two rounds of DefaultWorkflow, one of SecAgg+, and one of a Server, which does leave stale messages out.
+    assert found["weights"] == pytest.approx([1.5, 3, 1.5, 0], abs=1e-3)
+    assert found["failures"] == [0, 0, 0, 2]
+    assert found["rows"] == [["used", True]] * 6 + [["skipped", False]] * 2
+    assert found["before the slow body"] == [["used"], ["used", "used"]]
 
 
 def test_the_example_differs_from_an_unpaced_app_by_three_lines_and_the_import():

@@ -314,3 +314,25 @@ def test_the_log_says_when_updates_are_left_out(caplog):
     Run(Node(10), Node(20), deadline=60).round()
     warnings = [record.message for record in caplog.records if record.levelno == logging.WARNING]
     assert warnings == ["BoFL: 1 of 2 updates were not in time for round 1"]
+
+
+def test_rounds_that_lose_every_update_are_explained_with_the_times(caplog):
+    run = Run(quick := Node(10, there=20), Node(30, there=20), deadline=25)
+    run.rounds(3)
+    quick.there = 5
+    run.rounds(2)
+    assert [record.message for record in caplog.records if record.levelno == logging.ERROR] == [
+        f"BoFL: no update was used in rounds 1 to {last}, so the model has not changed. The deadline was 25.0 s, and "
+        "the quickest reply took 31.0 s: 10.0 s of training (10.0 s at top clocks) and 21.0 s of queueing, start-up, "
+        'transfer and other work. Allow a longer deadline, or "auto".'
+        for last in (2, 3)
+    ]
+
+
+def test_rounds_that_bring_no_reply_at_all_say_for_how_long(caplog):
+    fleet = Fleet(deadline=5)
+    for round_ in (1, 2):
+        turn, _ = fleet.begin(round_, [0], 5.0 * round_, POLL, None)
+        fleet.missed(turn, 0, "missing", "no reply")
+        fleet.end(turn, turn.sent_at + 5)
+    assert "The deadline was 5.0 s, and no node has sent one in the 10.0 s since round 1 began." in caplog.messages[-1]

@@ -1,62 +1,32 @@
 """Flower's own server loops around `Paced`, with nodes in this process."""
 
-import contextlib
+import logging
 import threading
 import time
 import types
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
-from flwr.clientapp import ClientApp
-from flwr.common import Code, FitRes, Status, ndarrays_to_parameters
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.common import Code, FitIns, FitRes, GetParametersIns, GetPropertiesIns, Status, ndarrays_to_parameters
 from flwr.server import Server, SimpleClientManager
 from flwr.server import strategy as older
+from flwr.server.server import fit_clients
 from flwr.serverapp import strategy
 
-import bofl
+from benchmarks.agents import wait_for
 from bofl.flower import Paced, notes
+from flower.in_process import Grid, Proxy, older_server
+
+ZEROS = ndarrays_to_parameters([np.zeros(2)])
 
 
-class Grid:
-    """Its nodes answer at once, with their clocks `ahead`, unless they are `silent`."""
-
-    def __init__(self):
-        self.ahead, self.silent, self._replies = 0.0, False, {}
-        self._contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in (2, 3)}
-        self._app = ClientApp(mods=[bofl.flower.pace_mod])
-        metrics = MetricRecord({"num-examples": 1})
-        self._app.train()(
-            lambda asked, _: Message(RecordDict({"arrays": asked.content["arrays"], "m": metrics}), reply_to=asked)
-        )
-
-    def get_node_ids(self):
-        return list(self._contexts)
-
-    def push_messages(self, messages):
-        real = time.monotonic
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(time, "monotonic", lambda: real() + self.ahead)
-            for message in messages:
-                vars(message.metadata)["_message_id"] = name = str(len(self._replies))
-                self._replies[name] = self._app(message, self._contexts[message.metadata.dst_node_id])
-        return [message.metadata.message_id for message in messages]
-
-    def pull_messages(self, names):
-        return [] if self.silent else [self._replies[name] for name in names]
-
-    def send_and_receive(self, messages, timeout):
-        return []
+def fedavg(**options):
+    return older.FedAvg(fraction_evaluate=0, initial_parameters=ZEROS, **options)
 
 
-@pytest.fixture(autouse=True)
-def _in_a_run(monkeypatch):
-    """Flower 1.42 makes messages only inside a task."""
-    with contextlib.suppress(ImportError):
-        from flwr.supercore.task_identity import TaskIdentity
-
-        for name in ("_task_id", "_run_id", "_node_id"):
-            monkeypatch.setattr(TaskIdentity, name, 1)
+def errors(caplog):
+    return [record.message for record in caplog.records if record.levelno == logging.ERROR]
 
 
 def test_a_server_that_slept_loses_one_round_and_no_more():
@@ -72,29 +42,197 @@ def test_a_server_that_slept_loses_one_round_and_no_more():
 def test_a_round_with_no_update_in_time_stops_no_wrapper():
     private = strategy.DifferentialPrivacyServerSideAdaptiveClipping(strategy.FedAvg(), 0.1, 2, clipped_count_stddev=1)
     grid, paced = Grid(), Paced(private, 0.1)
-    grid.silent = True
-    paced.start(grid, ArrayRecord([np.zeros(2)]), 2)
+    grid.delays = dict.fromkeys(grid.nodes, 1e6)
+    paced.start(grid, ArrayRecord([np.zeros(2)]), 2, timeout=0.1)
     assert [row.outcome for row in paced.report] == ["missing"] * 4
 
 
-def test_every_client_of_an_older_server_starts_at_once_however_few_its_threads():
-    everyone, clients = threading.Barrier(8), SimpleClientManager()
+def test_a_slow_body_holds_neither_the_deadline_nor_another_nodes_reply():
+    grid, body = Grid(), threading.Event()
+    grid.bodies[2], paced, seen = body, Paced(strategy.FedAvg(fraction_evaluate=0), 3), []
 
-    class Proxy:
-        def __init__(self, cid):
-            self.cid = cid
+    def after_the_round(round_, _):
+        if round_:
+            seen.extend((row.outcome, row.node) for row in paced.report)
+            body.set()
 
-        def fit(self, ins, timeout, group_id):
-            everyone.wait(20)
-            return FitRes(Status(Code.OK, ""), ins.parameters, 1, {})
+    paced.start(grid, ArrayRecord([np.zeros(2)]), 1, evaluate_fn=after_the_round)
+    assert sorted(seen) == [("missing", 2), ("used", 3)]
+    assert grid.bodies_waited_out == 0
 
-    for cid in "abcdefgh":
-        clients.register(Proxy(cid))
-    paced = Paced(older.FedAvg(fraction_evaluate=0, initial_parameters=ndarrays_to_parameters([np.zeros(2)])))
-    server = Server(client_manager=clients, strategy=paced)
+
+def test_a_late_reply_is_timed_while_the_server_evaluates():
+    grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0), 0.1)
+    grid.delays[2] = 1.5
+
+    def evaluate(round_, _):
+        wait_for(lambda: not round_ or 2 in grid.pulled)
+
+    paced.start(grid, ArrayRecord([np.zeros(2)]), 1, evaluate_fn=evaluate)
+    (late,) = (row for row in paced.report if row.node == 2)
+    assert (late.outcome, late.seconds >= 1.5) == ("late", True)
+
+
+def test_a_message_that_the_grid_refuses_is_charged_to_its_own_node():
+    for refused in (2, 3):
+        grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0))
+        grid.refused = {refused}
+        paced.start(grid, ArrayRecord([np.zeros(2)]), 1)
+        assert {row.node: row.outcome for row in paced.report} == {2: "used", 3: "used", refused: "failed"}
+
+
+def test_the_grids_own_error_reaches_the_strategy_and_polling_ends_with_the_job():
+    grid, before = Grid(), set(threading.enumerate())
+    grid.pull_messages = lambda _: {}["the run has stopped"]
+    with pytest.raises(KeyError, match="the run has stopped"):
+        Paced(strategy.FedAvg()).start(grid, ArrayRecord([np.zeros(2)]), 1)
+    assert wait_for(lambda: set(threading.enumerate()) <= before)
+
+
+def test_a_handler_gets_just_the_records_that_the_strategy_sent():
+    class Bare(strategy.FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            more = {"config": ConfigRecord({"rate": 1})} if server_round == 2 else {}
+            return [Message(RecordDict({"arrays": arrays, **more}), 2, "train")]
+
+    grid = Grid()
+    Paced(Bare(fraction_evaluate=0)).start(grid, ArrayRecord([np.zeros(2)]), 2)
+    assert grid.configs == [{}, {"config": {"rate": 1}}]
+
+
+def test_a_job_that_loses_every_update_says_why_with_the_times(caplog, collector, monkeypatch):
+    monkeypatch.setenv("BOFL_COLLECTOR", collector.address)
+    monkeypatch.setenv("BOFL_JOB", "lost")
+    grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0), 0.1)
+    grid.delays = dict.fromkeys(grid.nodes, 2.0)
+
+    def evaluate(round_, _):
+        wait_for(lambda: len(grid.pulled) == 2 * round_)
+
+    paced.start(grid, ArrayRecord([np.zeros(2)]), 2, evaluate_fn=evaluate)
+    quickest = min(row.seconds for row in paced.report if row.seconds)
+    assert errors(caplog)[-1].startswith(
+        "BoFL: no update was used in rounds 1 to 2, so the model has not changed. The deadline was 0.1 s, "
+        f"and the quickest reply took {quickest:.1f} s"
+    )
+    assert wait_for(lambda: [job["outcome"] for job in collector.rows("SELECT * FROM jobs")] == ["failed"])
+
+
+class OwnServer(Server):
+    """It rewrites what the strategy chose, and sends that with Flower's own threads."""
+
+    rewrite = staticmethod(list)
+
+    def fit_round(self, server_round, timeout):
+        pairs = self.rewrite(self.strategy.configure_fit(server_round, self.parameters, self.client_manager()))
+        self.results, failures = fit_clients(pairs, self.max_workers, timeout, server_round)
+        self.metrics = [dict(result.metrics) for _, result in self.results]
+        return (*self.strategy.aggregate_fit(server_round, self.results, failures), (self.results, failures))
+
+
+@pytest.mark.parametrize("kind", [Server, OwnServer])
+def test_every_client_of_an_older_server_starts_at_once_however_few_its_threads(kind):
+    everyone, paced = threading.Barrier(8), Paced(fedavg())
+    server = older_server(paced, [Proxy(cid, lambda: everyone.wait(20)) for cid in range(8)], kind)
     server.set_max_workers(2)
     server.fit(2, None)
-    assert [row.outcome for row in paced.report] == ["used"] * 16
+    assert ([row.outcome for row in paced.report], server.max_workers) == (["used"] * 16, 2)
+
+
+def test_each_client_gets_what_the_server_sends_it_and_one_that_it_drops_gets_nothing():
+    paced, proxies = Paced(fedavg(), 60), [Proxy(cid) for cid in range(3)]
+    server = older_server(paced, proxies, OwnServer)
+    server.rewrite = lambda pairs: [
+        (proxy, FitIns(ndarrays_to_parameters([np.full(2, 10.0)]), {"yours": proxy.cid}))
+        for proxy, _ in pairs
+        if proxy.cid != "2"
+    ]
+    server.fit(1, None)
+    assert [proxy.received for proxy in proxies] == [[(10.0, {"yours": "0"})], [(10.0, {"yours": "1"})], []]
+    assert ({proxy for proxy, _ in server.results}, server.metrics) == (set(proxies[:2]), [{}, {}])
+    assert {(row.node, row.outcome, row.reason) for row in paced.report} == {
+        (cid, "used", "the handler used neither bofl.paced nor bofl.Round") for cid in "01"
+    }
+
+
+def test_time_that_a_server_takes_before_it_sends_is_not_the_clients(monkeypatch):
+    paced, real = Paced(fedavg(), 60), time.monotonic
+    server = older_server(paced, [Proxy(0), Proxy(1)], OwnServer)
+    server.rewrite = lambda pairs: monkeypatch.setattr(time, "monotonic", lambda: real() + 600) or pairs
+    server.fit(1, None)
+    assert [(row.outcome, row.past_deadline) for row in paced.report] == [("used", False)] * 2
+
+
+def test_a_server_may_pass_its_strategy_more_arguments_and_fit_a_client_twice():
+    class Own(older.FedAvg):
+        def configure_fit(self, *args, control):
+            return [(proxy, FitIns(ZEROS, {"control": control})) for proxy, _ in super().configure_fit(*args)]
+
+        def aggregate_fit(self, server_round, results, failures, control):
+            return control, [result.metrics for _, result in results]
+
+    paced, proxies = Paced(Own()), [Proxy(0), Proxy(1)]
+    pairs = paced.configure_fit(1, ZEROS, older_server(paced, proxies).client_manager(), control=7)
+    results = [(proxy, proxy.fit(ins, None, 1)) for proxy, ins in pairs * 2]
+    assert paced.aggregate_fit(1, results, [], 8) == (8, [{}] * 4)
+    assert proxies[0].received == [(0.0, {"control": 7})] * 2
+
+
+def test_clients_that_a_server_calls_one_after_another_are_given_no_time_to_fill(caplog):
+    paced, proxies = Paced(fedavg(), 600), [Proxy(0, lambda: time.sleep(1.1)), Proxy(1, lambda: time.sleep(1.1))]
+    clients = older_server(paced, proxies).client_manager()
+    for round_ in (1, 2):
+        pairs = paced.configure_fit(round_, ZEROS, clients)
+        paced.aggregate_fit(round_, [(proxy, proxy.fit(ins, None, round_)) for proxy, ins in pairs], [])
+    assert [told.seconds is None for told in proxies[0].instructions] == [False, True]
+    assert sum("until the server calls fit for all of them at once" in line for line in caplog.messages) == 1
+
+
+@pytest.mark.parametrize(
+    ("call", "ins"), [("get_properties", GetPropertiesIns({})), ("get_parameters", GetParametersIns({}))]
+)
+def test_any_call_to_an_overdue_client_waits_for_its_turn(call, ins):
+    done, paced = threading.Event(), Paced(fedavg(), 0.2)
+    server = older_server(paced, [Proxy(0), slow := Proxy(1, lambda: done.wait(60))])
+    server.fit(1, None)
+    wait_for(lambda: slow.received)
+    threading.Timer(0.3, done.set).start()
+    assert getattr(server.client_manager().all()["1"], call)(ins, None, 1).status.message in ("Success", "")
+    assert [row.outcome for row in paced.report if row.node == "1"] == ["late"]
+
+
+def test_an_older_server_that_slept_counts_a_skipped_message_as_a_failure(monkeypatch):
+    paced, proxies, real = Paced(fedavg(), 30), [Proxy(0), Proxy(1)], time.monotonic
+    server = older_server(paced, proxies)
+    server.fit(1, None)
+    ahead = lambda: real() + 600 * getattr(threading.current_thread(), "is_client", False)  # noqa: E731
+    monkeypatch.setattr(time, "monotonic", ahead)
+    assert [len(part) for part in server.fit_round(2, None)[2]] == [0, 2]
+    server.fit_round(3, None)
+    assert [row.outcome for row in paced.report[::2]] == ["used", "skipped", "used"]
+
+
+def test_an_older_job_whose_clients_all_raise_says_what_they_said(caplog):
+    older_server(Paced(fedavg()), [Proxy(cid, lambda: 1 / 0) for cid in range(2)]).fit(2, None)
+    assert "no node ever trained; the last said: the node failed: " in errors(caplog)[0]
+
+
+@pytest.mark.parametrize("chosen", [None, 7, [None], [("no proxy", None)], iter([])], ids=range(5))
+def test_a_strategy_that_chooses_wrongly_fares_as_it_would_without_bofl(chosen):
+    def outcome(wrap):
+        wrong = fedavg()
+        wrong.configure_fit = lambda **_: chosen
+        try:
+            return repr(older_server(wrap(wrong), [Proxy(0), Proxy(1)]).fit_round(1, None))
+        except Exception as error:
+            return repr(error)
+
+    assert outcome(Paced) == outcome(lambda plain: plain)
+
+
+def test_start_with_wrong_arguments_gives_the_strategys_own_error():
+    with pytest.raises(TypeError, match=r"start\(\) missing 1 required positional argument: 'initial_arrays'"):
+        Paced(strategy.FedAvg()).start(Grid())
 
 
 def test_a_workflow_that_sends_for_itself_still_gives_fast_nodes_the_slowest_ones_time():

@@ -1,0 +1,1 @@
+"""A Flower app for the tests, with the older workflows and a slow upload."""
