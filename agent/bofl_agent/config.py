@@ -24,7 +24,7 @@ Name = Annotated[str, Meta(pattern=r"^[\w.-]+$")]
 class Floors(Struct, frozen=True, forbid_unknown_fields=True):
     cpu_mhz: Megahertz = 0.0
     gpu_mhz: Megahertz = 0.0
-    emc_mhz: Megahertz | None = None  # None is the second lowest level
+    emc_mhz: Megahertz | None = None  # None leaves out the lowest level, and any of 204 MHz or less
 
 
 class Config(Struct, frozen=True, forbid_unknown_fields=True):

@@ -9,6 +9,8 @@ from pathlib import Path
 from bofl.pacing import Clocks
 from bofl_agent.config import Floors
 from bofl_sysfs import BoardError, ClockError, Files, SavedSettings, discover
+from bofl_sysfs.board import UNCONTROLLED
+from bofl_sysfs.controls import STALLING_MEMORY_HZ
 from bofl_sysfs.emulator import EmulatedBoard
 from bofl_sysfs.throttling import Throttling
 
@@ -53,13 +55,11 @@ class Pins:
 
     @property
     def levels(self) -> dict[str, list[int]]:
-        """The board's levels from the floors up. Its lowest memory clock can stall it if locked under load."""
-        levels = {}
-        for domain, rates in self.board.levels.items():
-            floor_mhz = getattr(self._floors, f"{domain}_mhz")
-            usable = rates[1:] if floor_mhz is None else [hz for hz in rates if hz >= floor_mhz * 1e6 - 1]
-            levels[domain] = usable or rates[-1:]
-        return levels
+        """The board's levels from the floors up."""
+        return {
+            domain: _from_floor(domain, rates, getattr(self._floors, f"{domain}_mhz"))
+            for domain, rates in self.board.levels.items()
+        }
 
     def pin(self, clocks: Clocks) -> None:
         """Raises BoardError if that fails, or if `inspect` found that the pin in force has."""
@@ -131,3 +131,13 @@ class Pins:
             if now - self._slipping[domain] >= SLIP_SECONDS:
                 raise ClockError(domain, slip)
         return next((f"the {domain} clock did not stay as it was set: {slip}" for domain, slip in slips.items()), None)
+
+
+def _from_floor(domain: str, rates: list[int], floor_mhz: float | None) -> list[int]:
+    """The rates that may be pinned. A memory rate that can stall the board needs a floor that admits it."""
+    safe = [hz for hz in rates if domain != "emc" or hz > STALLING_MEMORY_HZ]
+    if floor_mhz is None:
+        usable = [hz for hz in safe if hz > rates[0]]
+    else:
+        usable = [hz for hz in rates if hz >= floor_mhz * 1e6 - 1]
+    return usable or safe[-1:] or [UNCONTROLLED]

@@ -60,10 +60,10 @@ class Board:
         return {path: value for _, one, hz in self._targets(clocks) for path, value in one.pinned(hz).items()}
 
     def pin(self, clocks: Mapping[str, int]) -> None:
-        """Pin the domains named. Nothing is written unless every rate is one of `levels`."""
+        """Pin the domains named. Nothing is written unless every rate is one of `levels`, or UNCONTROLLED."""
         levels = self.levels
         for domain, hz in clocks.items():
-            if hz not in levels[domain]:
+            if hz not in (*levels[domain], UNCONTROLLED):
                 raise BoardError(f"{hz} Hz is not a {domain} level of this board in its present power mode")
         for domain, control, hz in self._targets(clocks):
             try:
@@ -95,7 +95,7 @@ class Board:
     def _targets(self, clocks: Mapping[str, int]) -> Iterator[tuple[str, Control, int]]:
         """Clusters can have different caps, so each gets its own nearest level below."""
         for domain, hz in clocks.items():
-            for control in self.controls[domain]:
+            for control in self.controls[domain] if hz != UNCONTROLLED else ():
                 yield domain, control, max((one for one in control.levels if one <= hz), default=control.levels[0])
 
 

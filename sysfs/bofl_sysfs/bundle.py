@@ -28,7 +28,7 @@ WANTED = [
     f"{_BPMP}/bwmgr/bwmgr_halt",
     f"{_BPMP}/emc/possible_rates",
     rf"{_BPMP}/emc/tables/regular/\d+",
-    "/sys/kernel/debug/clk/override.emc/clk_state|clk_rate|clk_update_rate",
+    "/sys/kernel/debug/clk/override.emc/clk_state|clk_rate",
     "/sys/kernel/debug/tegra_bwmgr/emc_m.._rate",
     r"/sys/bus/i2c/drivers/ina3221x/\d.*/iio:device.*/rail_name_.|in_.*_input",
     r"/sys/bus/i2c/drivers/ina3221|ina238/\d.*/hwmon/hwmon.*/name|.*_label|.*_input|samples|update_interval",

@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Collection, Mapping
 
+from bofl_sysfs import controls
 from bofl_sysfs.board import is_offline
 from bofl_sysfs.files import BoardError, Files, read_numbers, write_number
 from bofl_sysfs.modes import current_mode, mode_caps
@@ -43,7 +44,7 @@ def put_back(files: Files, saved: Mapping[str, int], written: Written | None, mo
     values = {}
     for path, value in saved.items():
         cap = _cap(files, caps, path)
-        if written is not None and path not in written:
+        if (written is not None and path not in written) or _would_stall(path, saved):
             continue
         if path in foreign and not (hot and foreign[path] < value and (cap or new_mode == mode)):
             continue
@@ -67,11 +68,22 @@ def put_back(files: Files, saved: Mapping[str, int], written: Written | None, mo
     return values
 
 
+def _would_stall(path: str, saved: Mapping[str, int]) -> bool:
+    """Whether this is a low memory rate that the owner never locked. It would go back while the lock still holds."""
+    lock = {controls.MEMORY_RATE: controls.MEMORY_LOCK, controls.OVERRIDE_RATE: controls.OVERRIDE_STATE}.get(path)
+    if lock is None or saved[path] > controls.STALLING_MEMORY_HZ:
+        return False
+    return not saved.get(lock) or saved[path] == 1  # a Nano's enable state, which the first release took for a rate
+
+
 def _write_each(files: Files, values: Mapping[str, int]) -> dict[str, str]:
     failures = {}
     for path, value in values.items():
         try:
-            write_number(files, path, value)
+            if path == controls.OVERRIDE_STATE:
+                controls.set_override(files, enabled=bool(value))
+            else:
+                write_number(files, path, value)
         except BoardError as error:
             failures[path] = str(error)
     return failures

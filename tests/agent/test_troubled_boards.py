@@ -1,18 +1,21 @@
 """Faults that other tools had in setting a real board's clocks, with the real daemon on a board served by FUSE."""
 
 import errno
+import json
 import time
 
 import pytest
 
 import bofl
-from benchmarks.agents import wait_for
+from benchmarks.agents import profile_of, wait_for, write_tree
+from bofl.pacing import Pacer
 from bofl_sysfs.emulator import emulate
-from rigs import needs_fuse, put, read_tree
+from rigs import command, needs_fuse, put, read_tree
 
 CPU = "/sys/devices/system/cpu"
 GPU = "/sys/class/devfreq/17000000.gpu"
 BPMP = "/sys/kernel/debug/bpmp/debug"
+TX2_MEMORY_KHZ = [40800, 68000, 102000, 204000, 408000, 665600, 800000, 1062400, 1331200, 1600000, 1866000]
 
 
 @pytest.fixture
@@ -22,6 +25,15 @@ def served(short_dir):
     fuse = FuseBoard(emulate("orin-nano"), short_dir / "board")
     yield fuse
     fuse.close()
+
+
+@pytest.fixture
+def tx2(tmp_path):
+    """As plain files, with the memory rates that a real one lists."""
+    root = write_tree(emulate("tx2"), tmp_path / "tx2")
+    put(root, f"{BPMP}/emc", possible_rates=" ".join(map(str, TX2_MEMORY_KHZ)) + " (kHz)")
+    put(root, f"{BPMP}/clk/emc", min_rate=40_800_000, rate=1_600_000_000)
+    return root
 
 
 def clock_files(board):
@@ -157,6 +169,43 @@ def test_a_gpu_that_appears_after_the_start_is_used_from_the_next_round(start_ag
     (tmp_path / "gpu").rename(tree.path(GPU))
     assert {use.gpu for use in train(0.2).settings} == {1_020_000_000}
     assert (agent.status()["problems"], read_tree(tree.root)) == ([], tree.first)
+
+
+def test_no_memory_rate_of_204_mhz_or_less_is_used_by_default(start_agent, tx2):
+    assert start_agent("--root", tx2).status()["levels"]["emc"] == [1000 * khz for khz in TX2_MEMORY_KHZ[4:]]
+
+
+@pytest.mark.parametrize("config", ["", "[floors]\nemc_mhz = 665"])
+def test_memory_is_left_to_its_governor_if_a_cap_leaves_only_a_rate_that_stalls(start_agent, tx2, config):
+    (tx2 / BPMP[1:] / "emc/possible_rates").unlink()
+    put(tx2, "/sys/kernel/nvpmodel_emc_cap", emc_iso_cap=1_600_000_000)
+    first = read_tree(tx2 / "sys/kernel")
+    start_agent("--root", tx2, config=config)
+    seen = []
+    report = train(1.3, lambda: seen.append(read_tree(tx2 / "sys/kernel") == first))
+    assert (report.paced, report.reason, set(seen)) == (True, None, {True})
+    assert {(use.gpu, use.emc) for use in report.settings} == {(1_300_500_000, 0)}
+
+
+def test_a_profile_learnt_with_the_low_memory_rates_is_kept_and_a_floor_brings_it_back(start_agent, tx2):
+    earlier_default = "[floors]\nemc_mhz = 68"
+    agent = start_agent("--root", tx2, config=earlier_default)
+    levels = agent.status()["levels"]
+    agent.import_profile(profile_of(Pacer(levels), levels, "t"))
+    stored = json.loads(wait_for(lambda: next(agent.state.glob("profiles/*/*.json"), None)).read_text())
+
+    def rounds_after_one_more(config):
+        agent = start_agent("--root", tx2, config=config)
+        exported = json.loads(command("bofl", "profiles", "export", key[: bofl.wire.SHORT_KEY]).stdout)
+        assert exported == stored
+        list(bofl.paced([1], deadline=60, task="t"))
+        rounds = {task["key"]: task["rounds"] for task in agent.status()["tasks"]}
+        agent.stop()
+        return rounds[key]
+
+    key = agent.status()["tasks"][0]["key"]
+    agent.stop()
+    assert [rounds_after_one_more(config) for config in ("", earlier_default)] == [0, 1]
 
 
 def test_floors_are_configurable(start_agent, tree):

@@ -55,3 +55,14 @@ def test_work_follows_the_clocks_and_the_sensor_lags_behind_it():
     board.pin(slow._asdict())
     left = 1000 - 0.45 / table[top].seconds
     assert load.seconds_until(1000) == pytest.approx(left * table[slow].seconds, rel=0.005)
+
+
+def test_a_nanos_override_counts_references_never_shows_its_request_and_outranks_the_cap():
+    files, folder = emulate("nano"), "/sys/kernel/debug/clk/override.emc"
+    files.set_power_mode(1, {"emc": 204_000_000})
+    files.write(f"{folder}/clk_update_rate", 1_600_000_000)
+    seen = []
+    for state in (0, 1, 1, 0, 0):
+        files.write(f"{folder}/clk_state", state)
+        seen.append([int(files.read(f"{folder}/clk_{name}")) for name in ("state", "update_rate", "rate")])
+    assert seen == [[0, 0, 204e6], *[[1, 1, 1600e6]] * 3, [0, 0, 204e6]]

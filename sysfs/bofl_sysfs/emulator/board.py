@@ -11,7 +11,7 @@ from functools import partial
 from operator import setitem
 
 from bofl_sysfs.bundle import Snapshot
-from bofl_sysfs.emulator.kernel import LimitedClock, MemoryClock, failure
+from bofl_sysfs.emulator.kernel import LimitedClock, MemoryClock, OverrideClock, failure
 from bofl_sysfs.emulator.layout import BPMP, DEBUG, DEVFREQ, WATTS, Levels, power_modes
 from bofl_sysfs.emulator.load import Load, Physics
 from bofl_sysfs.emulator.workload import Workload
@@ -50,8 +50,8 @@ class EmulatedBoard:
             for pattern, step in READING_STEPS.items():
                 if re.search(f"{pattern}$", path) and (numbers := self._numbers(path)):
                     self._readers[path] = partial(self._reading, numbers[0] / snapshot_watts, step)
-        if not self.clocks["emc"]:
-            self._add_memory_lock()
+        if not self.clocks["emc"] and (emc := self._override_clock() or self._locked_clock()):
+            self._add_memory(emc)
         levels = {
             domain: sorted({rate * one.unit_hz for one in clocks for rate in one.rates}) or [0]
             for domain, clocks in self.clocks.items()
@@ -148,33 +148,46 @@ class EmulatedBoard:
         if cpufreq or re.search(r"\.(gpu|gp10b|gv11b|ga10b)$|/gpu-gpc|/bwmgr$", folder):
             self.clocks["cpu" if cpufreq else "emc" if folder == f"{DEVFREQ}/bwmgr" else "gpu"].append(clock)
 
-    def _add_memory_lock(self) -> None:
-        nano, bpmp, halt = f"{DEBUG}/clk/override.emc", f"{BPMP}/clk/emc", f"{BPMP}/bwmgr/bwmgr_halt"
-        if self._numbers(f"{nano}/clk_state"):
-            flags, request, shown = {"locked": f"{nano}/clk_state"}, f"{nano}/clk_update_rate", f"{nano}/clk_rate"
-            ends = f"{DEBUG}/tegra_bwmgr/emc_"
-        else:
-            flags, request, shown = {"locked": f"{bpmp}/mrq_rate_locked"}, f"{bpmp}/rate", f"{bpmp}/rate"
-            ends = f"{bpmp}/"
-            if self._numbers(halt):
-                flags["halted"] = halt
+    def _override_clock(self) -> MemoryClock | None:
+        folder, rates = f"{DEBUG}/clk/override.emc", self._ends(f"{DEBUG}/tegra_bwmgr/emc_")
+        if not rates or not (state := self._numbers(f"{folder}/clk_state")):
+            return None
+        emc = OverrideClock(rates)
+        emc.enable(state[0])
+        emc.request(next(iter(self._numbers(f"{folder}/clk_rate")), 0))
+        for name, writer in (("clk_state", emc.enable), ("clk_update_rate", emc.request)):
+            # The kernel gives both files the same reader, so the second never shows a rate.
+            self._readers[f"{folder}/{name}"] = partial(emc.flags.get, "locked")
+            self._writers[f"{folder}/{name}"] = writer
+        self._readers[f"{folder}/clk_rate"] = lambda: emc.shown_rate(self.physics.busy)
+        return emc
+
+    def _locked_clock(self) -> MemoryClock | None:
+        folder = f"{BPMP}/clk/emc"
+        flags = {"locked": f"{folder}/mrq_rate_locked", "halted": f"{BPMP}/bwmgr/bwmgr_halt"}
+        flags = {flag: path for flag, path in flags.items() if self._numbers(path)}
         listed = self._numbers(f"{BPMP}/emc/possible_rates") or map(int, self.names(f"{BPMP}/emc/tables/regular"))
-        extremes = self._numbers(f"{ends}min_rate") + self._numbers(f"{ends}max_rate")
-        rates = sorted(1000 * khz for khz in listed) or extremes
-        if not rates or not self._numbers(flags["locked"]):
-            return
+        rates = sorted(1000 * khz for khz in listed) or self._ends(f"{folder}/")
+        if not rates or "locked" not in flags:
+            return None
         emc = MemoryClock(rates, has_manager="halted" in flags)
-        self.clocks["emc"].append(emc)
         for flag, path in flags.items():
             emc.flags[flag] = self._numbers(path)[0]
             self._readers[path], self._writers[path] = partial(emc.flags.get, flag), partial(setitem, emc.flags, flag)
-        emc.request(next(iter(self._numbers(request)), 0))
-        self._readers[request], self._writers[request] = lambda: emc.requested, emc.request
-        self._readers[shown] = lambda: emc.shown_rate(self.physics.busy)
-        if f"{bpmp}/pto_counter" in self._snapshot:
-            self._readers[f"{bpmp}/pto_counter"] = lambda: round(0.998 * emc.rate(self.physics.busy))
+        emc.request(next(iter(self._numbers(f"{folder}/rate")), 0))
+        self._readers[f"{folder}/rate"] = lambda: emc.shown_rate(self.physics.busy)
+        self._writers[f"{folder}/rate"] = emc.request
+        if f"{folder}/pto_counter" in self._snapshot:
+            self._readers[f"{folder}/pto_counter"] = lambda: round(0.998 * emc.rate(self.physics.busy))
+        return emc
+
+    def _ends(self, prefix: str) -> list[int]:
+        return self._numbers(f"{prefix}min_rate") + self._numbers(f"{prefix}max_rate")
+
+    def _add_memory(self, emc: MemoryClock) -> None:
+        self.clocks["emc"].append(emc)
         # The newer file shows the highest rate now reachable, and the older one 0 for no cap.
-        caps = (lambda: emc.shown_rate(busy=True), lambda: 0 if emc.cap == rates[-1] else emc.cap)
+        caps = (lambda: emc.shown_rate(busy=True), lambda: 0 if emc.cap == emc.rates[-1] else emc.cap)
         for path, reader in zip(EMC_CAPS, caps, strict=True):
             for cap in self._numbers(path):
                 emc.set_cap(cap)

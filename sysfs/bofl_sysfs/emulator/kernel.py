@@ -60,11 +60,11 @@ class MemoryClock:
         self.requested = rates[0]
 
     def request(self, hz: int) -> None:
-        self.requested = min(next((rate for rate in self.rates if rate >= hz), self.rates[-1]), self.cap)
+        self.requested = min(next((rate for rate in self.rates if rate >= hz), self.rates[-1]), self._ceiling())
 
     def set_cap(self, hz: int) -> None:
         self.cap = max((rate for rate in self.rates if rate <= hz), default=self.rates[-1])
-        self.requested = min(self.requested, self.cap)
+        self.requested = min(self.requested, self._ceiling())
 
     def shown_rate(self, busy: bool) -> int:
         """A locked clock echoes the request, whether or not it holds."""
@@ -74,3 +74,23 @@ class MemoryClock:
         if self.flags["locked"] and (self.flags["halted"] or not self._has_manager):
             return self.requested
         return self.cap if busy else self.rates[0]
+
+    def _ceiling(self) -> int:
+        return self.cap
+
+
+class OverrideClock(MemoryClock):
+    """A Nano's memory clock, whose lock is one more user of the shared bus: NVIDIA's clk.c and clk-cbus-shared.c."""
+
+    def __init__(self, rates: Sequence[int]) -> None:
+        super().__init__(rates, has_manager=False)
+        self.references = 0
+
+    def enable(self, state: int) -> None:
+        """Each 1 takes a reference and each 0 drops one. The lock holds while any is left."""
+        self.references = max(0, self.references + (1 if state else -1))
+        self.flags["locked"] = int(self.references > 0)
+
+    def _ceiling(self) -> int:
+        """An override outranks every cap, the power mode's too."""
+        return self.rates[-1]

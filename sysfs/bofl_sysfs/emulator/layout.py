@@ -104,7 +104,7 @@ def _memory(control: str, rates: Sequence[int], l4t: int) -> dict[str, object]:
         {"/sys/kernel/nvpmodel_emc_cap/emc_iso_cap": 0} if l4t < 36 else {"/sys/kernel/nvpmodel_clk_cap/emc": rates[-1]}
     )
     if control == "override":
-        values = {"clk_state": 0, "clk_rate": rates[0], "clk_update_rate": rates[-1]}
+        values = {"clk_state": 0, "clk_rate": rates[0], "clk_update_rate": 0}
         ends = {f"{DEBUG}/tegra_bwmgr/emc_min_rate": rates[0], f"{DEBUG}/tegra_bwmgr/emc_max_rate": rates[-1]}
         return {**cap, **ends, **{f"{DEBUG}/clk/override.emc/{name}": value for name, value in values.items()}}
     values = {"mrq_rate_locked": 0, "rate": rates[0], "min_rate": rates[0], "max_rate": rates[-1]}
