@@ -12,7 +12,7 @@ from bofl_sysfs import BoardError, ClockError, Files, SavedSettings, discover
 from bofl_sysfs.board import UNCONTROLLED
 from bofl_sysfs.controls import STALLING_MEMORY_HZ
 from bofl_sysfs.emulator import EmulatedBoard
-from bofl_sysfs.throttling import Throttling
+from bofl_sysfs.throttling import OverCurrent, Throttling
 
 _log = logging.getLogger(__name__)
 READ_BACK_DELAY_SECONDS = 0.05  # the slowest clock of an Orin Nano shows after 14 ms
@@ -29,7 +29,7 @@ class Pins:
         self.clocks: Clocks | None = None
         self.owed = False  # the board's own settings are on disk, not in force
         self.heat: str | None = None  # as last seen
-        self._pinned_at, self._events = 0.0, 0
+        self._pinned_at, self._over_current = 0.0, OverCurrent(self._throttling)
         self._slipping: dict[str, float] = {}  # by domain, since when
         self._failure: BoardError | None = None
         self._left_alone: dict[str, tuple[str, float]] = {}  # by domain: the problem, and until when
@@ -87,8 +87,7 @@ class Pins:
         """Why what was measured since the last inspection does not belong to the pinned setting, if it does not."""
         if self.clocks is None:
             return None
-        events, self._events = self._events, self._throttling.over_current_events()
-        self.heat = self._throttling.heat()
+        burst, self.heat = self._over_current.burst(), self._throttling.heat()
         try:
             self._give_way_to_others()
             if self.heat is not None:
@@ -98,7 +97,7 @@ class Pins:
         except BoardError as error:
             self._failure = error
             return str(error)
-        return "the board was throttling for over-current" if self._events > events else None
+        return "the board was throttling for a burst of over-current events" if burst else None
 
     def leave_alone(self, error: ClockError, now: float) -> None:
         until = now + LEFT_ALONE_SECONDS if error.domain in self._failed_before else now
@@ -113,7 +112,8 @@ class Pins:
         if not self.refresh():  # the power mode may have changed in a pause
             return False
         self.saved.save(self.board)
-        self.owed, self._events = True, self._throttling.over_current_events()
+        self.owed = True
+        self._over_current.start()
         if self._throttling.heat() is not None:  # it began while the limits were being read
             self.release()
         return self.owed

@@ -42,8 +42,8 @@ def checkup(files: Files, agent: dict[str, Any] | None, why_no_agent: str | None
         )
     if events := throttling.over_current_events():
         notes.append(
-            f"{events} over-current throttling events since boot: measurements under them are discarded, "
-            "so if the count rises in training, choose a lower power mode with nvpmodel"
+            f"{events} over-current throttling events since boot: they are routine at high clocks, "
+            "and count as part of a setting's cost"
         )
     return {
         "board": profile.name if known else None,

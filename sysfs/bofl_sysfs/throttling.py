@@ -9,6 +9,8 @@ from bofl_sysfs.files import Files, read_numbers, read_text
 THERMAL, HWMON = "/sys/class/thermal", "/sys/class/hwmon"
 CUTS_CLOCKS = re.compile(r"cpufreq|devfreq-(\d|.*gpu)|(cpu|gpu)-balanced")  # not the fan, and not a mere alert
 HOT_MILLIDEGREES = 95_000  # Orins begin to throttle at 99 C; this covers a board whose cooling devices are unknown
+# Between two checks, a second apart at most. A loaded Orin at top clocks is reported to count 28 a second.
+ROUTINE_EVENTS, BURST_FACTOR = 100, 4
 
 
 class Throttling:
@@ -41,3 +43,24 @@ class Throttling:
     def over_current_events(self) -> int:
         """Since boot. Each cuts the clocks for a moment, and no clock file shows it."""
         return sum(count for path in self._counters for count in read_numbers(self._files, path))
+
+
+class OverCurrent:
+    """Tells a burst of over-current events from the steady ones that are part of a setting's cost.
+
+    A burst is far more than any earlier check has counted, so events that go on or recur cannot stop learning.
+    """
+
+    def __init__(self, throttling: Throttling) -> None:
+        self._count = throttling.over_current_events
+        self._last = self._most = 0
+
+    def start(self) -> None:
+        """Leave the events so far out of the next check."""
+        self._last = self._count()
+
+    def burst(self) -> bool:
+        """Whether there was one since the last check."""
+        before, self._last = self._last, self._count()
+        usual, self._most = self._most, max(self._most, self._last - before)
+        return self._last - before > max(ROUTINE_EVENTS, BURST_FACTOR * usual)

@@ -1,6 +1,7 @@
 """Faults that other tools had in setting a real board's clocks, with the real daemon on a board served by FUSE."""
 
 import errno
+import itertools
 import json
 import time
 
@@ -146,12 +147,28 @@ def test_a_power_mode_chosen_in_mid_round_is_respected_from_then_on(served, star
     assert measured(agent)[-1][0]["gpu"] == 612_000_000
 
 
-def test_over_current_spoils_a_measurement_though_every_clock_reads_back(agent, tree):
-    counter, events = tree.path("/sys/class/hwmon/hwmon9/oc3_event_cnt"), iter(range(10, 400))
-    assert "over-current" in train(each_step=lambda: counter.write_text(f"{next(events)}\n")).reason
-    assert measured(agent)[0][1] == 0
-    assert train().reason is None
+def count_over_current(tree, counts):
+    """For each step. The file is replaced whole, since the kernel never shows half a number."""
+    counter, counts = tree.path("/sys/class/hwmon/hwmon9/oc3_event_cnt"), iter(counts)
+
+    def step():
+        counter.with_name("draft").write_text(f"{next(counts)}\n")
+        counter.with_name("draft").replace(counter)
+
+    return step
+
+
+@pytest.mark.parametrize("events_a_second", [2, 28, 3000])
+def test_steady_over_current_is_part_of_a_settings_cost(agent, tree, events_a_second):
+    step = count_over_current(tree, (events_a_second * tenth // 10 for tenth in itertools.count()))
+    train(10, step, until=lambda: measured(agent)[0][1])
     assert measured(agent)[0][1] == 1
+
+
+def test_a_burst_of_over_current_is_flagged_and_routine_events_are_not(agent, tree):
+    assert train(1.5, count_over_current(tree, itertools.count(0, 3))).reason is None
+    report = train(1.5, count_over_current(tree, itertools.repeat(500)))
+    assert "over-current events, so some measurements were discarded" in report.reason
 
 
 def test_a_gpu_that_runs_above_its_pin_is_reported_with_its_true_rate(start_agent, tree):
