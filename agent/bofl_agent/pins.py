@@ -1,4 +1,4 @@
-"""Holds the board at one setting or hands it back, with its own settings on disk in between."""
+"""Holds the board at one setting or hands it back, with its own settings saved in between."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ LEFT_ALONE_SECONDS = 600.0  # after a clock's second failure. After its first, i
 
 
 class Pins:
-    def __init__(self, files: Files, state_dir: Path, floors: Floors) -> None:
-        self.saved, self._floors = SavedSettings(files, state_dir), floors
+    def __init__(self, files: Files, saved_dir: Path, floors: Floors) -> None:
+        self.saved, self._floors = SavedSettings(files, saved_dir), floors
         if self.saved.restore():
             _log.warning("put back the settings that an earlier agent left pinned")
         self.board, self._throttling = discover(files), Throttling(files)
         self.clocks: Clocks | None = None
-        self.owed = False  # the board's own settings are on disk, not in force
+        self.owed = False  # the board's own settings are saved, not in force
         self.heat: str | None = None  # as last seen
         self._pinned_at, self._over_current = 0.0, OverCurrent(self._throttling)
         self._slipping: dict[str, float] = {}  # by domain, since when

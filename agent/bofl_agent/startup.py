@@ -10,6 +10,7 @@ import logging
 import os
 import pwd
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from bofl import wire
@@ -24,6 +25,7 @@ _log = logging.getLogger(__name__)
 FAILURES = (BoardError, EndpointError, StartError)
 STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
+SAVED_DIR = Path("/run/bofl/saved")  # in memory, so that no round waits for the disk; the unit keeps it across restarts
 
 
 def restore(options: argparse.Namespace) -> None:
@@ -34,12 +36,15 @@ def restore(options: argparse.Namespace) -> None:
     except StartError as error:
         _log.warning("%s", error)
         config = Config()
+    files, restored = RealFiles(options.root), False
     state_dir = options.state_dir or Path(config.state_dir or STATE_DIR)
-    restored = False
-    if state_dir.exists() and not options.emulate:
-        files = RealFiles(options.root)
-        _claim(files, state_dir, None)
-        restored = SavedSettings(files, state_dir).restore()
+    # The first release saved in the state folder. That comes last, since a failing disk must not hold up the rest.
+    folders = [one for one in dict.fromkeys([_saved_dir(files, state_dir), state_dir]) if one.exists()]
+    if folders and not options.emulate:
+        _claim_board(files)
+        for folder in folders:
+            _claim_folder(files, folder)
+            restored |= SavedSettings(files, folder).restore()
     print("restored the board's settings" if restored else "nothing to restore")
 
 
@@ -65,8 +70,13 @@ def run(options: argparse.Namespace) -> None:
         if state_dir is None and options.emulate:
             state_dir = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="bofl-"))
         state_dir = Path(state_dir or STATE_DIR)
-        _claim(files, state_dir, socket)
-        pins = Pins(files, state_dir, config.floors)
+        _claim_board(files)
+        _claim_folder(files, state_dir)
+        _claim_socket(files, socket)
+        if (saved_dir := _saved_dir(files, state_dir)) != state_dir:
+            _claim_folder(files, saved_dir)
+            SavedSettings(files, state_dir).restore()  # what the first release may have left there
+        pins = Pins(files, saved_dir, config.floors)
         counts = ", ".join(f"{len(rates) if rates[0] else 'no'} {domain}" for domain, rates in pins.levels.items())
         _log.info("%s, with %s levels", pins.title, counts)
         for problem in pins.board.problems:
@@ -88,22 +98,41 @@ def _check_accounts(config: Config) -> None:
             raise StartError(f"group = {config.group!r} names no group on this machine") from None
 
 
-def _claim(files: Files, state_dir: Path, socket: Path | None) -> None:
-    try:
+def _saved_dir(files: Files, state_dir: Path) -> Path:
+    """Where the board's own settings are kept. Any board but this machine's leaves /run alone."""
+    return SAVED_DIR if files.is_this_machine else state_dir
+
+
+def _claim_board(files: Files) -> None:
+    with _explaining(files, BOARD_LOCK):
         if files.is_this_machine:
             # The real board's lock is a file that only root can open, so that no user can keep the agent out.
             BOARD_LOCK.parent.mkdir(mode=0o755, exist_ok=True)
             hold_lock(BOARD_LOCK, "this board")
         elif isinstance(files, RealFiles):
             hold_lock(files.root, "this board")
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def _claim_folder(files: Files, folder: Path) -> None:
+    with _explaining(files, folder):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Whoever can write there chooses what is written to the clocks.
-        if (facts := state_dir.stat()).st_uid != os.geteuid() or facts.st_mode & 0o022:
-            raise StartError(f"the state folder {state_dir} must belong to this user, and be writable by no other")
-        hold_lock(state_dir / "state.lock", f"the state folder {state_dir}")
-        if socket is not None:
-            socket.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
-            hold_lock(Path(f"{socket}.lock"), f"the socket {socket}")
+        if (facts := folder.stat()).st_uid != os.geteuid() or facts.st_mode & 0o022:
+            raise StartError(f"the state folder {folder} must belong to this user, and be writable by no other")
+        hold_lock(folder / "state.lock", f"the state folder {folder}")
+
+
+def _claim_socket(files: Files, socket: Path) -> None:
+    with _explaining(files, socket):
+        socket.parent.mkdir(mode=0o755, parents=True, exist_ok=True)
+        hold_lock(Path(f"{socket}.lock"), f"the socket {socket}")
+
+
+@contextlib.contextmanager
+def _explaining(files: Files, path: Path) -> Iterator[None]:
+    """Turns an error in using `path` into one that names the fix."""
+    try:
+        yield
     except OSError as error:
         fix = "run the agent as root" if files.is_this_machine else "pass a --socket and --state-dir that you may write"
-        raise StartError(f"cannot use {error.filename or state_dir}: {error.strerror}; {fix}") from error
+        raise StartError(f"cannot use {error.filename or path}: {error.strerror}; {fix}") from error

@@ -1,4 +1,8 @@
-"""The board's own settings, kept on disk from before the first write until they are back."""
+"""The board's own settings, kept in a file from before the first write until they are back.
+
+They must outlive a killed agent, but never the boot, which resets the clocks. So nothing here is synced, and the
+folder is best kept in memory: training waits for these writes at each start and resume.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +32,9 @@ JOURNAL_BYTES = 4096  # always this many, so that a full disk cannot stop an upd
 
 
 class SavedSettings:
-    def __init__(self, files: Files, state_dir: Path) -> None:
+    def __init__(self, files: Files, folder: Path) -> None:
         self._files = files
-        self.path, self._journal = state_dir / "saved-settings.json", state_dir / "written.json"
+        self.path, self._journal = folder / "saved-settings.json", folder / "written.json"
         self._settings: dict[str, int] = {}
         self._written: dict[str, list[int]] = {}
         self._mode: int | None = None
@@ -41,14 +45,15 @@ class SavedSettings:
             return
         self._mode, self._settings, self._written = current_mode(self._files), board.settings(), {}
         record = {"version": FORMAT_VERSION, "boot_id": read_text(self._files, BOOT_ID), "mode": self._mode}
+        text = json.dumps({**record, "settings": self._settings}, indent=1)
         self.note({})
         try:
-            storage.write_atomically(self.path, json.dumps({**record, "settings": self._settings}, indent=1).encode())
+            storage.write_atomically(self.path, text.encode(), sync=False)
         except OSError as error:
             raise self._cannot_save(error) from error
 
     def note(self, values: Mapping[str, int]) -> None:
-        """Say what is about to be written. It needs no sync, since only the same boot will ever read it."""
+        """Say what is about to be written."""
         for path, value in values.items():
             before = self._written.get(path, [self._settings.get(path, value)])
             self._written[path] = [*before, value][-VALUES_KEPT:]
@@ -68,7 +73,7 @@ class SavedSettings:
         return foreign_limits(self._files, self._written)
 
     def restore(self) -> bool:
-        """Put saved settings back, and say if there were any. They stay on disk if that fails."""
+        """Put saved settings back, and say if there were any. They stay saved if that fails."""
         try:
             return self._restore()
         except OSError as error:

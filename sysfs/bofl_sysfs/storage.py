@@ -7,13 +7,15 @@ import os
 from pathlib import Path
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, sync: bool = True) -> None:
+    """Without `sync`, the file outlives a killed process but perhaps not a power cut."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as stream:
             stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
+            if sync:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(path)  # the folder needs no sync: a power cut that loses the rename leaves the old file whole
     finally:
         draft.unlink(missing_ok=True)

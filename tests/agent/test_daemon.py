@@ -140,6 +140,16 @@ def test_nothing_is_pinned_if_the_boards_own_settings_cannot_be_saved(agent, tre
     assert "No space left" in pace.report.reason
 
 
+def test_a_start_and_a_resume_sync_nothing(start_agent, tree, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import os, threading\nos.fsync = lambda _: threading.Event().wait()")
+    with start_agent("--root", tree.root, env={"PYTHONPATH": str(tmp_path)}).connect() as connection:
+        connection.ask("begin", task="t", batches=9, seconds=600, passes=3, hurry=False)
+        connection.ask("pause", done=3, seconds_ago=0, broken=False)
+        assert tree.untouched
+        connection.ask("resume")
+        assert tree.at_top
+
+
 def test_a_lower_power_mode_between_rounds_is_respected(agent, tree):
     tree.path("/sys/class/devfreq/17000000.gpu/max_freq").write_text("612000000\n")
     with bofl.Round(batches=1, deadline=60):
