@@ -49,6 +49,23 @@ def test_an_unknown_board_still_shows_what_it_has(tmp_path):
     assert "/etc/bofl/board.toml" in report["problems"][0]
 
 
+@pytest.mark.parametrize(("first", "total"), [("VDD_IN", 5.0), ("CARRIER_IN", None)])
+def test_an_unknown_board_such_as_a_tx1_has_its_rails_named(first, total, tmp_path):
+    put(tmp_path, "/proc/device-tree", compatible="nvidia,p2371-2180\0nvidia,tegra210\0")
+    for n, (name, milliwatts) in enumerate({first: 5000, "VDD_GPU": 1500, "VDD_CPU": ""}.items()):
+        folder = "/sys/bus/i2c/drivers/ina3221x/1-0040/iio:device0"
+        put(tmp_path, folder, **{f"rail_name_{n}": name, f"in_power{n}_input": milliwatts})
+    report = doctor("--root", tmp_path)
+    assert (report["board"], report["rails"]) == (None, {first: 5.0, "VDD_GPU": 1.5, "VDD_CPU": None})
+    assert (report["power_watts"], report["total_rails"]) == (total, [first] if total else [])
+    assert f"rails {first}, VDD_GPU, VDD_CPU: describe it in /etc/bofl/board.toml" in report["problems"][0]
+    assert f"Rails    {first} 5.00 W, VDD_GPU 1.50 W, VDD_CPU" in command("bofl", "doctor", "--root", tmp_path).stdout
+    assert f"rails {first}, VDD_GPU, VDD_CPU" in command("bofl-agent", "--root", tmp_path, timeout=60).stderr
+    put(tmp_path, "/etc/bofl", **{"board.toml": f'title = "TX1"\ntotal_rails = ["{first}"]'})
+    report = doctor("--root", tmp_path)
+    assert (report["title"], report["power_watts"]) == ("TX1", 5.0)
+
+
 @pytest.mark.parametrize("name", profiles.names("boards"))
 def test_a_bundle_brings_the_board_to_life_with_its_caps(name, tmp_path):
     files = emulate(name)

@@ -60,7 +60,10 @@ def _lines(result: dict[str, Any], bundle: Path | None) -> Iterator[str]:
         yield f"Mode     {result['power_mode']}"
     yield "Levels   " + ", ".join(span(domain, rates) for domain, rates in result["levels"].items())
     source = f" from the {result['power_source']}" if result.get("power_source") else ""
-    yield f"Power    {figure(result['power_watts'], '{:.2f} W')}{source}"
+    total = f", taken as {' + '.join(result['total_rails'])}" if result.get("total_rails") else ""
+    yield f"Power    {figure(result['power_watts'], '{:.2f} W')}{source}{total}"
+    if result.get("rails"):
+        yield "Rails    " + ", ".join(f"{name} {figure(watts, '{:.2f} W')}" for name, watts in result["rails"].items())
     if "pins" in result:
         yield f"Lag      {figure(result['lag_seconds'], '{:.2f} s')}, the sensor's time constant\n"
         rows = [

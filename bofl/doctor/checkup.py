@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bofl_sysfs import Board, BoardError, Files, discover, identity, modes
+from bofl_sysfs.power import find_rails
 from bofl_sysfs.profiles import Profile
 from bofl_sysfs.throttling import Throttling
 
@@ -53,9 +54,22 @@ def checkup(files: Files, agent: dict[str, Any] | None, why_no_agent: str | None
         "levels": {domain: [hz for hz in rates if hz] for domain, rates in levels.items()},
         "power_watts": watts and round(watts, 6),
         "power_source": board.sensor and board.sensor.name,
+        "rails": _rail_watts(files),
+        "total_rails": profile.total_rails if board.sensor else [],
         "problems": problems,
         "notes": [*notes, *(() if agent and agent["pinned"] else _notes(board))],
     }
+
+
+def _rail_watts(files: Files) -> dict[str, float | None]:
+    """Every rail found, by name. The readings show which of them feeds the others."""
+    watts: dict[str, float | None] = {}
+    for name, rail in find_rails(files).items():
+        try:
+            watts[name] = round(rail.watts(files), 6)
+        except BoardError:
+            watts[name] = None
+    return watts
 
 
 def _notes(board: Board) -> Iterator[str]:

@@ -28,7 +28,11 @@ def identify(files: Files) -> Profile:
             return profile
     relative = by_rails(files, parts)
     if relative is None:
-        raise BoardError(f"unknown board {compatible.split(chr(0))}: describe it in {OWN_PROFILE} (docs/boards.md)")
+        rails = ", ".join(find_rails(files))
+        found = f"with the power rails {rails}" if rails else "with no power rail that this user can read"
+        raise BoardError(
+            f"unknown board {compatible.split(chr(0))}, {found}: describe it in {OWN_PROFILE} (docs/boards.md)"
+        )
     return dataclasses.replace(relative, name=relative.socs[0], title=f"Jetson ({relative.socs[0]})")
 
 
