@@ -9,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -110,6 +111,31 @@ def test_with_only_python_3_8_to_be_had_the_install_says_which_is_needed_and_how
     machine.run("test", "!", "-e", "/opt/bofl/venv")
 
 
+def test_jetpack_4s_python_and_pip_get_uv_to_fetch_a_newer_python(machine, tmp_path):
+    """The download itself is out of a test's reach, so the real uv is sent to an empty folder for it."""
+    subprocess.run([find_python("3.6"), "-m", "venv", tmp_path / "venv"], check=True)
+    subprocess.run([tmp_path / "venv/bin/pip", "install", "pip==9.0.1"], check=True)
+    jetpack_4 = {"PYTHON": str(tmp_path / "venv/bin/python"), "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}
+    output = machine.run(
+        REPOSITORY / "scripts/install", status=1, UV_PYTHON_INSTALL_MIRROR=tmp_path.as_uri(), **jetpack_4
+    )
+    assert re.search(rf"{tmp_path}/\S*cpython-3.12", output), output
+
+
+@pytest.mark.parametrize("label", ["", "+cpu"], ids=["as on PyPI", "mislabelled"])
+def test_with_only_a_cuda_build_of_torch_to_be_had_the_install_stops_before_its_wheels(machine, tmp_path, label):
+    version = re.search("(?m)^torch==([0-9.]+)", (REPOSITORY / "constraints.txt").read_text())[1] + label
+    with zipfile.ZipFile(tmp_path / f"torch-{version}-py3-none-any.whl", "w") as wheel:
+        about = f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\nRequires-Dist: nvidia-cublas\n"
+        for name, text in {"METADATA": about, "WHEEL": "Wheel-Version: 1.0\n", "RECORD": ""}.items():
+            wheel.writestr(f"torch-{version}.dist-info/{name}", text)
+        wheel.writestr("torch/version.py", "cuda = '13.0'")
+    only_that = {"TORCH_INDEX": tmp_path.as_uri(), "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+    output = machine.run(REPOSITORY / "scripts/install", status=1, **only_that)
+    assert ("no CPU build of torch" in output, "nvidia-cublas" in output) == (True, False), output
+    assert machine.run("find", "/opt/bofl", "-name", "venv*") == ""
+
+
 def test_the_install_starts_the_agent_from_a_root_owned_environment(machine):
     assert "is running" in machine.run(REPOSITORY / "scripts/install", TORCH_INDEX="")
     assert (machine.show("ActiveState"), machine.status()["title"], machine.status()["problems"]) == (
@@ -123,6 +149,7 @@ def test_the_install_starts_the_agent_from_a_root_owned_environment(machine):
     assert machine.run("stat", "-c", "%a %G", "/run/bofl/agent.sock") == "660 bofl"
     machine.run("systemd-analyze", "verify", "--recursive-errors=no", "/etc/systemd/system/bofl-agent.service")
     machine.run("/opt/bofl/venv/bin/python", "-c", "import flwr", status=1)
+    assert "nvidia" not in machine.run("/opt/bofl/venv/bin/pip", "list")
 
 
 def test_a_member_of_the_group_is_paced_and_the_search_runs_without_root(machine):
@@ -143,6 +170,7 @@ def test_an_agent_that_dies_or_hangs_has_its_clocks_put_back_and_starts_again(ma
     restores = machine.run("journalctl", "-q").count("restored the board's settings")
     client = machine.train(60)
     wait_for(lambda: machine.clock_files() != machine.first)
+    assert machine.status()["saved_settings"].startswith("/run/bofl/")
     machine.run("kill", f"-{signal}", pid)
     wait_for(lambda: machine.show("MainPID") not in (pid, "0") and machine.show("ActiveState") == "active", 90)
     assert (client.wait(), machine.clock_files()) == (0, machine.first)
