@@ -16,25 +16,31 @@ class Meter:
 
     def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
         self._lag_seconds = lag_seconds
-        self._read_at, self._readings, self._complete = start, 0, True
-        self._area = self._first_watts = self._watts = 0.0
+        self._read_at, self._readings, self._longest_gap = start, 0, 0.0
+        self._joules = self._watts = self._share = 0.0
 
-    def add(self, now: float, watts: float) -> None:
-        if self._readings == 0:
-            self._first_watts = self._watts = watts
-        self._complete &= now - self._read_at <= LONGEST_GAP_SECONDS
-        self._area += (now - self._read_at) * (watts + self._watts) / 2
-        self._read_at, self._watts, self._readings = now, watts, self._readings + 1
+    def add(self, now: float, watts: float, share: float = 1.0) -> None:
+        """`share` is this meter's part of the board's energy since the last reading."""
+        before, seconds = self._watts if self._readings else watts, max(0.0, now - self._read_at)
+        # A lagging sensor has yet to show its time constant times the rise in its reading.
+        self._joules += share * (seconds * (watts + before) / 2 + self._lag_seconds * (watts - before))
+        self._longest_gap = max(self._longest_gap, seconds)
+        self._read_at, self._watts, self._share = self._read_at + seconds, watts, share
+        self._readings += 1
 
     def running_joules(self, now: float) -> float:
-        # A lagging sensor has yet to show its time constant times the rise in its reading.
-        unshown = self._lag_seconds * (self._watts - self._first_watts)
-        return self._area + (now - self._read_at) * self._watts + unshown
+        return self._joules + (now - self._read_at) * self._watts * self._share
 
     def joules(self, now: float) -> float | None:
-        joules = self.running_joules(now)
-        known = self._complete and self._readings > 1 and now - self._read_at <= LONGEST_GAP_SECONDS
-        return joules if known and joules > 0 else None
+        return None if self.why_unknown(now) else self.running_joules(now)
+
+    def why_unknown(self, now: float) -> str | None:
+        gap = max(self._longest_gap, now - self._read_at)
+        if gap > LONGEST_GAP_SECONDS:
+            return f"no power reading came for {gap:.1f} s" if self._readings else "no power reading came"
+        if self._readings < 2:
+            return "the round was too short for two power readings"
+        return None if self.running_joules(now) > 0 else "the power readings add up to nothing"
 
 
 class Ledger:
@@ -75,6 +81,7 @@ class Ledger:
                 top_joules = max(0.0, joules + batches * cost.joules - sum(self._joules[clocks] for clocks in slowed))
         return {
             "joules": joules,
+            "energy_reason": self.meter.why_unknown(now),
             "top_joules": top_joules,
             "top_seconds": top_seconds,
             "top_batch_seconds": top_cost.seconds if top_cost and slowed else None,

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -7,6 +8,7 @@ import pytest
 
 from benchmarks.agents import Agent, write_tree
 from benchmarks.collector.rig import Collector
+from bofl.hook import link
 from bofl.tables import write_table
 from bofl_sysfs.emulator import emulate
 from rigs import formula_table, read_tree
@@ -104,3 +106,22 @@ def tree(tmp_path):
 @pytest.fixture
 def agent(start_agent, tree):
     return start_agent("--root", tree.root, "--window", 1)
+
+
+@pytest.fixture
+def warnings_of_bofl(monkeypatch, caplog):
+    """Gives what the hook has logged, as if nothing had been before this test."""
+    gc.collect()  # loaders of earlier tests
+    monkeypatch.setattr(link, "_warned", set())
+    caplog.clear()
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "bofl"]
+
+
+@pytest.fixture
+def served(short_dir):
+    """An Orin Nano behind FUSE, whose reads and writes a test can spoil."""
+    from benchmarks.faults.fuse import FuseBoard
+
+    fuse = FuseBoard(emulate("orin-nano"), short_dir / "board")
+    yield fuse
+    fuse.close()

@@ -22,3 +22,23 @@ def test_the_estimate_for_top_clocks_reprices_only_the_slowed_minibatches():
         ledger.count(batches)
     summary = ledger.summary(3.0, top, Cost(0.1, 3.0))
     assert (summary["joules"], summary["top_joules"], summary["top_seconds"]) == pytest.approx((30, 35, 2.5))
+
+
+def test_meters_that_share_the_board_for_a_while_each_get_their_part():
+    first, second = Meter(0.0), Meter(1.0)
+    for tick in range(14):
+        first.add(tick / 10, 20.0, share=1.0 if tick <= 10 else 0.5)
+        if tick > 10:
+            second.add(tick / 10, 20.0, share=0.5 if tick < 13 else 0.0)
+    assert (first.joules(1.3), second.joules(1.3)) == pytest.approx((23, 2))
+
+
+@pytest.mark.parametrize(
+    ("read_at", "now", "reason"),
+    [([], 5, "no power reading came"), ([0.1], 0.15, "too short"), ([0.1, 0.2, 2.2], 2.3, "came for 2.0 s")],
+)
+def test_unknown_energy_has_a_reason(read_at, now, reason):
+    meter = Meter(0.0)
+    for at in read_at:
+        meter.add(at, 10.0)
+    assert (meter.joules(now), reason in meter.why_unknown(now)) == (None, True)

@@ -29,10 +29,11 @@ class Begin:
     count_wait: bool | None
     job: str | None
     round: int | None
+    done_before: int | None  # it goes on with the task's last round, which had seemed to end after so many
 
 
 class LiveRound:
-    """It only measures until `pace` gives it a task, and holds top clocks once `give_way` takes the pacer back."""
+    """It only measures until `pace` gives it a pacer, and holds top clocks once `give_way` takes that back."""
 
     def __init__(
         self, peer: Peer, request: Begin, ledger: Ledger, silence_seconds: float, idle_watts: float | None
@@ -40,7 +41,8 @@ class LiveRound:
         self.peer, self.ledger, self.policy = peer, ledger, request.policy or DEFAULT_POLICY
         now = ledger.began_at
         self.name: str | None = request.task
-        self.batches: int | None = request.batches
+        self.batches: int | None = request.batches  # as declared
+        self.expected: int | None = None  # as the task's earlier rounds say
         self._due_at: float | None = None if request.seconds is None else now + request.seconds
         self.done, self._heard_at = 0, now
         self.task: Task | None = None
@@ -56,14 +58,19 @@ class LiveRound:
         self._phase: str | None = None
         self._clocks: Clocks | None = None
         self._done_before_pacing = 0
+        self._was_paced = self._unpinned = False
         self._hurried_in_pause = False
         self._pause_summary: dict[str, Any] | None = None
 
     @property
     def ready(self) -> bool:
-        """Whether it wants a pacer that it has not yet been given."""
-        wants_pacing = self.policy != "governor" and self._timed and not self.fault
-        return wants_pacing and self.task is None and self.name is not None and (self.batches or 0) > self.done
+        """Whether it waits to join its task, which may know a count that it lacks, or to be paced."""
+        wants_pacing = self.policy != "governor" and self._timed and not self.fault and not self._was_paced
+        return wants_pacing and self.name is not None and (self.task is None or (self.planned or 0) > self.done)
+
+    @property
+    def planned(self) -> int | None:
+        return self.expected or self.batches
 
     @property
     def pacer(self) -> Pacer | None:
@@ -83,7 +90,14 @@ class LiveRound:
 
     def describe(self, task: str | None, batches: int | None) -> None:
         """A loader names its round after the first batch, and a trainer may count its steps late."""
-        self.name, self.batches = self.name or task, batches
+        self.name = self.name or task
+        if batches != self.batches:
+            self.batches = batches
+            if self.task is not None:
+                self.join(self.task)
+
+    def join(self, task: Task) -> None:
+        self.task, self.expected = task, task.pacer.counts.expected(self.batches or 0)
 
     def wanted_clocks(self, now: float, hurry: bool) -> Clocks | None:
         """None leaves the board to its governors. So does a pause, since the loop may have ended for good."""
@@ -93,13 +107,18 @@ class LiveRound:
             return None
         return self.held or (self._pacer.top if hurry and self._pacer else self._clocks)
 
-    def pace(self, now: float, task: Task) -> None:
-        assert self.batches is not None
-        self.task, self._pacer, self._done_before_pacing = task, task.pacer, self.done
-        self._phase = task.pacer.phase
-        self._clocks = task.pacer.begin_round(
+    def note_pin(self, why_not: str | None) -> None:
+        """Whether the board took the clocks that this round wants."""
+        self._unpinned, self.reason = why_not is not None, why_not or self.reason
+
+    def pace(self, now: float) -> None:
+        assert self.task is not None
+        assert self.planned is not None
+        self._pacer, self._done_before_pacing, self._was_paced = self.task.pacer, self.done, True
+        self._phase = self._pacer.phase
+        self._clocks = self._pacer.begin_round(
             now,
-            batches=self.batches - self.done,
+            batches=self.planned - self.done,
             seconds=0.0 if self._request.hurry or self._due_at is None else self._due_at - now - EXCHANGE_SECONDS,
             rounds_left=self._request.rounds_left,
             passes=max(1, self._request.passes),
@@ -122,7 +141,7 @@ class LiveRound:
     def start_over(self, reason: str) -> None:
         """The board's levels have changed, so the rest of the round needs another pacer."""
         self.give_way(reason)
-        self.task, self._clocks, self.reason = None, None, reason
+        self.task, self._clocks, self.reason, self._was_paced = None, None, reason, False
 
     def tick(self, now: float, watts: float | None, sound_clocks: Clocks | None) -> None:
         """`sound_clocks` are the ones in force, unless something spoils what is measured under them."""
@@ -134,7 +153,7 @@ class LiveRound:
     def progress(self, now: float, done: int) -> None:
         self._count(done)
         if self._pacer is not None:
-            total = None if self.batches is None else self.batches - self._done_before_pacing
+            total = None if self.planned is None else self.planned - self._done_before_pacing
             self._clocks = self._pacer.progress(now, self.done - self._done_before_pacing, total)
 
     def pause(self, now: float, done: int, seconds_ago: float, broken: bool) -> None:
@@ -154,23 +173,29 @@ class LiveRound:
         """The client's summary and the collector's record. `finished` is False for a client that vanished."""
         summary = self.summary(now)
         record = self._record(now, summary)
-        if self._pacer is not None and finished:
-            self._pacer.end_round(now)
+        done_before = self._request.done_before or 0
+        # Minibatches beyond the plan are learnt as a count. As other work too, they would be reserved twice.
+        if self._pacer is not None and finished and not done_before and self.done <= (self.planned or 0):
+            self._pacer.end_round(self.paused_at or now)
         elif self._pacer is not None:
             self._pacer.abandon_round()
         if self.task is not None:
             self.task.record(record["late"], record["joules"], record["top_joules"])
+            if finished and not self.shrunk:
+                self.task.pacer.counts.add(self.batches or 0, done_before + self.done, instead_of=done_before)
         return summary, record
 
     def _record(self, now: float, summary: dict[str, Any]) -> dict[str, Any]:
         """A round that ends in a pause ended when that began."""
         ended_at, top_joules = self.paused_at or now, summary["top_joules"]
-        shrunk = self.shrunk and f"{self.shrunk}; ran {self.done} of {self.batches} minibatches"
+        done = self.done + (self._request.done_before or 0)
+        miscount = self.batches not in (None, done) and f"ran {done} of {self.batches} minibatches"
+        unknown = summary["energy_reason"] and f"unknown energy: {summary['energy_reason']}"
         if top_joules:  # top clocks would have ended sooner, and then waited
             top_joules += self._wait_watts * max(0.0, ended_at - self.ledger.began_at - summary["top_seconds"])
         return {
             **{name: summary[name] for name in ("paced", "phase", "joules", "idle_watts")},
-            "reason": "; ".join(filter(None, [summary["reason"], shrunk])) or None,
+            "reason": "; ".join(filter(None, [summary["reason"], self.shrunk, miscount, unknown])) or None,
             "job": self._request.job,
             "round": self._request.round,
             "at": ended_at,
@@ -186,14 +211,14 @@ class LiveRound:
     def summary(self, now: float) -> dict[str, Any]:
         if self._pause_summary is not None:
             return self._pause_summary
-        top = self.task.pacer.top if self.task and not self.fault else None
+        top = self.task.pacer.top if self.task and self._was_paced and not self.fault else None
         top_cost = self.task.pacer.costs.get(top) if self.task and top else None
         return {
             **self.ledger.summary(self.paused_at or now, top, top_cost),
             "idle_watts": self._idle_watts,
-            "paced": self._pacer is not None,
+            "paced": self._pacer is not None and not self._unpinned,
             "phase": self._phase,
-            "reason": self.reason or self._why_only_measured(),
+            "reason": "; ".join(filter(None, [self.reason or self._why_only_measured(), self._assumption()])) or None,
             "fault": self.fault,
         }
 
@@ -202,17 +227,23 @@ class LiveRound:
             "pid": self.peer.pid,
             "task": self.name,
             "done": self.done,
-            "batches": self.batches,
+            "batches": self.planned,
             "seconds_left": self._due_at and self._due_at - now,
             "paused": self.paused_at is not None,
         }
 
     def _why_only_measured(self) -> str | None:
-        if self.task is not None:
+        if self._was_paced:
             return None
         if self.policy == "governor":
             return "only measured: the policy is governor"
         return f"only measured: the round has no {'count of minibatches' if self._timed else 'deadline'}"
+
+    def _assumption(self) -> str | None:
+        if not self._was_paced or self.planned == self.batches or self._request.done_before:
+            return None
+        more = ", and hurried when more came" if self.done > (self.planned or 0) else ""
+        return f"planned for {self.planned} minibatches, as in earlier rounds{more}"
 
     def _count(self, done: int) -> None:
         self.ledger.count(max(0, done - self.done))

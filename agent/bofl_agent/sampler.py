@@ -13,10 +13,19 @@ LATE_SECONDS = 0.05  # the guard needs its tick, with or without a reading
 
 
 class Sampler:
-    """Calls `on_tick` with each reading, or with None, and sleeps once that returns False until it is woken."""
+    """Ticks ten times a second, and sleeps once `on_tick` returns False until it is woken.
 
-    def __init__(self, read_watts: Callable[[], float | None], on_tick: Callable[[float | None], bool]) -> None:
-        self._read_watts, self._on_tick = read_watts, on_tick
+    `on_reading` gets every reading with its time, however late a busy machine delivers it: that is enough to sum
+    energy. `on_tick` gets only fresh ones, and otherwise None, since they are put down to the clocks in force.
+    """
+
+    def __init__(
+        self,
+        read_watts: Callable[[], float | None],
+        on_reading: Callable[[float, float], None],
+        on_tick: Callable[[float | None], bool],
+    ) -> None:
+        self._read_watts, self._on_reading, self._on_tick = read_watts, on_reading, on_tick
         self._needed, self._loop = threading.Event(), asyncio.get_running_loop()
         self._overdue: asyncio.TimerHandle | None = None
         self._failure: asyncio.Future[None] = self._loop.create_future()
@@ -39,9 +48,14 @@ class Sampler:
             while self._needed.wait():
                 began = time.monotonic()
                 watts = self._read_watts()
-                if time.monotonic() - began < SAMPLE_SECONDS:  # a later one no longer says when it was taken
-                    self._loop.call_soon_threadsafe(self._tick, watts)
+                self._loop.call_soon_threadsafe(self._take, began, time.monotonic(), watts)
                 time.sleep(max(0.0, began + SAMPLE_SECONDS - time.monotonic()))
+
+    def _take(self, began: float, ended: float, watts: float | None) -> None:
+        if watts is not None and self._needed.is_set():
+            self._on_reading((began + ended) / 2, watts)
+        if time.monotonic() - began < SAMPLE_SECONDS:
+            self._tick(watts)
 
     def _tick(self, watts: float | None) -> None:
         if self._overdue is not None:

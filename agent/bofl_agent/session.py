@@ -49,7 +49,7 @@ class Session:
             watcher.cancel()
             writer.close()
             if self._round is not None:
-                self._close(self._round, finished=False)
+                self._station.close(self._let_go(self._round), finished=False)
 
     async def _watch(self, writer: asyncio.StreamWriter) -> None:
         while self._peer.alive and (self._round is not None or time.monotonic() < self._asked_at + IDLE_SECONDS):
@@ -82,27 +82,31 @@ class Session:
             round_.pause(now, **request)
             self._station.settle()
             return round_.summary(now)
+        if kind == "end" and request["cancel"]:
+            self._station.cancel(self._let_go(round_))
+            return {}
         if kind == "end":
             self._tempo.stop(request["done"])
             round_.progress(now, request["done"])
             round_.shrunk = request["shrunk"]
-            return self._close(round_, finished=True)
+            return self._station.close(self._let_go(round_), finished=True)
         round_.resume(now)
         if kind == "progress":
             round_.describe(request["task"], request["batches"])
         settled = round_.pacer is not None and round_.pacer.phase == "exploitation"
         done = max(round_.done, request.get("done", 0))
-        return self._tempo.reported(now, done, (round_.batches or 0) if settled else 0)
+        reply = self._tempo.reported(now, done, (round_.planned or 0) if settled else 0)
+        return {**reply, "expected": round_.expected}
 
     def _on_done(self, done: int) -> None:
         if self._round is not None:
             self._round.progress(time.monotonic(), done)
             self._station.settle()
 
-    def _close(self, round_: LiveRound, finished: bool) -> dict[str, Any]:
+    def _let_go(self, round_: LiveRound) -> LiveRound:
         self._round = None
         self._tempo.close()
-        return self._station.close(round_, finished)
+        return round_
 
 
 async def _read_request(reader: asyncio.StreamReader) -> bytes:

@@ -39,7 +39,7 @@ class Station:
             window_seconds=config.window_seconds,
             verify=lambda: self._inspect(time.monotonic()),
         )
-        self.sampler = Sampler(self._read_watts, self._tick)
+        self.sampler = Sampler(self._read_watts, self._take_reading, self._tick)
         self._idle = IdlePower(self.sampler.wake)
         self.searcher = Searcher(self.tasks, config.search_user, self._idle.work_ended)
         self.reading: tuple[float, float] | None = None  # the latest: when, and watts
@@ -65,8 +65,7 @@ class Station:
         try:
             summary, record = round_.end(now, finished)
         finally:
-            self._rounds.remove(round_)
-            self.settle()
+            self._remove(round_)
         if round_.task is not None:
             self.tasks.keep(round_.task)
             self._lag_seconds = round_.task.pacer.sensor_lag_seconds or self._lag_seconds
@@ -81,6 +80,11 @@ class Station:
         _log.info("%r: %d minibatches, %.1f s, %s; %s", round_.name, round_.done, record["seconds"], joules, outcome)
         return summary
 
+    def cancel(self, round_: LiveRound) -> None:
+        """Forget a round that turned out to be none, such as a peek at a loader."""
+        round_.give_way("cancelled")
+        self._remove(round_)
+
     def settle(self) -> None:
         now = time.monotonic()
         for round_ in self._rounds:
@@ -90,14 +94,17 @@ class Station:
             for round_ in running:
                 round_.give_way(_OVERLAP)
         # The pacer's margins do not hold on a board that is throttling, so it gets all the speed that is left.
-        wishes = [clocks for round_ in self._rounds if (clocks := round_.wanted_clocks(now, bool(self.pins.heat)))]
+        wishes = {one: clocks for one in self._rounds if (clocks := one.wanted_clocks(now, bool(self.pins.heat)))}
         if not wishes:
             self._release(now)
         else:
             try:
-                self.pins.pin(max(wishes))
+                self.pins.pin(max(wishes.values()))
             except BoardError as error:
                 self._pin_failed(error, now)
+            else:
+                for round_ in wishes:
+                    round_.note_pin(None if self.pins.clocks else self._why_too_hot())
         for round_ in self._rounds:
             round_.ledger.follow(now, self.pins.clocks if round_.paused_at is None else None)
 
@@ -120,22 +127,31 @@ class Station:
             "search": self.searcher.status(),
         }
 
+    def _remove(self, round_: LiveRound) -> None:
+        self._rounds.remove(round_)
+        self.settle()
+
+    def _why_too_hot(self) -> str:
+        return f"the board was throttling for heat ({self.pins.heat or 'briefly'}), which hides its own limits"
+
     def _running(self, now: float) -> list[LiveRound]:
         return [round_ for round_ in self._rounds if round_.paused_at is None and not round_.abandoned(now)]
 
     def _start_pacing(self, now: float, round_: LiveRound) -> None:
         assert round_.name is not None
         if not self.pins.refresh():
-            round_.reason = f"the board was throttling for heat ({self.pins.heat}), which hides its own limits"
+            round_.reason = self._why_too_hot()
             return
         if self.pins.board.sensor is None or not any(self.pins.board.controls.values()):
             round_.leave_alone("; ".join(self.pins.board.problems))
             return
         task = self.tasks.get(round_.peer.uid, round_.name, round_.policy, self.pins.levels)
-        for other in self._rounds:
-            if other.pacer is task.pacer:
-                other.give_way(_OVERLAP)
-        round_.pace(now, task)
+        round_.join(task)
+        if round_.ready:
+            for other in self._rounds:
+                if other.pacer is task.pacer:
+                    other.give_way(_OVERLAP)
+            round_.pace(now)
 
     def _pin_failed(self, error: BoardError, now: float) -> None:
         """Without one clock, the rounds go on with the others. After anything else, they go on unpaced."""
@@ -175,18 +191,19 @@ class Station:
         except BoardError:
             return None
 
+    def _take_reading(self, at: float, watts: float) -> None:
+        self.reading = (at, watts)
+        # Each joule is counted once: for the rounds that run, else for those that pause, else for the search.
+        payers = self._running(at) or self._rounds
+        for round_ in self._rounds:
+            round_.ledger.meter.add(at, watts, 1 / len(payers) if round_ in payers else 0.0)
+        self.searcher.add_reading(at, 0.0 if payers else watts)
+        if not payers and not self.searcher.busy:
+            self._idle.add_reading(at, watts)
+
     def _tick(self, watts: float | None) -> bool:
         """Returns whether more ticks are needed."""
         now = time.monotonic()
-        if watts is not None:
-            self.reading = (now, watts)
-            # Each joule is counted once: for the rounds that run, else for those that pause, else for the search.
-            payers = self._running(now) or self._rounds
-            for round_ in self._rounds:
-                round_.ledger.meter.add(now, watts / len(payers) if round_ in payers else 0.0)
-            self.searcher.add_reading(now, 0.0 if payers else watts)
-            if not payers and not self.searcher.busy:
-                self._idle.add_reading(now, watts)
         sound = now < self._inspected_at + INSPECT_EVERY_SECONDS or self._inspect(now)
         for round_ in self._rounds:
             round_.tick(now, watts, self.pins.clocks if sound and not (self.searcher.busy or self.pins.heat) else None)

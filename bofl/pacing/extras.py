@@ -20,9 +20,7 @@ SHARES = SLOTS - 2  # fine enough that validation is let go of soon after it has
 WARM_UP, TAIL = 0, SLOTS - 1
 ROUNDS_RESERVED = 5  # the worst of these is reserved, so a one-off is forgotten after as many rounds
 ROUNDS_KEPT = 30  # long enough to hold stalls that come once in a few rounds
-ALIKE_RATIO = (
-    2.0  # of two rounds' counts. Ones that differ more, as a trial and a job do, say little of each other.
-)
+ALIKE_RATIO = 2.0  # of two rounds' counts. Ones that differ more, as a trial and a job do, say little of each other.
 MOST_GROWTH = 10.0  # of the work amid a shorter round's steps; beyond that, its noise would swallow the deadline
 # Until a like round has been seen to its end. Validation that takes a fifth of an epoch adds a quarter to its training.
 UNSEEN_SHARE_OF_WORK, UNSEEN_SHARE_OF_SPARE = 0.25, 0.5

@@ -6,6 +6,7 @@ import json
 import os
 import pwd
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -14,9 +15,10 @@ from hypothesis import strategies as st
 
 import bofl
 from bofl import wire
-from rigs import command, needs_root
+from rigs import REPOSITORY, command, lacks, needs_root, python
 
 NOBODY = pwd.getpwnam("nobody")
+RELEASE = "b022690"
 BEGIN = {"task": "t", "batches": 100, "seconds": 600, "passes": 1, "hurry": False}
 scalars = (
     st.none()
@@ -149,3 +151,22 @@ def test_a_client_in_a_container_needs_only_the_sockets_folder(agent, short_dir,
     env = {**os.environ, "BOFL_SOCKET": "/mnt/agent.sock"}
     result = command("/usr/bin/unshare", *namespaces, "sh", "-c", inside, sys.executable, code, env=env)
     assert (result.stdout, tree.untouched) == ("True\n", True), result.stderr
+
+
+def test_the_released_hook_is_paced_by_this_agent_and_gains_its_learnt_counts(agent, tree, tmp_path):
+    archive = subprocess.run(["git", "archive", RELEASE, "bofl"], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        lacks("the repository's history")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
+    script = """
+import itertools, time, bofl
+for _ in range(3):
+    loader = bofl.paced(range(10), epochs=2, deadline=600)
+    for _ in range(2):
+        list(itertools.islice(loader, 4))
+        time.sleep(0.25)
+print(bofl.__file__, loader.report.paced, loader.report.reason, sep="\\n")
+"""
+    file, paced, reason = python("-c", script, cwd=tmp_path).splitlines()
+    assert (file.startswith(str(tmp_path)), paced, tree.untouched) == (True, "True", True)
+    assert reason.startswith("planned for 8 minibatches")

@@ -20,15 +20,6 @@ TX2_MEMORY_KHZ = [40800, 68000, 102000, 204000, 408000, 665600, 800000, 1062400,
 
 
 @pytest.fixture
-def served(short_dir):
-    from benchmarks.faults.fuse import FuseBoard
-
-    fuse = FuseBoard(emulate("orin-nano"), short_dir / "board")
-    yield fuse
-    fuse.close()
-
-
-@pytest.fixture
 def tx2(tmp_path):
     """As plain files, with the memory rates that a real one lists."""
     root = write_tree(emulate("tx2"), tmp_path / "tx2")
