@@ -6,12 +6,12 @@ import importlib
 
 TYPE_CHECKING = False  # as typing's, which takes longer to import than all of this
 if TYPE_CHECKING:
-    from bofl import coreset, flower, pacing, tables
+    from bofl import coreset, flower, pacing, tables, trainers
     from bofl.hook.loader import paced
     from bofl.hook.report import Report
     from bofl.hook.round import Round
 
-__all__ = ["Report", "Round", "coreset", "flower", "paced", "pacing", "tables"]
+__all__ = ["Report", "Round", "coreset", "flower", "paced", "pacing", "tables", "trainers"]
 _HOOK_MODULES = {"paced": "loader", "Report": "report", "Round": "round"}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import zlib
 from collections import defaultdict
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable
 
 import torch
 from torch import nn
@@ -15,9 +15,10 @@ from bofl.coreset.gradients import LastLayer, watchable_layers
 from bofl.coreset.schedule import Schedule
 from bofl.coreset.shrinking import Shrinking
 from bofl.hook import arguments
-from bofl.hook.gpu import wait_for_gpu
-from bofl.hook.loader import PacedLoader, Passes, unwrapped
+from bofl.hook.devices import wait_for_devices
+from bofl.hook.loader import PacedLoader, stand_in, unwrapped
 from bofl.hook.loader_round import LoaderRound
+from bofl.hook.passes import Passes
 
 SYNC_SECONDS = 0.1
 _memories: dict[object, dict[str, Any]] = defaultdict(dict)  # by workload, where no Flower mod keeps one
@@ -43,7 +44,7 @@ def paced(
         raise TypeError("a coreset needs a torch DataLoader with a batch_size, over a dataset with indices")
     watchable_layers(model)  # a wrong model is refused at the call
     options = arguments.checked_options(deadline, task, policy, fixed_schedule)
-    return PacedLoader(plain, _ShrinkingPasses(model, epochs, options))
+    return stand_in(plain, _ShrinkingPasses(model, epochs, options))
 
 
 class _ShrinkingPasses(Passes):
@@ -51,19 +52,21 @@ class _ShrinkingPasses(Passes):
 
     def __init__(self, model: nn.Module, epochs: int, options: arguments.Options) -> None:
         self._model = model
-        super().__init__(epochs, None, options)
+        super().__init__(arguments.checked_count("epochs", epochs), None, options)
 
-    def next_pass(self, loader: Iterable[Any]) -> Iterator[Any]:
-        """One with gradients off is an evaluation, which gets all the data and is no epoch."""
-        return super().next_pass(loader) if torch.is_grad_enabled() else iter(loader)
+    def is_evaluation(self) -> bool:
+        """A coreset is of no use without gradients, so even a first pass gets all the data and is no epoch."""
+        return not torch.is_grad_enabled()
 
     def source(self, loader: Any, first: bool) -> Callable[[], Iterable[Any]]:
         round_ = self.round
         assert round_ is not None
         if first:
+            self._close_pass()
             self._shrinking = None if round_.firm_due is None else self._begin(loader, round_, round_.firm_due)
         if self._shrinking is None:
             return super().source(loader, first)
+        self._schedule.passes_left = self.left  # a peek has used up none
         return self._shrinking.next_pass(last=self.left == 1)
 
     def length_of(self, loader: Any) -> int:
@@ -72,17 +75,20 @@ class _ShrinkingPasses(Passes):
         return len(loader if open_pass is None else open_pass)
 
     def finish(self) -> None:
+        self._close_pass()
+        super().finish()
+
+    def _close_pass(self) -> None:
         if self._shrinking is not None:
             self._shrinking.close_pass()
-        super().finish()
 
     def _begin(self, loader: Any, round_: LoaderRound, due: float) -> Shrinking:
         workload = (self.options.task, type(self._model), len(loader), self.left)
         memory = _memories[workload] if self.budget is None else self.budget.memory
         # Seeded from torch's state without a draw, so that a round that fits trains exactly as it would have.
         clock, seed = _synced_clock(), zlib.crc32(torch.get_rng_state().numpy().tobytes())
-        schedule = Schedule(self.left, due, clock, memory, round_.top_batch_seconds)
-        shrinking = Shrinking(loader, LastLayer(self._model), schedule, clock, seed)
+        self._schedule = Schedule(self.left, due, clock, memory, round_.top_batch_seconds)
+        shrinking = Shrinking(loader, LastLayer(self._model), self._schedule, clock, seed)
         round_.shrunk = lambda: (shrinking.note, len(shrinking.coreset) if shrinking.coreset else None)
         return shrinking
 
@@ -94,7 +100,7 @@ def _synced_clock() -> Callable[[], float]:
     def clock() -> float:
         nonlocal synced_at
         if time.monotonic() > synced_at + SYNC_SECONDS:
-            wait_for_gpu()
+            wait_for_devices()
             synced_at = time.monotonic()
         return time.monotonic()
 

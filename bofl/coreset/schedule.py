@@ -36,7 +36,7 @@ class Schedule:
         top_batch_seconds: Callable[[], float | None] = lambda: None,
     ) -> None:
         self._due, self._clock, self._memory, self._top_batch_seconds = due, clock, memory, top_batch_seconds
-        self._later = passes  # that have not begun
+        self.passes_left = passes  # that have not begun
         self._intervals: list[float] = []  # each minibatch's; the first holds the warm-up
         self._pass_batches, self._start_seconds = 0, 0.0  # of the first pass, and of the loader before a first batch
         self._ended_at: float | None = None
@@ -52,14 +52,14 @@ class Schedule:
         self._note_gap()
         whole = self._intervals[1 : self._pass_batches - 1] + self._intervals[self._pass_batches :]
         batch = self._top_batch_seconds() or statistics.fmean(_usual(whole or self._intervals[1:] or self._intervals))
-        left = self._left() - self._later * self._start_seconds
+        left = self._left() - self.passes_left * self._start_seconds
         last_batch = min(batch, self._intervals[self._pass_batches - 1])  # it is often short
-        if self._later * (batch * (self._pass_batches - 1) + last_batch) <= left:
+        if self.passes_left * (batch * (self._pass_batches - 1) + last_batch) <= left:
             return None
         wanted = SELECTION_ROOM * selection_seconds * self._memory.get("selection_slowness", 1.0)
         selecting = min(wanted, MOST_SELECTION_SHARE * left)
         usable = (1 - SIZE_MARGIN) * (left - selecting) - (BATCH_ROOM - 1) * batch
-        return Allowance(max(0, min(self._pass_batches - 1, int(usable / self._later / batch))), selecting)
+        return Allowance(max(0, min(self._pass_batches - 1, int(usable / self.passes_left / batch))), selecting)
 
     def note_selection(self, seconds: float, expected_seconds: float) -> None:
         self._memory["selection_slowness"] = max(LEAST_SELECTION_SLOWNESS, seconds / expected_seconds)
@@ -67,7 +67,7 @@ class Schedule:
     def run_pass(self, start: Callable[[], Iterable[Item]]) -> Generator[Item, None, None]:
         """Yields items while there is time for them, and for one in each later pass, since few loops survive none."""
         self._note_gap()
-        self._later -= 1
+        self.passes_left -= 1
         began_at = self._clock()
         # Gaps that are only feared never empty a pass.
         gaps = sum(self._past_gaps[len(self._gaps) :])
@@ -85,7 +85,7 @@ class Schedule:
                     self._start_seconds = now - began_at
                 else:
                     self._intervals.append(now - handed_at)
-                    if not self._fits(self._left() - self._later * self._start_seconds, self._later):
+                    if not self._fits(self._left() - self.passes_left * self._start_seconds, self.passes_left):
                         self.cut, handed_at = True, None
                         return
                 handed_at = now

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from typing import Any, NamedTuple
 
@@ -43,12 +44,20 @@ def checked_deadline(deadline: Any) -> float | None:
 
 
 def checked_count(name: str, count: Any) -> int:
-    """Trainers hand counts over as NumPy integers and as floats such as 120.0."""
+    """NumPy's integers and floats such as 120.0 will do."""
     if not is_number(count):
         raise TypeError(f"{name}={count!r} is not a number: pass a whole number")
     if not (0 <= float(count) <= wire.LARGEST_COUNT and float(count).is_integer()):
         raise ValueError(f"{name}={count!r} is not a count: pass a whole number, 0 or more")
     return int(float(count))
+
+
+def count_if_known(count: Any) -> int | None:
+    """A count from a framework. For "unknown" they use None, infinity, NaN, -1, -2 or the largest integer."""
+    try:
+        return math.ceil(float(count)) if 0 <= count <= wire.LARGEST_COUNT else None
+    except (TypeError, ValueError, RuntimeError):  # no number, or a tensor of several
+        return None
 
 
 def checked_task(task: Any) -> str | None:

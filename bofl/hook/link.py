@@ -5,11 +5,14 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import time
 from typing import Any
 
 from bofl import wire
 
 _log = logging.getLogger("bofl")
+# Requests that a loop may prompt at every step, such as reading its report. The agent cuts off a flood.
+SPARE_REQUESTS_A_SECOND, SPARE_REQUESTS_AT_ONCE = 2, 10
 _warned: set[str] = set()
 
 
@@ -18,6 +21,7 @@ class Link:
         self.failure: str | None = None
         self._connection: wire.Connection | None = None
         self._told = self._busy = False
+        self._spare, self._spare_at = float(SPARE_REQUESTS_AT_ONCE), time.monotonic()
         path = wire.socket_path()
         try:
             self._connection = wire.Connection(path)
@@ -29,6 +33,14 @@ class Link:
     @property
     def up(self) -> bool:
         return self._connection is not None
+
+    def take_spare_request(self) -> bool:
+        """Whether there is room for a request that the round could do without."""
+        elapsed, self._spare_at = (now := time.monotonic()) - self._spare_at, now
+        self._spare = min(SPARE_REQUESTS_AT_ONCE, self._spare + SPARE_REQUESTS_A_SECOND * elapsed)
+        room = self._spare >= 1
+        self._spare -= room
+        return room
 
     def ask(self, kind: str, *, wait: bool = True, **fields: Any) -> dict[str, Any] | None:
         """Without `wait`, the reply is the one to the last such request, or empty."""

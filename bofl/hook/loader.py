@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import weakref
-from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
+import functools
+from typing import Any, Generic, Iterable, Iterator, TypeVar
 
-from bofl.hook import arguments, interruptions, naming, overrides
-from bofl.hook.budget import Budget, current_budget
-from bofl.hook.loader_round import LoaderRound
+from bofl.hook import arguments
+from bofl.hook.dropping import when_dropped
+from bofl.hook.passes import Passes
 from bofl.hook.report import Report
 
 Batch = TypeVar("Batch")
@@ -16,7 +15,7 @@ Batch = TypeVar("Batch")
 
 def paced(
     loader: Iterable[Batch],
-    epochs: int = 1,
+    epochs: int | None = None,
     deadline: float | None = None,
     task: str | None = None,
     *,
@@ -27,13 +26,16 @@ def paced(
     """Pace the next `epochs` passes over `loader` as one round, due `deadline` seconds after the first begins.
 
     `batches` is the round's count of minibatches, for a loader with no length or a loop that takes only some.
+    With neither count, the round is one pass, or as many as the task's earlier rounds took.
     The other options are those of `Round`.
     """
     options = arguments.checked_options(deadline, task, policy, fixed_schedule)
-    return PacedLoader(unwrapped(loader), Passes(epochs, batches, options))
+    epochs = None if epochs is None else arguments.checked_count("epochs", epochs)
+    batches = None if batches is None else arguments.checked_count("batches", batches)
+    return stand_in(unwrapped(loader), Passes(epochs, batches, options))
 
 
-def unwrapped(loader: Iterable[Batch]) -> Iterable[Batch]:
+def unwrapped(loader: Iterable[Batch]) -> Any:
     """For `self.loader = bofl.paced(self.loader)`, in every round."""
     if isinstance(loader, PacedLoader):
         loader.close()
@@ -41,142 +43,106 @@ def unwrapped(loader: Iterable[Batch]) -> Iterable[Batch]:
     return loader
 
 
-class PacedLoader(Generic[Batch]):
-    """Yields the loader's own batches. Attributes that it does not have are the loader's."""
+def stand_in(loader: Iterable[Batch], passes: Passes) -> PacedLoader[Batch]:
+    new: PacedLoader[Batch] = object.__new__(_class_for(type(loader)))
+    new.__wrapped__, new._passes, new._own_pass = loader, passes, None
+    new._in_use = when_dropped(passes.dropped)
+    return new
 
-    def __init__(self, loader: Iterable[Batch], passes: Passes) -> None:
-        self.__wrapped__, self._passes = loader, passes
+
+class PacedLoader(Generic[Batch]):
+    """Yields the loader's own batches, and has its class and attributes, so that other libraries treat both alike."""
+
+    __slots__ = ("__weakref__", "__wrapped__", "_in_use", "_own_pass", "_passes")
+    __wrapped__: Any
+    _passes: Passes
+    _in_use: object  # shared with the open passes; the round ends with the last of them all, at the latest
+    _own_pass: Iterator[Batch] | None
 
     def __iter__(self) -> Iterator[Batch]:
-        return self._passes.next_pass(self.__wrapped__)
-
-    def __len__(self) -> int:
-        return self._passes.length_of(self.__wrapped__)
+        return _Batches(self)
 
     def __bool__(self) -> bool:
         return bool(self.__wrapped__)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # copy and pickle probe for these before `__wrapped__` is set
-            raise AttributeError(name)
+        self._passes.copied |= name in ("collate_fn", "__dict__", "__deepcopy__")
         return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("__wrapped__", "_passes"):
-            super().__setattr__(name, value)
+        if name in PacedLoader.__slots__:
+            object.__setattr__(self, name, value)
         else:
             setattr(self.__wrapped__, name, value)
 
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, in this process or another, is the plain loader: the round stays here."""
+        self._passes.copied = True
         return _itself, (self.__wrapped__,)
 
     @property
     def report(self) -> Report | None:
         """None before the first pass, and the round so far until the last has ended."""
-        return self._passes.round.report if self._passes.round else None
+        return self._passes.report
 
     def close(self) -> None:
         """End the round now, whatever passes are left."""
-        self._passes.finish()
+        self._passes.close()
 
 
-class Passes:
-    """Counts passes into a round. Open passes keep it alive, and the round ends with it at the latest."""
-
-    round: LoaderRound | None = None
-    _latest: weakref.ref[_Pass[Any]] | None = None  # weak, since dropping a pass is how a loop leaves it
-
-    def __init__(self, epochs: int, batches: int | None, options: arguments.Options) -> None:
-        self._epochs = self.left = arguments.checked_count("epochs", epochs)
-        self._batches = None if batches is None else arguments.checked_count("batches", batches)
-        self.options, self._caller = options, naming.caller_name()
-        self.budget: Budget | None = None
-        overrides.read()  # a wrong variable is named at the call
-
-    def next_pass(self, loader: Iterable[Batch]) -> Iterator[Batch]:
-        interruptions.raise_any()
-        budget = current_budget.get()
-        if budget is not None and budget is not self.budget:  # a loader kept from one Flower message to the next
-            self.finish()
-            self.round, self.left, self.budget = None, self._epochs, budget
-        if self.left == 0:
-            return iter(loader)
-        first = self.round is None
-        if self.round is None:
-            self.round = LoaderRound(self._caller, self._count(loader), self.options)
-            self.round.start_passes(self._epochs)
-        self._supersede_pass()
-        start = self.source(loader, first)
-        self.left = max(0, self.left - 1)  # a signal's handler may have closed the loader meanwhile
-        self.round.resume()
-        self._latest = weakref.ref(new := _Pass(self, self.round, loader, start))
-        return new
-
-    def length_of(self, loader: Any) -> int:
-        return len(loader)
-
-    def source(self, loader: Iterable[Batch], first: bool) -> Callable[[], Iterable[Batch]]:
-        """What the next pass yields. Between passes, this is called while the round is paused."""
-        return lambda: loader
-
-    def finish(self) -> None:
-        if self.round is not None:
-            self.left = 0
-            self._supersede_pass()
-            self.round.finish()
-
-    def _supersede_pass(self) -> None:
-        """A loop that calls `next` itself never runs a pass to its end."""
-        if self._latest is not None and (latest := self._latest()) is not None:
-            latest.supersede()
-
-    def _count(self, loader: Any) -> int | None:
-        if self._batches is None:
-            with contextlib.suppress(TypeError, NotImplementedError):  # a stream has no length
-                return self._epochs * len(loader)
-        return self._batches
-
-    def __del__(self) -> None:
-        with interruptions.kept():
-            self.finish()
+@functools.lru_cache(maxsize=64)
+def _class_for(kind: type) -> type[PacedLoader[Any]]:
+    """Libraries tell a loader's kind by its class and its special methods, and rebuild it by calling its type."""
+    optional = {
+        "__len__": lambda self: self._passes.length_of(self.__wrapped__),
+        "__getitem__": lambda self, index: self.__wrapped__[index],
+        "__next__": _next_batch,
+    }
+    members = {
+        "__slots__": (),
+        "__class__": property(lambda self: self.__wrapped__.__class__),
+        "__new__": lambda _, *values, **named: kind(*values, **named),
+        "__init__": property(lambda self: self.__wrapped__.__init__),
+        **{name: method for name, method in optional.items() if hasattr(kind, name)},
+    }
+    return type(f"Paced{kind.__name__}", (PacedLoader,), members)
 
 
-class _Pass(Iterator[Batch]):
-    """Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
+def _next_batch(loader: PacedLoader[Batch]) -> Batch:
+    if loader._own_pass is None:
+        loader._own_pass = iter(loader)
+    return next(loader._own_pass)
 
-    def __init__(self, passes: Passes, round_: LoaderRound, loader: Any, start: Callable[[], Iterable[Batch]]) -> None:
-        self._passes, self._round, self._loader = passes, round_, loader
-        self._open, self._last, self._holding_batch = True, passes.left == 0, False
-        self._superseded = False
+
+class _Batches(Iterator[Batch]):
+    """One pass. Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
+
+    def __init__(self, loader: PacedLoader[Batch]) -> None:
+        self._passes, self._loader = loader._passes, loader.__wrapped__
+        self._batches: Iterator[Batch] = iter(())
+        self._pass, start = self._passes.begin_pass(self._loader)
+        # Attributes are dropped in this order: the loader's own iterator, this pass, and perhaps the whole round.
+        self._open = when_dropped(functools.partial(self._passes.pass_dropped, self._pass))
+        self._in_use = loader._in_use
         self._batches = iter(start())
 
-    def supersede(self) -> None:
-        """Its last batch is done, and dropping it no longer says that the loop has stopped."""
-        self._superseded = True
-        self._count_batch()
-
     def __next__(self) -> Batch:
-        interruptions.raise_any()
-        if not self._open:
+        if not self._pass.open:
             return next(self._batches)
-        first = not self._holding_batch
-        self._count_batch()
+        self._passes.before_batch(self._pass)
         try:
             batch = next(self._batches)
         except StopIteration:
-            self._open = False
-            if self._last:
-                self._round.finish()
-            else:
-                self._round.pause()
+            self._passes.pass_ended(self._pass)
             raise
         except BaseException:
-            self._round.break_off(holding_batch=False)  # a loop that skips bad batches resumes with its next step
+            if self._pass.round is not None:
+                self._pass.round.break_off()  # a loop that skips bad batches resumes with its next request
             raise
-        if first:
-            self._round.name_after(batch, getattr(self._loader, "batch_size", None))
-        self._holding_batch = True
+        self._passes.hand_out(self._pass, batch, self._loader)
         return batch
 
     def __len__(self) -> int:
@@ -185,20 +151,8 @@ class _Pass(Iterator[Batch]):
     def __bool__(self) -> bool:
         return True
 
-    def __del__(self) -> None:
-        """`break` and exceptions drop the iterator, which is the only sign that they give."""
-        if self._open and not self._superseded:
-            with interruptions.kept():
-                try:
-                    self._round.break_off(self._holding_batch)
-                finally:
-                    if self._last:
-                        self._round.finish()
-
-    def _count_batch(self) -> None:
-        if self._holding_batch:
-            self._holding_batch = False
-            self._round.step()
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_batches"), name)
 
 
 def _itself(loader: Iterable[Batch]) -> Iterable[Batch]:

@@ -1,47 +1,146 @@
-"""The round behind a paced loader."""
+"""The round behind a paced loader, which sees batches handed out where a `Round` is told of steps."""
 
 from __future__ import annotations
 
+import threading
 import time
 from typing import Any
 
 from bofl.hook import arguments, naming
 from bofl.hook.round import Round
 
-BETWEEN_BREAKS_SECONDS = 0.5  # a loop that breaks off more often is taking one batch at a time, and will be back
+# A loop that calls `next` itself never says that its last batch is done. After so many usual steps and seconds more,
+# that batch is taken to have been as quick as the others.
+LAST_BATCH_PATIENCE = (3, 0.5)
 
 
 class LoaderRound(Round):
-    """What `bofl.paced` needs beyond `Round`: passes, a name from the first batch, and passes that break off."""
+    """A batch counts as a step once the loop asks for the next one, or leaves."""
 
     def __init__(self, caller: str, batches: int | None, options: arguments.Options) -> None:
         super().__init__(batches, **options._asdict())
-        self._caller = caller  # by now the caller may be a progress bar or a trainer
+        self.caller = caller  # by now the caller may be a progress bar or a trainer
+        self._thread = threading.get_ident()
+        self._holding = False  # the loop has a batch that is not yet counted
+        self._presumed_end: float | None = None  # while that is the last batch
+        self._flowing_since: tuple[float, int] | None = None  # the first step since the last pause: when, and which
+        self.done_before = 0  # in the round that this one goes on with
+
+    @property
+    def done(self) -> int:
+        return self._done
+
+    @property
+    def ended(self) -> bool:
+        return self._final is not None
 
     def start_passes(self, passes: int) -> None:
-        self._begin(passes, named=False)
+        self._prepare()
+        self._begin(passes)
+
+    def go_on(self) -> LoaderRound:
+        """A round for passes that come after this one's end. It has the same deadline, and runs at top clocks."""
+        more = LoaderRound(self.caller, self._batches, arguments.Options(None, self._task, self._policy, False))
+        more._prepare()
+        more._deadline = None if self._deadline is None else self.started_at + self._deadline - more.started_at
+        if self._deadline is not None or self._why_hurried is not None:
+            more._why_hurried = "top clocks, since more passes came than were planned"
+        more.done_before = self.done_before + self._done
+        more._begin(1, more.done_before)
+        return more
+
+    def cancel(self) -> None:
+        """It was only a look at the data, so nothing is recorded or learnt."""
+        with self._lock:
+            if self._running:
+                self._ask("end", done=self._done, cancel=True)
+                self._close(self._make_report(self._seconds(), None, finished=True))
+                if self._budget is not None:
+                    self._budget.rounds.remove(self)
 
     def top_batch_seconds(self) -> float | None:
         """A minibatch's time at top clocks, if the agent has run any slower and can still raise them."""
         summary = self._pause_summary or self._ask("peek") or {}
         return summary.get("top_batch_seconds") if summary.get("paced") else None
 
-    def name_after(self, batch: Any, batch_size: Any) -> None:
+    def hand_out(self, batch: Any, loader: Any) -> None:
         if self._task is None:
-            self._task = " ".join(filter(None, [self._caller, naming.batch_name(batch, batch_size)]))
+            self._name(naming.batch_name(batch, loader))
             self._report_progress()
+        self._holding = True
+        if self._flowing_since is None and self._done:
+            self._flowing_since = (time.monotonic(), self._done)
+        if self._done + 1 == self._planned and self._running:
+            self._watch_last_batch()
 
-    def break_off(self, holding_batch: bool) -> None:
-        """The loop left its pass, perhaps for good, so the clocks go back at once unless that keeps happening."""
+    def take_back(self, counts: bool = True) -> None:
+        """The loop is done with its batch, if it has one. That of a peek does not count."""
+        if self._presumed_end is not None:
+            with self._lock:  # the timer may be counting that batch
+                self._presumed_end = None
+        holding, self._holding = self._holding, False
+        if holding and counts:
+            self.step()
+
+    def resume(self) -> None:
+        if self._paused_at is not None:
+            self._flowing_since = None
+            super().resume()
+
+    def break_off(self, counts: bool = True) -> None:
+        """The loop left its pass, perhaps for good, so the clocks go back at once unless that keeps happening.
+
+        A batch that may have been only a peek is left uncounted, until the next pass or the round's end decides.
+        """
         if not self._running:
             return
+        assert self._link is not None
         with self._lock:
-            at_once = time.monotonic() - self._announced_at > BETWEEN_BREAKS_SECONDS
+            self._presumed_end = None
+            at_once = self._pause_summary is None and self._link.take_spare_request()
             try:
                 if at_once:
                     self._catch_up()
             finally:
-                self._done += holding_batch
+                if counts:
+                    self._done, self._holding = self._counted, False
                 self.pause()
-                if at_once:
+                if at_once and self._running:
                     self._announce_pause(broken=True)
+
+    def finish(self) -> None:
+        """Unlike a `Round`, it ends with its last minibatch, however long it has been left since."""
+        if self._running:
+            with self._lock:
+                self._done, self._holding, self._presumed_end = self._counted, False, None
+                self._end()
+
+    @property
+    def _counted(self) -> int:
+        return self._done + self._holding
+
+    def _make_way(self) -> None:
+        """A new round of the same thread ends one that has had all its batches."""
+        if self._running and self._thread == threading.get_ident():
+            with self._lock:
+                self._presume_done()
+                if self.done_before or (self._planned and self._counted >= self._planned):
+                    self.finish()
+        super()._make_way()
+
+    def _watch_last_batch(self) -> None:
+        if self._flowing_since is None or self._done == self._flowing_since[1]:
+            return
+        self._catch_up()
+        (since, done), now = self._flowing_since, time.monotonic()
+        step_seconds, (steps, seconds) = (now - since) / (self._done - done), LAST_BATCH_PATIENCE
+        self._presumed_end = now + step_seconds
+        self._call_later(steps * step_seconds + seconds, self._presume_done)
+
+    def _presume_done(self) -> None:
+        """It pauses, since the loop may yet come back."""
+        if self._presumed_end is not None and self._running:
+            self._done, self._holding = self._counted, False
+            self._paused_at = min(self._presumed_end, time.monotonic())
+            self._announce_pause(broken=False)
+            self._presumed_end = None

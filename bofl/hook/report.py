@@ -35,6 +35,7 @@ class Report:
     coreset: int | None = None  # its samples, if `bofl.coreset` chose one
     share: float = 1.0  # of the declared minibatches, that `bofl.coreset` found time for
     settings: tuple[SettingUse, ...] = ()
+    energy_reason: str | None = None  # why the agent does not know `joules`
 
     @property
     def saving_percent(self) -> float | None:
@@ -46,6 +47,8 @@ class Report:
         time = f"{self.seconds:.1f} s" if self.deadline is None else f"{self.seconds:.1f} of {self.deadline:.1f} s"
         parts = [f"{self.batches} minibatches in {time}{' (late)' if self.met is False else ''}"]
         parts.append("unknown energy" if self.joules is None else f"{self.joules:.0f} J")
+        if self.energy_reason and self.energy_reason not in (self.reason or ""):
+            parts[-1] += f" ({self.energy_reason})"
         if self.saving_percent is not None:
             parts.append(f"{round(self.saving_percent, 1) + 0.0:.1f}% saved against top clocks")  # never -0.0
         return "; ".join(filter(None, [", ".join(parts), self.phase, self.reason]))

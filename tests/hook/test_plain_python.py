@@ -58,7 +58,7 @@ def test_a_bad_variable_is_named(tmp_path, env):
 def test_a_script_that_ends_in_mid_pass_exits_and_its_round_is_reported(agent, tree, tmp_path, ending):
     script = "import bofl\nbatches = iter(bofl.paced(range(60), deadline=60))\nfor _ in range(4): next(batches)\n"
     train(tmp_path, script + ending)
-    assert (json.loads((tmp_path / "reports").read_text())["batches"], tree.untouched) == (3, True)
+    assert (json.loads((tmp_path / "reports").read_text())["batches"], tree.untouched) == (4, True)
 
 
 def test_loaders_that_stopped_early_and_are_kept_do_not_spoil_the_next(agent, tmp_path):
@@ -71,3 +71,53 @@ def test_loaders_that_stopped_early_and_are_kept_do_not_spoil_the_next(agent, tm
 def test_a_round_that_is_opened_at_exit_does_not_hang_it(agent, tmp_path):
     late = "lambda: globals().update(batches=iter(bofl.paced([1, 2], deadline=9))) or next(batches)"
     assert len(train(tmp_path, f"import atexit, bofl\natexit.register({late})\nlist(bofl.paced([1]))")) == 1
+
+
+@pytest.mark.parametrize("wrap", ["", "(lambda batches: (yield from batches))"])
+@pytest.mark.parametrize(("number", "caught"), [("SIGINT", "KeyboardInterrupt()"), ("SIGTERM", "SystemExit(3)")])
+def test_a_signal_that_lands_in_a_break_is_raised_at_the_break(agent, tree, tmp_path, wrap, number, caught):
+    script = f"""
+import bofl, signal, sys
+from bofl import wire
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
+tell = wire.Connection.tell
+
+def interrupted(connection, kind, **fields):
+    wire.Connection.tell = tell
+    signal.raise_signal(signal.{number})
+
+loader, went_on = bofl.paced(range(9), epochs=2, deadline=60), False
+try:
+    for batch in {wrap}(loader):
+        if batch == 3:
+            wire.Connection.tell = interrupted
+            break
+    went_on = True
+except BaseException as error:
+    assert repr(error) == "{caught}", error
+assert not went_on and sys.gettrace() is None
+assert list(loader) == list(range(9))
+"""
+    assert ([report["batches"] for report in train(tmp_path, script)], tree.untouched) == ([13], True)
+
+
+@pytest.mark.parametrize(
+    ("script", "advice"),
+    [
+        ("bofl.paced([1, 2], deadline=9)", "loop over that one"),
+        ("kept = copy.copy(loader := bofl.paced([1, 2], deadline=9)); list(kept)", "call bofl.paced last"),
+        ("list(bofl.paced([1, 2]))", "pass deadline="),
+        ("list(bofl.paced(iter(range(2 + _)), deadline=9))", "pass batches="),
+        ("loader = bofl.paced([1, 2], 1, 9); list(loader), list(loader)", "correct epochs="),
+        ("loader = bofl.paced([1, 2], deadline=9); list(loader), list(loader)", "pass epochs="),
+        ("loader = bofl.paced([1, 2], deadline=9); [next(iter(loader)) for _ in range(5)]", "pass batches="),
+        ("list(bofl.paced([1, 2], deadline=9))", None),
+        ("list(bofl.paced([1, 2], policy='governor'))", None),
+        ("bofl.paced([1, 2], deadline=9).close()", None),
+    ],
+)
+def test_a_loader_that_does_not_pace_says_once_what_to_change(agent, script, advice):
+    words = [TRAINING_PYTHON, "-c", f"import bofl, copy\nfor _ in range(3): {script}"]
+    lines = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert [advice in line for line in lines] == ([True] if advice else []), lines

@@ -9,9 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-import types
 
-import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -20,7 +18,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import bofl
 from benchmarks.agents import wait_for
 from bofl import wire
-from bofl.hook import link, naming
+from bofl.hook import link
 from rigs import REPOSITORY, python
 
 
@@ -48,7 +46,7 @@ def test_weights_are_bit_for_bit_the_same_with_the_agent_without_it_and_with_it_
 
     plain, _ = train(lambda loader: loader)
     paced, report = train(wrap)
-    assert (report.paced, report.batches, report.task) == (True, 120, "tests batch=8x1x4x4")
+    assert (report.paced, report.batches, report.task) == (True, 120, "tests weights=323 batch=8x1x4x4")
     assert len(report.settings) > 1
     killed, report = train(wrap, lambda step: step == 60 and emulated_agent.stop())
     assert (report.paced, report.batches, report.joules, report.met) == (False, 120, None, True)
@@ -80,24 +78,10 @@ def test_a_missing_agent_is_mentioned_once_and_only_where_one_was_expected(expec
 
 @pytest.fixture
 def events(monkeypatch):
-    """What the hook sends, and when it waits for a GPU, which a stand-in for `torch.cuda` records."""
+    """What the hook sends."""
     seen, tell = [], wire.Connection.tell
     monkeypatch.setattr(wire.Connection, "tell", lambda self, kind, **f: seen.append(kind) or tell(self, kind, **f))
-    cuda = types.SimpleNamespace(is_initialized=lambda: True, synchronize=lambda: seen.append("synchronize"))
-    monkeypatch.setattr(torch, "cuda", cuda)
     return seen
-
-
-@pytest.mark.parametrize("uses_cuda", [True, False])
-def test_the_hook_waits_for_the_gpu_before_each_report_only_if_cuda_is_in_use(agent, events, uses_cuda):
-    torch.cuda.is_initialized = lambda: uses_cuda
-    with bofl.Round(batches=3, deadline=60) as pace:
-        for _ in range(3):
-            time.sleep(0.11)
-            pace.step()
-    one_report = ["synchronize", "progress"] if uses_cuda else ["progress"]
-    assert events[: 1 + 3 * len(one_report)] == ["begin", *one_report * 3]
-    assert ("synchronize" in events) == uses_cuda
 
 
 @pytest.mark.parametrize("board", ["agent", "emulated_agent"])
@@ -110,7 +94,24 @@ def test_reports_come_at_most_about_ten_times_a_second_however_short_the_steps(r
         for _ in loader:
             time.sleep(0.005)
     opening_and_closing = 8
-    assert len([event for event in events if event != "synchronize"]) < 12 * loader.report.seconds + opening_and_closing
+    assert len(events) < 12 * loader.report.seconds + opening_and_closing
+
+
+@pytest.mark.parametrize("epochs", [1, 1500])
+def test_reading_the_report_at_every_step_does_not_end_the_pacing(agent, epochs):
+    loader = bofl.paced(range(3000 // epochs), epochs=epochs, deadline=600)
+    seen = []
+    for _ in range(epochs):
+        seen += [loader.report.batches for _ in loader]
+        assert loader.report.paced
+    assert seen == list(range(1, 3001))
+
+
+def test_a_count_that_changes_at_every_step_does_not_end_the_pacing(agent):
+    with bofl.Round(deadline=600) as pace:
+        for done in range(1, 3001):
+            pace.step(total=done + 1)
+    assert (pace.report.paced, pace.report.batches) == (True, 3000)
 
 
 def test_the_emulator_makes_any_loop_take_its_workloads_time_and_energy(emulated_agent):
@@ -120,27 +121,13 @@ def test_the_emulator_makes_any_loop_take_its_workloads_time_and_energy(emulated
     assert loader.report.joules == pytest.approx(150 * 0.02 * 24, rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("batch", "size", "name"),
-    [
-        ((np.zeros((8, 3, 32, 32)), np.zeros(8)), 8, "batch=8x3x32x32"),
-        ({"text": ["a"], "input_ids": np.zeros((4, 57))}, None, "batch=4"),
-        ([np.zeros((57, 4))], 4, "batch=4"),
-        (object(), None, None),
-        ([], None, None),
-    ],
-)
-def test_a_tasks_name_leaves_out_what_changes_from_batch_to_batch(batch, size, name):
-    assert naming.batch_name(batch, size) == name
-
-
 def test_the_hook_imports_only_the_standard_library():
     code = "import sys; old = set(sys.modules); import bofl; bofl.paced, bofl.flower; print(*set(sys.modules) - old)"
     assert {name.partition(".")[0] for name in python("-c", code).split()} - sys.stdlib_module_names == {"bofl"}
 
 
 def test_the_hook_is_written_in_python_3_8():
-    modules = "bofl.cli, bofl.coreset, bofl.flower.journal, bofl.hook.loader, bofl.remote"
+    modules = "bofl.cli, bofl.coreset, bofl.flower.journal, bofl.hook.loader, bofl.remote, bofl.trainers.callback"
     for name in python("-c", f"import sys, {modules}; print(*sys.modules)").split():
         if name.startswith("bofl"):
             assert ast.parse(inspect.getsource(importlib.import_module(name)), feature_version=(3, 8)).body
@@ -151,21 +138,7 @@ def test_the_plain_example_is_paced(emulated_agent):
     assert re.fullmatch(
         r"round 1: loss .*, 114 minibatches in .* of 45.0 s, \d+ J, .*% saved .*; exploration\n", output
     )
-    assert emulated_agent.status()["tasks"][0]["name"] == "plain_pytorch batch=32"
-
-
-def test_a_ctrl_c_that_lands_in_a_break_is_raised_at_the_next_pass(agent, monkeypatch):
-    loader = bofl.paced(range(9), epochs=2, deadline=60)
-    with monkeypatch.context() as patch:
-        for _ in loader:
-            cuda = types.SimpleNamespace(
-                is_initialized=lambda: True, synchronize=lambda: signal.raise_signal(signal.SIGINT)
-            )
-            patch.setattr(torch, "cuda", cuda)
-            break
-    with pytest.raises(KeyboardInterrupt):
-        iter(loader)
-    assert list(loader) == list(range(9))
+    assert emulated_agent.status()["tasks"][0]["name"] == "plain_pytorch weights=4810 batch=32"
 
 
 @pytest.mark.parametrize("closes", [False, True])

@@ -1,0 +1,59 @@
+"""What the trainers' callbacks share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bofl.hook import arguments, naming, overrides
+from bofl.hook.report import Report
+from bofl.hook.round import Round
+
+
+class PacingCallback:
+    """Each run of the trainer is a round, due `deadline` seconds after it starts. The options are `bofl.Round`'s."""
+
+    def __init__(
+        self,
+        deadline: float | None = None,
+        task: str | None = None,
+        *,
+        policy: str | None = None,
+        fixed_schedule: bool = False,
+    ) -> None:
+        super().__init__()
+        self._options = arguments.checked_options(deadline, task, policy, fixed_schedule)
+        self._caller = naming.caller_name()  # by the time that a round starts, the caller is the trainer
+        self._round: Round | None = None
+        overrides.read()  # a wrong variable is named at the call
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Trainers copy and pickle their callbacks. The round stays here."""
+        return {**vars(self), "_round": None}
+
+    @property
+    def report(self) -> Report | None:
+        """That of the latest run: None before the first, and the round so far until it has ended."""
+        return None if self._round is None else self._round.report
+
+    def close(self) -> None:
+        """End the round now, as after an error that the trainer tells no callback of."""
+        if self._round is not None:
+            self._round.finish()
+
+    def _start(self, steps: float | None, batch_size: int | None = None) -> None:
+        self.close()
+        self._round = Round(steps, **self._options._asdict())
+        self._round.caller = f"{self._caller} batch={batch_size}" if batch_size else self._caller
+        self._round.start()
+
+    def _step(self, total: float | None = None) -> None:
+        if self._round is not None:
+            self._round.step(total)
+
+    def _pause(self) -> None:
+        if self._round is not None:
+            self._round.pause()
+
+    def _resume(self) -> None:
+        if self._round is not None:
+            self._round.resume()

@@ -1,0 +1,42 @@
+"""Paces Keras's `Model.fit`, on any backend. A step is one execution, of `steps_per_execution` minibatches."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from keras.callbacks import Callback
+
+from bofl.hook.arguments import count_if_known
+from bofl.trainers.callback import PacingCallback
+
+
+class KerasCallback(PacingCallback, Callback):  # type: ignore[misc]
+    """`model.fit(callbacks=[KerasCallback(deadline=60.0)])`. The options are those of `bofl.Round`."""
+
+    _first_epoch: int | None = None
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._first_epoch = None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if self._first_epoch is None:  # nothing before this says what `initial_epoch` is
+            self._first_epoch = epoch
+            batches = count_if_known(self.params.get("steps"))
+            at_once = count_if_known(getattr(self.model, "steps_per_execution", None)) or 1
+            self._start(batches and (self.params["epochs"] - epoch) * math.ceil(batches / at_once))
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._resume()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._step()
+
+    def on_test_begin(self, logs: Any = None) -> None:
+        self._pause()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._pause()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self.close()
