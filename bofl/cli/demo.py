@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from bofl.cli import values
-from bofl.cli.errors import lab_errors
-from bofl.cli.output import figure, table
+from bofl.cli.errors import CommandError, lab_errors
+from bofl.cli.output import figure, results_folder, table
 
 if TYPE_CHECKING:
     from bofl.lab.demo.results import DemoRound
 
 EXTRA = "lab"
+SUMMARY, PLOT = "summary.json", "demo.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,32 +28,38 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from bofl.lab.demo.job import make_job
+    from bofl.lab.demo.job import SLACK, make_job
     from bofl.lab.demo.plot import plot_rounds
-    from bofl.lab.demo.results import demo_round, saving_over
-    from bofl.lab.demo.run import run_job
+    from bofl.lab.demo.results import demo_round, saving_over, trouble_in
+    from bofl.lab.demo.run import WRITTEN, run_job
 
     with lab_errors():
         job = make_job(options.table, options.rounds)
-        figures = run_job(job, options.out)
-    rounds = [demo_round(row) for row in figures["by_round"]]
-    summary = {
-        "job": figures["job"],
-        "rounds": len(rounds),
-        "late_rounds": sum(one.late for one in rounds),
-        "accuracy": rounds[-1].accuracy,
-        "saving_percent": saving_over(rounds),
-        "baseline": "top clocks",
-        "source": job.source,
-        "by_round": [asdict(one) for one in rounds],
-    }
-    text = json.dumps(summary, indent=2)
-    (options.out / "summary.json").write_text(text + "\n")
-    plot_rounds(rounds, job.source, options.out / "demo.png")
+        with results_folder(options.out, [*WRITTEN, SUMMARY, PLOT]):
+            figures = run_job(job, options.out)
+            rounds = [demo_round(row) for row in figures["by_round"]]
+            summary = {
+                "job": figures["job"],
+                "rounds": len(rounds),
+                "late_rounds": sum(one.late for one in rounds),
+                "lost_updates": sum(one.lost for one in rounds),
+                "accuracy": rounds[-1].accuracy,
+                "saving_percent": saving_over(rounds),
+                "baseline": "top clocks",
+                "slack": SLACK,
+                "source": job.source,
+                "by_round": [asdict(one) for one in rounds],
+            }
+            text = json.dumps(summary, indent=2)
+            (options.out / SUMMARY).write_text(text + "\n")
+            plot_rounds(rounds, job.source, options.out / PLOT)
     print(text if options.json else _account(rounds, job.source, options.out))
+    if trouble := trouble_in(rounds):
+        raise CommandError(f"{trouble}. The logs in {options.out / 'logs'} say why")
 
 
 def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
+    from bofl.lab.demo.job import SLACK
     from bofl.lab.demo.results import saving_over
     from bofl.lab.demo.run import DATABASE
 
@@ -61,8 +68,8 @@ def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
         [
             one.round,
             one.phase,
-            f"{one.deadline:.0f} s",
-            "late" if one.late else figure(one.seconds, "{:.1f} s"),
+            figure(one.deadline, "{:.1f} s"),
+            f"{'late: ' if one.late else ''}{one.seconds:.1f} s",
             figure(one.joules, "{:.0f} J"),
             figure(saving_over([one]), "{:.1f}%"),
             f"{one.accuracy:.1%}",
@@ -72,10 +79,12 @@ def _account(rounds: Sequence[DemoRound], source: str, out: Path) -> str:
     settled = saving_over([one for one in rounds if one.phase == "exploitation"])
     return (
         f"\n{table(headings, rows, text_columns=[1])}\n\n"
-        f"Saving against top clocks: {figure(saving_over(rounds), '{:.1f}%')} over all rounds"
+        f"Training energy saved against top clocks: {figure(saving_over(rounds), '{:.1f}%')} over all rounds"
         + ("" if settled is None else f", {settled:.1f}% in exploitation")
-        + f". Late rounds: {sum(one.late for one in rounds)}.\n"
+        + f".\nEach deadline allowed {SLACK:.0%} more time than the slower node needs at top clocks.\n"
+        f"Rounds past their deadline: {sum(one.late for one in rounds)}. "
+        f"Updates lost: {sum(one.lost for one in rounds)}.\n"
         f"Training and Flower were real; the boards were {source}.\n"
-        f"Plot: {out / 'demo.png'}\nFigures: {out / 'summary.json'}\n"
+        f"Plot: {out / PLOT}\nFigures: {out / SUMMARY}\n"
         f"The dashboard again: {os.path.normpath(sys.argv[0])} collector --database {out / DATABASE}"
     )

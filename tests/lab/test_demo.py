@@ -9,21 +9,40 @@ import psutil
 import pytest
 
 from benchmarks.agents import wait_for
+from bofl.lab.demo.job import TRAINING_SECONDS
 from rigs import command
 
 
-def test_the_demo_trains_under_real_flower_and_writes_its_figures(tmp_path, quick_table):
-    result = command("bofl", "demo", "--table", quick_table, "--out", tmp_path / "out", "--rounds", 2)
+def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_owns_up_to_a_loss(tmp_path, quick_table):
+    demo = ["bofl", "demo", "--table", quick_table, "--out", tmp_path / "out", "--rounds"]
+    result = command(*demo, 3)
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "out/summary.json").read_text())
-    assert (summary["rounds"], summary["late_rounds"]) == (2, 0)
+    rounds = summary["by_round"]
+    assert (summary["rounds"], summary["lost_updates"]) == (3, 0)
     assert 0.5 < summary["accuracy"] <= 1
     assert f"{summary['saving_percent']:.1f}% over all rounds" in result.stdout
-    assert all(one["phase"] != "not paced" and one["seconds"] < one["deadline"] for one in summary["by_round"])
+    assert (rounds[0]["deadline"], rounds[2]["deadline"] > TRAINING_SECONDS) == (None, True)
+    late = sum(one["seconds"] > one["deadline"] for one in rounds if one["deadline"])
+    assert summary["late_rounds"] == late
+    assert f"Rounds past their deadline: {late}. Updates lost: 0." in result.stdout
+    assert all(one["phase"] != "not paced" for one in rounds)
     assert "Dashboard  http://127.0.0.1:" in result.stderr
     agent_log = next(tmp_path.glob("out/logs/*/agent-0.log")).read_text()
-    assert agent_log.count("'digits weights=9930 batch=") == 2
+    assert agent_log.count("'digits weights=9930 batch=") == 3
     assert (tmp_path / "out/demo.png").read_bytes().startswith(b"\x89PNG")
+
+    first = files_in(tmp_path / "out")
+    broken = "import os, sys\nif os.environ.get('COLEXT_CLIENT_ID') == '1': sys.modules['sklearn'] = None"
+    (tmp_path / "sitecustomize.py").write_text(broken)
+    result = command(*demo, 1, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert (result.returncode, "updates were lost: 1 in round 1, after" in result.stderr) == (1, True), result.stderr
+    assert json.loads((tmp_path / "out/summary.json").read_text())["lost_updates"] == 1
+    assert files_in(tmp_path / "out/earlier/1") == first
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_the_demo_stays_on_loopback_and_leaves_nothing_behind_on_ctrl_c(tmp_path, short_dir):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,9 @@ IMAGES_OF_A_NODE = 720
 TRAINING_SECONDS = 10.0  # of a round at top clocks, on the slower board
 LEAST_MINIBATCHES = 12
 MOST_BATCHES_AN_EPOCH = 30  # so that a batch has 24 images or more
-FLOWER_SECONDS = 16.0  # a new process for each message, two of them on what may be two cores, and the way back
-DEADLINE_RATIOS = (3.0, 2.6, 2.8, 2.4, 2.0, 2.6, 1.5, 2.2, 1.8, 2.4)  # to the training at top clocks
+# Flower takes 8 s a round on a quiet machine and over 30 s on a busy one, so no deadline in seconds suits both.
+# `Paced` finds each from the nodes' times instead. With this much more, even the slower board has time to save in.
+SLACK = 0.5
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Job:
     source: str  # where the figures come from
     epochs: int
     batch_size: int
-    deadlines: list[float]
+    rounds: int
 
 
 def make_job(table_path: Path | None, rounds: int) -> Job:
@@ -40,7 +40,4 @@ def make_job(table_path: Path | None, rounds: int) -> Job:
     wanted = max(LEAST_MINIBATCHES, round(TRAINING_SECONDS / batch_seconds))
     epochs = max(2, math.ceil(wanted / MOST_BATCHES_AN_EPOCH))
     batch_size = round(IMAGES_OF_A_NODE * epochs / wanted)
-    training_seconds = epochs * math.ceil(IMAGES_OF_A_NODE / batch_size) * batch_seconds
-    ratios = itertools.islice(itertools.cycle(DEADLINE_RATIOS), rounds)
-    deadlines = [float(round(FLOWER_SECONDS + ratio * training_seconds)) for ratio in ratios]
-    return Job(tables, source, epochs, batch_size, deadlines)
+    return Job(tables, source, epochs, batch_size, rounds)

@@ -8,14 +8,17 @@ from typing import Any
 
 from bofl.sums import pooled_saving_percent
 
+NOT_PACED = "not paced"
+
 
 @dataclass(frozen=True)
 class DemoRound:
     round: int
     phase: str  # of the node that is least far on
-    deadline: float
-    seconds: float  # from the send to the last reply, or to the deadline
-    late: bool
+    deadline: float | None  # None while the nodes are being timed
+    seconds: float  # from the send to the last reply
+    late: bool  # past the deadline, whatever the cause, and whether or not the updates were used
+    lost: int  # updates
     joules: float | None  # in training
     top_joules: float | None
     accuracy: float
@@ -23,9 +26,17 @@ class DemoRound:
 
 def demo_round(row: dict[str, Any]) -> DemoRound:
     """From the collector's."""
-    same = {name: row[name] for name in ("round", "deadline", "top_joules", "accuracy")}
-    phase, late = row["phase"] or "not paced", bool(row["lost"])
-    return DemoRound(**same, phase=phase, seconds=row["reply_seconds"], late=late, joules=row["train_joules"])
+    same = {name: row[name] for name in ("round", "deadline", "lost", "top_joules", "accuracy")}
+    phase, seconds = row["phase"] or NOT_PACED, row["reply_seconds"]
+    late = row["deadline"] is not None and seconds > row["deadline"]
+    return DemoRound(**same, phase=phase, seconds=seconds, late=late, joules=row["train_joules"])
+
+
+def trouble_in(rounds: Sequence[DemoRound]) -> str | None:
+    """What kept the demo from showing a sound job, if anything did."""
+    if lost := [f"{one.lost} in round {one.round}, after {one.seconds:.1f} s" for one in rounds if one.lost]:
+        return f"updates were lost: {'; '.join(lost)}"
+    return "no round was paced" if all(one.phase == NOT_PACED for one in rounds) else None
 
 
 def saving_over(rounds: Sequence[DemoRound]) -> float | None:

@@ -10,7 +10,7 @@ import yaml
 from rich.progress import Progress
 
 from bofl import wire
-from bofl.lab.demo.job import Job
+from bofl.lab.demo.job import BOARDS, SLACK, Job
 from bofl.lab.progress import progress_bar
 from bofl.machine import free_ports
 from bofl.tables import write_table
@@ -19,13 +19,14 @@ from bofl.testbed.launch.jobfile import read_jobs
 from bofl.testbed.launch.run import Figures, Watcher, launch
 
 DATABASE = "collector.db"
+WRITTEN = ("job", "job.yaml", "logs", f"{DATABASE}*", *(f"{board}.json" for board in BOARDS))  # by `run_job`
 
 
 class _Bar(Watcher):
     def __init__(self, job: Job, progress: Progress) -> None:
         super().__init__(progress.console.print)
         self._job, self._progress = job, progress
-        self._bar = progress.add_task("starting", total=len(job.deadlines))
+        self._bar = progress.add_task("starting", total=job.rounds)
 
     def round_ended(self, row: Figures) -> None:
         super().round_ended(row)
@@ -47,9 +48,7 @@ def run_job(job: Job, out: Path) -> Figures:
 def _write_job(job: Job, out: Path) -> Path:
     """With a copy of the example app."""
     source, folder = Path(__file__).parent, out / "job"
-    shutil.copytree(
-        source / "digits", folder / "digits", ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
-    )
+    shutil.copytree(source / "digits", folder / "digits", ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copyfile(source / "app.toml", folder / "pyproject.toml")
     for board, table in job.tables.items():
         write_table(out / f"{board}.json", table)
@@ -57,8 +56,8 @@ def _write_job(job: Job, out: Path) -> Path:
     content = {
         "name": "demo",
         "app": folder.name,
-        "config": {"num-server-rounds": len(job.deadlines), "local-epochs": job.epochs, "batch-size": job.batch_size},
-        "deadline": job.deadlines,
+        "config": {"num-server-rounds": job.rounds, "local-epochs": job.epochs, "batch-size": job.batch_size},
+        "slack": SLACK,
         "boards": [{"emulate": f"{board}:{board}.json"} for board in job.tables],
         "collector": {"database": DATABASE, "port": next(ports), "web_port": next(ports)},
     }
