@@ -75,8 +75,9 @@ class PacedProxies:
             self._requests.append(request := Request(turn, proxy.cid, CallQueue.of(proxy), instruction))
             request.calls.next_fit = functools.partial(self._fit, request)
         if server is not None:  # with fewer threads, some clients would begin only when others had used up the time
-            self._restore_threads = functools.partial(server.set_max_workers, server.max_workers)
-            server.set_max_workers(max(len(pairs), server.max_workers or 0))
+            threads = getattr(server, "max_workers", None)  # not every subclass calls Server.__init__
+            self._restore_threads = functools.partial(server.set_max_workers, threads)
+            server.set_max_workers(max(len(pairs), threads or 0))
         return [(proxy, with_instruction(ins, text)) for (proxy, ins), text in zip(pairs, instructions)]
 
     def receive(self, results: Sequence[Any], failures: Sequence[Any]) -> None:

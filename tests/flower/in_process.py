@@ -20,7 +20,7 @@ class Grid:
     """Node n adds n to each weight. Its reply shows after `delays[n]` s, and is whole once `bodies[n]` is set."""
 
     def __init__(self, nodes=(2, 3), mods=(), train=None):
-        self.nodes, self.ahead, self.delays, self.bodies, self.refused = nodes, 0.0, {}, {}, set()
+        self.nodes, self.ahead, self.delays, self.bodies = nodes, 0.0, {}, {}
         self.pulled, self.configs, self.bodies_waited_out = [], [], 0
         self._replies, self._sent = {}, 0
         self._contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in nodes}
@@ -31,17 +31,16 @@ class Grid:
         return list(self.nodes)
 
     def push_messages(self, messages):
-        """Like the simulation's grid, it leaves refused messages out of its answer."""
         real, names = time.monotonic, []
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: real() + self.ahead)
             for message in messages:
                 self._sent += 1
                 vars(message.metadata)["_message_id"] = name = str(self._sent)
-                if (node := message.metadata.dst_node_id) not in self.refused:
-                    reply = self._app(copy.deepcopy(message), self._contexts[node])
-                    self._replies[name] = (node, real() + self.delays.get(node, 0), reply)
-                    names.append(name)
+                node = message.metadata.dst_node_id
+                reply = self._app(copy.deepcopy(message), self._contexts[node])
+                self._replies[name] = (node, real() + self.delays.get(node, 0), reply)
+                names.append(name)
         return names
 
     def pull_messages(self, names):

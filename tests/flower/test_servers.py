@@ -74,11 +74,12 @@ def test_a_late_reply_is_timed_while_the_server_evaluates():
 
 
 def test_a_message_that_the_grid_refuses_is_charged_to_its_own_node():
-    for refused in (2, 3):
-        grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0))
-        grid.refused = {refused}
-        paced.start(grid, ArrayRecord([np.zeros(2)]), 1)
-        assert {row.node: row.outcome for row in paced.report} == {2: "used", 3: "used", refused: "failed"}
+    grid, paced, pushed = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0)), []
+    push = grid.push_messages
+    grid.push_messages = lambda messages: pushed.extend(messages) or push(messages[1:])  # as the simulation's does
+    paced.start(grid, ArrayRecord([np.zeros(2)]), 1)
+    outcomes = {row.node: row.outcome for row in paced.report}
+    assert [outcomes[message.metadata.dst_node_id] for message in pushed] == ["failed", "used"]
 
 
 def test_the_grids_own_error_reaches_the_strategy_and_polling_ends_with_the_job():

@@ -15,7 +15,7 @@ IMAGES_OF_A_NODE = 720
 TRAINING_SECONDS = 10.0  # of a round at top clocks, on the slower board
 LEAST_MINIBATCHES = 12
 MOST_BATCHES_AN_EPOCH = 30  # so that a batch has 24 images or more
-# Flower takes 8 s a round on a quiet machine and over 30 s on a busy one, so no deadline in seconds suits both.
+# Flower takes 8 s a round on a quiet machine and up to 30 s on a busy one, so no deadline in seconds suits both.
 # `Paced` finds each from the nodes' times instead. With this much more, even the slower board has time to save in.
 SLACK = 0.5
 
