@@ -220,7 +220,7 @@ class Round:
                 self._close(report := self._make_report(seconds, summary, finished=True))
                 overrides.record(report)
         if summary is not None and not report.paced and report.batches and self._policy != "governor":
-            warn_once(self._advice(summary["reason"]))
+            warn_once(self._advice(summary))
 
     def _close(self, report: Report) -> None:
         assert self._link is not None
@@ -229,15 +229,16 @@ class Round:
         self.shrunk = None  # it refers back to this round, and holds the model
         _open.discard(weakref.ref(self))
 
-    def _advice(self, reason: str) -> str:
+    def _advice(self, summary: dict[str, Any]) -> str:
+        """Why the agent does not pace, and what to change."""
         if self._deadline is None and self._why_hurried is None:
             return (
                 "the round has no deadline: pass deadline=, or under Flower use Paced and pace_mod or paced_client. "
                 'To measure only, pass policy="governor"'
             )
-        if not self._planned:
+        if not self._planned and not summary.get("fault"):
             return "the count of minibatches is unknown until two rounds have run the same: pass batches= or total="
-        return reason.partition(";")[0]  # what follows has figures, and would be a new warning in each round
+        return str(summary["reason"]).partition("; planned for")[0]  # its figures would make a new warning each round
 
     def _ask(self, kind: str, **fields: Any) -> dict[str, Any] | None:
         with self._lock:
@@ -317,7 +318,7 @@ class Round:
         how_shrunk, coreset = self.shrunk() if self.shrunk else (None, None)
         reasons = [summary["reason"], how_shrunk]
         if summary.get("fault"):
-            warn_once(self._advice(summary["reason"]))
+            warn_once(self._advice(summary))
         if summary["paced"]:
             reasons.append(self._why_hurried)
         if self._batches is not None and self._counted != self._batches:
