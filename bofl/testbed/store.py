@@ -174,7 +174,8 @@ def _postgresql(location: str) -> Engine:
     try:
         if "@" in ((url := sql.make_url(location)).host or ""):
             raise TestbedError(f"the password of {shown(location)} has an @, which a URL writes as %40")
-        return sql.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True)
+        # The server converts. Left at a database's own SQL_ASCII, psycopg would return bytes for text.
+        return sql.create_engine(url.set(drivername="postgresql+psycopg"), pool_pre_ping=True, client_encoding="utf8")
     except ImportError:
         raise TestbedError("PostgreSQL needs psycopg: pip install 'psycopg[binary]'") from None
     except ValueError:

@@ -11,7 +11,9 @@ from typing import Any
 
 DEFAULT_PORT, DEFAULT_WEB_PORT = 7421, 7420
 LARGEST_MESSAGE_BYTES = 2**20
-PATIENCE_SECONDS = 10.0
+PATIENCE_SECONDS = 10.0  # for a reply, beside the time that the request takes to arrive
+SLOW_LINK_BYTES_PER_SECOND = 1000  # less than an agent samples by default
+LONGEST_PATIENCE_SECONDS = 60.0
 _ADDRESS = re.compile(r"tcp://(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 
 
@@ -76,7 +78,8 @@ class Channel:
         try:
             self._socket = self._socket or connect(self._endpoint)
             self._socket.send(request)
-            if self._socket.poll(1000 * self._patience_seconds):
+            seconds = min(self._patience_seconds + len(request) / SLOW_LINK_BYTES_PER_SECOND, LONGEST_PATIENCE_SECONDS)
+            if self._socket.poll(1000 * seconds):
                 return bytes(self._socket.recv_multipart()[0])
         except zmq.ZMQError as error:
             self.close()

@@ -2,6 +2,7 @@
 
 A push is one line of JSON that says who sends which records, and then the records' lines as they were spooled.
 The reply comes once they are stored, and carries the collector's time, by which the next push is placed.
+Pushes grow while the replies are prompt and shrink when there is none, so a backlog drains over a slow link too.
 """
 
 from __future__ import annotations
@@ -11,12 +12,14 @@ import logging
 import threading
 from typing import Any, Callable
 
-from bofl.uplink.spool import Batch, Spool
+from bofl.uplink.channel import PATIENCE_SECONDS
+from bofl.uplink.spool import FILE_BYTES, Batch, Spool
 from bofl.wire import CLOCK_DRIFT
 
 _log = logging.getLogger("bofl")
 VERSION = 1
 PUSH_SECONDS = 2.0
+FIRST_PUSH_BYTES, LEAST_PUSH_BYTES = 2**14, 2**10  # of records; a push always has at least one
 LONGEST_SAMPLE_SECONDS = 60  # that an agent may be set to
 QUIET_SECONDS = 1.5 * LONGEST_SAMPLE_SECONDS  # a board with no sample for so long has stopped reporting
 
@@ -30,6 +33,7 @@ class Sender:
         self._spool, self._exchange, self._about, self._clock = spool, exchange, about, clock
         self.problem: str | None = None
         self._offset: tuple[float, float] | None = None  # and when it was measured
+        self._push_bytes = FIRST_PUSH_BYTES
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="uplink", daemon=True)
 
@@ -48,9 +52,8 @@ class Sender:
         try:
             if self._offset is None:
                 self._push(None)
-            while batch := self._spool.next_batch():
-                self._push(batch)
-                self._spool.confirm(batch)
+            while batch := self._spool.next_batch(self._push_bytes):
+                self._deliver(batch)
         except OSError as error:
             if str(error) != self.problem:
                 _log.warning("records are kept until the collector has them: %s", error)
@@ -64,6 +67,17 @@ class Sender:
             self.push_all()
             self._stopping.wait(PUSH_SECONDS)
         self.push_all()
+
+    def _deliver(self, batch: Batch) -> None:
+        began_at, full = self._clock(), len(batch.lines) >= self._push_bytes
+        try:
+            self._push(batch)
+        except ConnectionError:
+            self._push_bytes = max(LEAST_PUSH_BYTES, min(self._push_bytes, len(batch.lines)) // 4)
+            raise
+        self._spool.confirm(batch)
+        if full and self._clock() < began_at + PATIENCE_SECONDS:
+            self._push_bytes = min(2 * self._push_bytes, FILE_BYTES)
 
     def _push(self, batch: Batch | None) -> None:
         head = {"version": VERSION, **self._about}

@@ -99,14 +99,14 @@ class Spool:
                     draft.replace(self._folder / "clocks.json")
                     self._saved_offsets = used
 
-    def next_batch(self) -> Batch | None:
-        """The oldest records. Call `set_offset` first."""
+    def next_batch(self, wanted_bytes: int = FILE_BYTES) -> Batch | None:
+        """The oldest records, up to the one that reaches `wanted_bytes`. Call `set_offset` first."""
         with self._lock:
             while self._files:
                 file, data = self._files[0], b""
                 with contextlib.suppress(FileNotFoundError), file.path.open("rb") as stream:
                     stream.seek(file.position)
-                    data = stream.read()
+                    data = stream.read(wanted_bytes - 1) + stream.readline()
                 lines = data[: data.rfind(b"\n") + 1]  # a killed writer may have left half a line
                 if lines or not file.told:
                     return Batch(file.stream, file.first, self._offsets[file.clock], lines)

@@ -1,3 +1,4 @@
+import getpass
 import os
 import shutil
 import subprocess
@@ -7,13 +8,15 @@ import uuid
 from pathlib import Path
 
 import pytest
+import yaml
 
 from benchmarks.collector import rig
-from bofl.machine import free_ports
+from bofl.machine import free_ports, listening
+from bofl.testbed.processes import Processes
 from bofl.uplink.channel import Channel, Endpoint
 from bofl.uplink.sender import Sender
 from bofl.uplink.spool import Spool
-from rigs import lacks
+from rigs import TRAINING_PYTHON, lacks
 
 
 @pytest.fixture
@@ -60,8 +63,9 @@ def postgres():
                 [programs / program, *arguments], user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL
             )
 
-        def database():
-            run("createdb", "-h", "127.0.0.1", "-p", str(port), "-U", "bofl", name := f"d{uuid.uuid4().hex}")
+        def database(encoding="UTF8"):
+            server, name = ["-h", "127.0.0.1", "-p", str(port), "-U", "bofl"], f"d{uuid.uuid4().hex}"
+            run("createdb", *server, "-E", encoding, "-T", "template0", name)
             return f"postgresql://bofl:secret@127.0.0.1:{port}/{name}"
 
         run("initdb", "-D", "data", "-U", "bofl", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
@@ -75,3 +79,38 @@ def postgres():
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database(request, short_dir):
     return request.getfixturevalue("postgres")() if request.param == "postgresql" else str(short_dir / "collector.db")
+
+
+@pytest.fixture
+def sshd(tmp_path, short_dir):
+    """A board's entry for a job file."""
+    program, port = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin") or lacks("sshd"), next(free_ports(1))
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
+    if os.geteuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    settings = [
+        f"ListenAddress=127.0.0.1:{port}",
+        f"HostKey={tmp_path}/host",
+        f"AuthorizedKeysFile={tmp_path}/user.pub",
+    ]
+    settings += ["StrictModes=no", "PidFile=none", "PasswordAuthentication=no", "KbdInteractiveAuthentication=no"]
+    with Processes(tmp_path, {}) as processes:
+        processes.start("sshd", [program, "-D", "-e", "-f", "/dev/null", *(f"-o{one}" for one in settings)])
+        processes.wait_until(lambda: listening(port), 30, "sshd")
+        options = ["-F", "/dev/null", "-p", port, "-i", f"{tmp_path}/user", f"-oUserKnownHostsFile={tmp_path}/known"]
+        env = {"BOFL_SOCKET": str(short_dir / "agent.sock"), "XDG_STATE_HOME": str(tmp_path / "board")}
+        yield {"ssh": f"{getpass.getuser()}@127.0.0.1", "ssh_options": options, "python": TRAINING_PYTHON, "env": env}
+
+
+@pytest.fixture
+def job_file(tmp_path):
+    def write(**job):
+        collector = dict(zip(("port", "web_port"), free_ports(2), strict=True))
+        (tmp_path / "job.yaml").write_text(
+            yaml.safe_dump({"collector": collector, "env": {"BOFL_TEST_LAUNCH": str(tmp_path)}, **job})
+        )
+        return ["launch", tmp_path / "job.yaml", "--logs", tmp_path / "logs"]
+
+    return write

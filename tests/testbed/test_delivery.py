@@ -1,11 +1,14 @@
 """Nothing is lost or counted twice, with real agents and collectors."""
 
 import contextlib
+import ctypes
 import itertools
 import json
+import math
 import random
 import signal
 import socket
+import struct
 import threading
 import time
 
@@ -15,19 +18,29 @@ import pytest
 import bofl
 from benchmarks.agents import wait_for
 from benchmarks.collector import rig
+from bofl.machine import free_ports
+from bofl.testbed.collector import listener
+from bofl.uplink import channel as channel_module
 from bofl.uplink.channel import Channel, Endpoint
-from rigs import needs_root
+from bofl.uplink.sender import Sender
+from bofl.uplink.spool import Spool
+from rigs import command, needs_root
 
 COUNT = "SELECT COUNT(*) AS count FROM samples"
 
 
 class Cable:
-    """A TCP link that can lose the collector's replies, and be cut."""
+    """A TCP link that can be slow, lose the collector's replies, and be cut."""
 
-    def __init__(self, port):
+    def __init__(self, port, bits_per_second=math.inf):
+        self._bits_per_second, self.carried_bytes = bits_per_second, 0
         self._port, self._listener, self._ends = port, socket.create_server(("127.0.0.1", 0)), []
         self.address, self.deaf, self.whole = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}", False, True
         threading.Thread(target=self._accept, daemon=True).start()
+
+    @property
+    def far_ends(self):
+        return self._ends[1::2]
 
     def cut(self):
         self.whole = False
@@ -44,13 +57,18 @@ class Cable:
                 near.close()
                 continue
             self._ends += [near, far]
-            for way in ((near, far, False), (far, near, True)):
+            unheard = threading.Event()
+            for way in ((near, far, False, unheard), (far, near, True, unheard)):
                 threading.Thread(target=self._carry, args=way, daemon=True).start()
 
-    def _carry(self, source, target, is_reply):
+    def _carry(self, source, target, is_reply, unheard):
         with contextlib.suppress(OSError):
-            while data := source.recv(65536):
-                target.sendall(b"" if is_reply and self.deaf else data)
+            while data := source.recv(2048):
+                time.sleep(8 * len(data) / self._bits_per_second)
+                self.carried_bytes += len(data)
+                if self.deaf and b'"sample"' in data:  # from the next push on, so that its own reply is the first lost
+                    unheard.set()
+                target.sendall(b"" if is_reply and unheard.is_set() else data)
         with contextlib.suppress(OSError):
             target.shutdown(socket.SHUT_RDWR)
 
@@ -89,7 +107,7 @@ def test_kills_of_either_side_and_a_cut_lose_nothing_double_nothing_and_delay_no
     wait_for(stored)
     agent = train_and_kill(agent)
     wait_for(lambda: stored() > len(made))
-    cable.deaf, before = True, stored()  # so the next push is stored, and never confirmed
+    before, cable.deaf = stored(), True  # so the next push is stored, and never confirmed
     wait_for(lambda: stored() > before)
     cable.cut()
     agent = train_and_kill(agent)
@@ -185,3 +203,63 @@ def test_a_second_board_of_one_name_is_refused_and_its_backlog_never_joins_the_f
     assert (push("one"), "another board is reporting as 'ubuntu'" in push("two"), push("one")) == (None, True, None)
     report(collector, "ubuntu", [rig.sample(now - 600), rig.sample(now + 1)])
     assert (collector.rows(COUNT)[0]["count"], collector.view("fleet")["boards"][0]["lost_records"]) == (2, 1)
+
+
+def backlog(folder, samples, channel):
+    spool, began_at = Spool(folder, "boot"), time.time() - samples * rig.SAMPLE_SECONDS
+    for count in range(samples):
+        spool.append(rig.sample(began_at + count * rig.SAMPLE_SECONDS, count=count))
+    return spool.waiting_bytes, Sender(spool, channel.exchange, {"name": "a", "device": "tx2"}, time.time)
+
+
+def test_a_backlog_crosses_a_slow_link_once(collector, tmp_path):
+    cable = Cable(collector.port, bits_per_second=150_000)
+    size, sender = backlog(tmp_path, 800, Channel(Endpoint(cable.address)))
+    assert (sender.push_all(), collector.rows(COUNT)[0]["count"]) == (True, 800)
+    assert 2**18 < size < cable.carried_bytes < 1.05 * size
+
+
+def test_pushes_shrink_until_they_fit_a_link_that_is_slower_still(collector, tmp_path, monkeypatch):
+    monkeypatch.setattr(channel_module, "LONGEST_PATIENCE_SECONDS", 1.0)  # in which the link carries 10 kB
+    _, sender = backlog(tmp_path, 60, Channel(Endpoint(Cable(collector.port, bits_per_second=80_000).address)))
+    assert not sender.push_all()
+    assert any(sender.push_all() for _ in range(20))
+    assert (collector.rows(COUNT)[0]["count"], collector.view("fleet")["boards"][0]["lost_records"]) == (60, 0)
+
+
+def test_the_connection_of_a_board_that_lost_power_is_closed_and_a_quiet_boards_is_not(monkeypatch):
+    monkeypatch.setattr(listener, "SILENCE_SECONDS", 4)
+    port = next(free_ports(1))
+
+    def peers():
+        return {one.raddr.port for one in psutil.Process().net_connections() if one.raddr and one.laddr.port == port}
+
+    with contextlib.closing(listener.Listener("127.0.0.1", port, None)):
+        cable = Cable(port)
+        boards = [channel_module.connect(Endpoint(cable.address)) for _ in range(2)]
+        wait_for(lambda: len(peers()) == len(cable.far_ends) == 2)
+        time.sleep(1)  # for the handshakes, which have a time limit of their own
+        quiet, dead = cable.far_ends
+        # A socket filter that drops every packet: the kernel neither acknowledges nor resets, as with no power.
+        drop_all, attach_filter = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0)), 26
+        dead.setsockopt(socket.SOL_SOCKET, attach_filter, struct.pack("HP", 1, ctypes.addressof(drop_all)))
+        wait_for(lambda: dead.getsockname()[1] not in peers(), 20)
+        assert peers() == {quiet.getsockname()[1]}
+        for board in boards:
+            board.close()
+
+
+@pytest.mark.parametrize(("encoding", "stored"), [("SQL_ASCII", "é板"), ("LATIN1", "é\\u677f"), ("EUC_KR", "\\xe9板")])
+def test_a_postgresql_database_that_is_not_utf_8_takes_every_record(
+    start_collector, postgres, report, report_job, tmp_path, encoding, stored
+):
+    collector = start_collector("--database", url := postgres(encoding))
+    report_job(collector, boards=("é板", "b"), name="é板", task="é板")
+    collector.stop()
+    collector.start()
+    report(collector, "é板", [rig.sample(time.time())])
+    job, board = collector.view("job", id="job"), collector.view("board", name=stored)
+    assert (job["name"], job["rounds"], job["boards"], job["lower_bound"]) == (stored, 7, 2, False)
+    assert (board["task"], board["rounds"], board["lost_records"]) == (stored, 7, 0)
+    command("bofl", "export", "job", "--database", url, "--out", tmp_path, check=True)
+    assert stored in (tmp_path / "bofl-job/boards.csv").read_text("utf-8")

@@ -12,6 +12,7 @@ from sqlalchemy import Engine
 
 from bofl.testbed import store
 from bofl.testbed.collector import records
+from bofl.testbed.collector.charset import Charset
 from bofl.testbed.collector.transaction import Transaction
 from bofl.testbed.errors import TestbedError
 from bofl.uplink.sender import QUIET_SECONDS
@@ -29,6 +30,7 @@ class Intake:
         self._engine, self._writer = engine, uuid.uuid4().hex
         with engine.begin() as connection:
             connection.execute(store.about.update().values(writer=self._writer))
+        self._charset = Charset(engine)
         self._boards: dict[str, dict[str, Any]] = {}  # both as they are stored, or empty
         self._joined: set[str] = set()  # streams that have caught up with their board
         self._next: dict[tuple[str, str], int] = {}
@@ -51,6 +53,7 @@ class Intake:
             raise
 
     def _take(self, transaction: Transaction, head: records.Head, data: bytes) -> None:
+        self._charset.escape(head)
         now, board = time.time(), transaction.board(head) if head.device else None
         if head.stream is None:
             return
@@ -68,6 +71,7 @@ class Intake:
             except (msgspec.MsgspecError, ValueError, RecursionError):
                 lost += 1
                 continue
+            self._charset.escape(record)
             record.at += head.offset_seconds
             if not (earliest if isinstance(record, records.Sample) else 0.0) < record.at < now + LATEST_SECONDS:
                 lost += 1

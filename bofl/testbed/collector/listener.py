@@ -28,6 +28,7 @@ GATHER_SECONDS, GATHER_BYTES = 0.1, 2**22  # the pushes of so long, or so many b
 QUEUED_PUSHES = 4  # of one sender, which sends the next only after a reply
 NAME_HELD_SECONDS = 3 * sender.PUSH_SECONDS
 MOST_REFUSED_KEYS_LOGGED = 100
+SILENCE_SECONDS = 60  # after which a connection is closed, which a board that has lost power cannot do itself
 
 
 class Listener:
@@ -38,6 +39,11 @@ class Listener:
         self._socket = socket = self._context.socket(zmq.ROUTER)
         socket.linger, socket.maxmsgsize, socket.ipv6 = 500, LARGEST_MESSAGE_BYTES, ":" in host
         socket.rcvhwm, socket.backlog = QUEUED_PUSHES, 4096
+        # TCP's probes and not ZeroMQ's heartbeats, whose answers wait behind a slow push, and with which libzmq 4.3.5
+        # aborts if a sender leaves while its queue is full.
+        socket.tcp_keepalive, socket.tcp_keepalive_cnt = 1, 3
+        socket.tcp_keepalive_idle = socket.tcp_keepalive_intvl = SILENCE_SECONDS // 4
+        socket.tcp_maxrt = 1000 * SILENCE_SECONDS  # there are no probes while a reply is unacknowledged
         self._authenticator: ThreadAuthenticator | None = None
         self._machines: dict[str, tuple[str, float]] = {}  # by name: the last to report under it, and when
         self._refused: set[bytes] = set()
