@@ -1,28 +1,43 @@
-"""What `bofl launch` runs on a real board over SSH, in the training environment: `probe`, and then `run`."""
+"""What `bofl launch` runs on a real board over SSH, in the training environment.
+
+It asks for `probe`, `run`, `send` and `discard` in turn. A node works in a folder of its own on the board, which stays
+there until the launcher has all of its files, whatever becomes of the job, the link or the board's power.
+"""
 
 from __future__ import annotations
 
 import base64
 import contextlib
+import fcntl
 import io
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+import time
 import zipfile
-from typing import Any, Callable, Mapping
+from pathlib import Path
+from typing import Any, Callable, Iterator, Mapping
 
 from bofl import wire
+from bofl.job_files import files_in, keep_temporary_files, versions
 from bofl.machine import flower_has_one_port, free_ports, own_path
 
-GRACE_SECONDS = 3.0
+VERSION = 2  # of the requests. Boards of the first deleted a node's files, and do not say their version.
+OTHER_RELEASE = "the board's training environment needs the same release of BoFL as the launcher"
+GRACE_SECONDS, POLL_SECONDS = 3.0, 0.1
+FILES_FOLLOW = b"bofl: files follow\n"  # a login script may print before it
+PID_FILE = ".pid"  # in a node's folder, and locked while the node runs
 
 
 def probe(_: Mapping[str, Any]) -> int:
-    facts: dict[str, Any] = {"ports": list(free_ports(2)), "one_port": flower_has_one_port()}
+    facts: dict[str, Any] = {"version": VERSION, "ports": list(free_ports(2)), "one_port": flower_has_one_port()}
+    ended = [path.parent.name for path in _folders().glob(f"*/{PID_FILE}") if not _locked(path)]
+    facts.update(folders=str(_folders()), unfetched=ended)
     try:
         status = wire.ask_once(wire.socket_path(), "status")
         facts.update(device=status["board"], collector=status["collector"])
@@ -42,29 +57,91 @@ def run(request: Mapping[str, Any]) -> int:
 
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: over.set())
-    with tempfile.TemporaryDirectory(prefix="bofl-") as scratch:
-        folder = os.path.join(scratch, "app")
-        os.mkdir(folder)
-        if request["app"]:
-            archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(request["app"])))
-            for member in archive.infolist():
-                os.chmod(archive.extract(member, folder), 0o700 if member.external_attr >> 16 & 0o100 else 0o600)
-        env = {**os.environ, "PATH": own_path(), "FLWR_HOME": os.path.join(scratch, "flower")}
-        child = subprocess.Popen(
-            request["command"], cwd=folder, env=env, stdin=subprocess.DEVNULL, start_new_session=True
-        )
+    with _workplace(_folders() / request["folder"], request["app"]) as (cwd, env):
+        env = {**os.environ, **env, **request["env"], "PATH": own_path()}
+        child = subprocess.Popen(request["command"], cwd=cwd, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
         for wait in (child.wait, lambda: os.read(0, 1)):
             threading.Thread(target=end_after, args=(wait,), daemon=True).start()
         over.wait()
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, number)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(GRACE_SECONDS)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGTERM)
+            for _ in range(round(GRACE_SECONDS / POLL_SECONDS)):  # for them all, since a shell ends before its children
+                time.sleep(POLL_SECONDS)
+                os.killpg(child.pid, 0)
+            os.killpg(child.pid, signal.SIGKILL)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(GRACE_SECONDS)
         return child.returncode or 0
+
+
+def send(request: Mapping[str, Any]) -> int:
+    """Print a node's files: for each a line of JSON, and then its bytes unless it is a link."""
+    folder, out = _folders() / request["folder"], sys.stdout.buffer
+    out.write(b"\n" + FILES_FOLLOW)
+    if not (pid_file := folder / PID_FILE).exists():
+        return 0
+    while _locked(pid_file):  # a board may not have noticed that the link ended
+        with contextlib.suppress(ProcessLookupError, ValueError):
+            os.kill(int(pid_file.read_text()), signal.SIGTERM)
+        time.sleep(POLL_SECONDS)
+    for path in files_in(folder, lambda path: path == pid_file):
+        status, link = path.lstat(), os.readlink(path) if path.is_symlink() else None
+        about = {"size": status.st_size, "mode": status.st_mode, "modified_at": status.st_mtime}
+        out.write(json.dumps({"name": str(path.relative_to(folder)), "link": link, **about}).encode() + b"\n")
+        if link is None:
+            with path.open("rb") as stream:
+                shutil.copyfileobj(stream, out)
+    out.flush()
+    return 0
+
+
+def discard(request: Mapping[str, Any]) -> int:
+    shutil.rmtree(_folders() / request["folder"], ignore_errors=True)
+    return 0
+
+
+def _folders() -> Path:
+    """Not under /tmp, which a reboot empties."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "bofl/jobs"
+
+
+def _locked(pid_file: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError), pid_file.open() as stream:
+        try:
+            fcntl.flock(stream, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@contextlib.contextmanager
+def _workplace(folder: Path, packed_app: str) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A node's working directory, and the variables that bring its other files into `folder`."""
+    folder.mkdir(mode=0o700, parents=True)
+    with (folder / PID_FILE).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        print(os.getpid(), file=lock, flush=True)
+        (app := folder / "app").mkdir()
+        if packed_app:
+            archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(packed_app)))
+            for member in archive.infolist():
+                os.chmod(path := archive.extract(member, app), 0o700 if member.external_attr >> 16 & 0o100 else 0o600)
+                os.utime(path, (time.time() - 1,) * 2)  # so that a write within the clock's present tick still shows
+        unpacked, temporary = versions(files_in(app)), tempfile.mkdtemp(prefix="bofl-")
+        try:
+            yield app, {"FLWR_HOME": str(folder), "TMPDIR": temporary}
+        finally:
+            for path, _ in unpacked.items() & versions(unpacked).items():
+                path.unlink()
+            keep_temporary_files(Path(temporary), folder)
 
 
 if __name__ == "__main__":
     asked = json.loads(sys.stdin.readline())
+    if asked.get("version") != VERSION:
+        sys.exit(OTHER_RELEASE)
     os.environ.update(asked["env"])
-    sys.exit({"probe": probe, "run": run}[sys.argv[1]](asked))
+    try:
+        sys.exit({"probe": probe, "run": run, "send": send, "discard": discard}[sys.argv[1]](asked))
+    except OSError as failure:
+        sys.exit(str(failure))

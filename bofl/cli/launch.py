@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bofl.cli.database import job_table
-from bofl.cli.errors import lab_errors
+from bofl.cli.errors import CommandError, lab_errors
 
 if TYPE_CHECKING:
     from bofl.testbed.launch.job import Job
@@ -28,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as policy=max, config.local-epochs=2 or boards.0.count=4",
     )
     add(
-        "--logs", type=Path, default="bofl-logs", metavar="DIR", help="gets a folder for each job; default: %(default)s"
+        "--logs",
+        type=Path,
+        default="bofl-logs",
+        metavar="DIR",
+        help="gets a folder for each job, with its logs and the files that it writes; default: %(default)s",
     )
     add("--dry-run", action="store_true", help="only check the file and show the resolved jobs")
 
@@ -36,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     import yaml
 
+    from bofl.testbed.launch import lost_rounds
     from bofl.testbed.launch.jobfile import read_jobs
     from bofl.testbed.launch.link import options_of
     from bofl.testbed.launch.run import Watcher, launch
@@ -60,6 +65,8 @@ def run(options: argparse.Namespace) -> None:
         if database := jobs[0].collector.database:
             words.append(f"--database={'URL' if '://' in database else database}")  # a URL may hold a password
         say(f"\nTo see the dashboard again: {shlex.join(['bofl', 'collector', *words])}")
+    if failures := [f"{job['job']} failed. {why}" for job in results if (why := lost_rounds.explain(job))]:
+        raise CommandError("\n".join(failures))
 
 
 def _resolved(job: Job) -> dict[str, Any]:

@@ -29,7 +29,7 @@ _JOBS = """
             AND (gaps > 0 OR settled < (SELECT MAX(round) FROM rounds r WHERE r.job = j.job))) AS boards_with_gaps
     FROM (SELECT * FROM jobs {}) j ORDER BY seen_at DESC"""
 _ROUNDS = """
-    SELECT r.*, s.ended_at - s.began_at AS reply_seconds FROM rounds r
+    SELECT r.*, s.began_at AS sent_at, s.ended_at - s.began_at AS reply_seconds FROM rounds r
     LEFT JOIN steps s ON s.job = r.job AND s.round = r.round AND s.name = 'train' WHERE r.job = :job ORDER BY r.round"""
 _ENERGIES = """
     SELECT round, COUNT(e.joules) AS measured, SUM(e.joules) AS joules,
@@ -38,15 +38,20 @@ _ENERGIES = """
 _EVALUATIONS = """
     SELECT round, CASE WHEN COUNT(joules) = COUNT(*) THEN SUM(joules) END AS joules
     FROM stages WHERE job = :job AND stage = 'evaluate' GROUP BY round"""
+# The quickest comes last. Only rounds with no update are looked up, since no index holds these columns.
+_LOST_HANDLERS = """
+    SELECT s.round, s.board, s.began_at, s.ended_at FROM stages s WHERE s.job = :job AND s.stage = 'train'
+    AND s.round IN (SELECT round FROM rounds WHERE job = :job AND lost = chosen) ORDER BY s.ended_at DESC"""
 _PHASE_RANKS = " ".join(f"WHEN '{phase}' THEN {rank}" for rank, phase in enumerate(PHASES))
 _TRAININGS = f"""
     SELECT {{0}}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
-        SUM(joules) AS joules, SUM(ended_at - began_at) AS seconds,
+        COUNT(CASE WHEN batches > 0 THEN joules END) AS stepped, SUM(joules) AS joules,
+        SUM(ended_at - began_at) AS seconds,
         SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS compared_joules, SUM(top_joules) AS top_joules,
         SUM(joules * (ended_at - began_at)) AS edp,
-        SUM(joules * (ended_at - began_at) / batches / batches) AS batch_edp,
+        SUM(joules * (ended_at - began_at) / NULLIF(batches, 0) / batches) AS batch_edp,
         MIN(CASE phase {_PHASE_RANKS} END) AS phase
-    FROM trainings WHERE job = :job AND batches > 0 GROUP BY {{0}}"""
+    FROM trainings WHERE job = :job AND (batches > 0 OR late) GROUP BY {{0}}"""
 _MEMBERS = """
     SELECT m.*, b.device, b.emulated, b.number FROM members m JOIN boards b ON b.board = m.board
     WHERE m.job = :job ORDER BY m.client, m.board"""
@@ -98,8 +103,8 @@ def _by(connection: Connection, query: str, job_id: str, key: str = "round") -> 
 
 def _rounds(connection: Connection, job_id: str, boards: int) -> list[Row]:
     """A round's energy is every board's, chosen or not, and is unknown unless all were measured throughout."""
-    whole, evaluated, trained = (
-        _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS.format("round"))
+    whole, evaluated, trained, quickest_lost = (
+        _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS.format("round"), _LOST_HANDLERS)
     )
     rounds = store.rows(connection, _ROUNDS, job=job_id)
     totals: dict[str, float | None] = dict.fromkeys(("seconds", "joules", "joules_above_idle"), 0.0)
@@ -110,6 +115,7 @@ def _rounds(connection: Connection, job_id: str, boards: int) -> list[Row]:
         row.update(_training([own] if own else []), seconds=row["ended_at"] - row["began_at"], joules=joules)
         row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0 if own else None})["joules"]
         row["wait_joules"] = _less(joules, row["train_joules"], row["evaluate_joules"])
+        row["quickest_lost"] = quickest_lost.get(row["round"])
         row["joules_above_idle"] = _less(joules, idle)
         for name, total in totals.items():
             row[f"total_{name}"] = totals[name] = None if total is None or row[name] is None else total + row[name]
@@ -133,7 +139,7 @@ def _training(groups: list[Row]) -> Row:
         "top_joules": total("top_joules"),
         "saving_percent": saving_percent(total("compared_joules"), total("top_joules")),
         "edp_joule_seconds": total("edp") / measured if measured else None,
-        "batch_edp_joule_seconds": total("batch_edp") / measured if measured else None,
+        "batch_edp_joule_seconds": total("batch_edp") / stepped if (stepped := total("stepped")) else None,
     }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from bofl.machine import own_path
-from bofl.testbed.signals import STOP_SIGNALS
+from bofl.testbed.signals import stops_held_back
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 5.0
@@ -38,8 +37,7 @@ class Processes:
         return self
 
     def __exit__(self, *_: object) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # a second Ctrl-C must not cut the clean-up short
-        try:
+        with stops_held_back():
             self._hang_up()
             for end in (psutil.Process.terminate, psutil.Process.kill):
                 self._note_family()
@@ -52,8 +50,6 @@ class Processes:
                     self._note_family()
             for child in self.running.values():
                 child.wait()
-        finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
     def start(
         self,
@@ -66,7 +62,7 @@ class Processes:
         may_end: bool = False,
     ) -> None:
         """`given` goes to its input, which then stays open until the end. With `may_end`, status 0 is no failure."""
-        with self.log_path(name).open("ab" if name in self.running else "wb") as log:  # why it ended is kept
+        with self.log_path(name).open("ab") as log:  # what an earlier program of that name said is kept
             # In a session of its own, so that Ctrl-C reaches the caller alone, which then ends everything in order.
             child = self.running[name] = subprocess.Popen(
                 [str(word) for word in command],

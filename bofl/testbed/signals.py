@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
@@ -13,3 +14,13 @@ def on_stop(handler: Callable[[int, FrameType | None], object]) -> None:
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     for number in STOP_SIGNALS - {signal.SIGHUP} if under_nohup else STOP_SIGNALS:
         signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def stops_held_back() -> Iterator[None]:
+    """For a clean-up that a second Ctrl-C must not cut short. The signal comes once it is done."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

@@ -1,9 +1,7 @@
 """`bofl launch` with real Flower, and a real sshd on loopback."""
 
 import csv
-import getpass
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -11,56 +9,18 @@ import sys
 from pathlib import Path
 
 import psutil
-import pytest
-import yaml
 
 from benchmarks.agents import wait_for
 from benchmarks.fleet.live import APP
-from bofl.machine import free_ports, listening
-from bofl.testbed.processes import Processes
-from rigs import REPOSITORY, TRAINING_PYTHON, command, lacks
-
-MARK = "BOFL_TEST_LAUNCH"
-
-
-@pytest.fixture
-def sshd(tmp_path, short_dir):
-    """A board's entry for a job file."""
-    program, port = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin") or lacks("sshd"), next(free_ports(1))
-    for name in ("host", "user"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
-    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
-    if os.geteuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    settings = [
-        f"ListenAddress=127.0.0.1:{port}",
-        f"HostKey={tmp_path}/host",
-        f"AuthorizedKeysFile={tmp_path}/user.pub",
-    ]
-    settings += ["StrictModes=no", "PidFile=none", "PasswordAuthentication=no", "KbdInteractiveAuthentication=no"]
-    with Processes(tmp_path, {}) as processes:
-        processes.start("sshd", [program, "-D", "-e", "-f", "/dev/null", *(f"-o{one}" for one in settings)])
-        processes.wait_until(lambda: listening(port), 30, "sshd")
-        options = ["-F", "/dev/null", "-p", port, "-i", f"{tmp_path}/user", f"-oUserKnownHostsFile={tmp_path}/known"]
-        env = {"BOFL_SOCKET": str(short_dir / "agent.sock")}
-        yield {"ssh": f"{getpass.getuser()}@127.0.0.1", "ssh_options": options, "python": TRAINING_PYTHON, "env": env}
-
-
-@pytest.fixture
-def job_file(tmp_path):
-    def write(**job):
-        collector = dict(zip(("port", "web_port"), free_ports(2), strict=True))
-        (tmp_path / "job.yaml").write_text(
-            yaml.safe_dump({"collector": collector, "env": {MARK: str(tmp_path)}, **job})
-        )
-        return ["launch", tmp_path / "job.yaml", "--logs", tmp_path / "logs"]
-
-    return write
+from bofl.machine import free_ports
+from rigs import REPOSITORY, command
 
 
 def left_running(tmp_path):
     processes = psutil.process_iter(["environ", "cmdline"])
-    return [one.info["cmdline"] for one in processes if (one.info["environ"] or {}).get(MARK) == str(tmp_path)]
+    return [
+        one.info["cmdline"] for one in processes if (one.info["environ"] or {}).get("BOFL_TEST_LAUNCH") == str(tmp_path)
+    ]
 
 
 def test_a_flower_app_on_an_emulated_board_and_one_over_ssh(job_file, sshd, start_agent, quick_table, tmp_path):

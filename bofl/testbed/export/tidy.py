@@ -18,7 +18,7 @@ TRAINING = "trainings late_trainings train_seconds train_joules top_joules savin
 TRAINING += "edp_joule_seconds batch_edp_joule_seconds"
 SUMMARIES = {
     "rounds": "round began_at ended_at seconds reply_seconds deadline chosen lost accuracy joules "
-    "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase",
+    "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase late_trainings",
     "boards": f"board device emulated node client idle_watts joules gaps {TRAINING}",
     "devices": f"device {TRAINING}",
 }

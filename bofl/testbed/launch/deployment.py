@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import json
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -11,10 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from bofl.emulation import Emulation
+from bofl.flower.notes import JOB_ID
+from bofl.job_files import keep_temporary_files
 from bofl.machine import LOOPBACK, OFFLINE_FLOWER, flower_has_one_port, free_ports, listening
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import SERVER_KEY
 from bofl.testbed.launch import ssh
+from bofl.testbed.launch.app_folder import AppFolder
+from bofl.testbed.launch.fetching import BoardFolder
 from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.processes import Processes
 from bofl.uplink.channel import is_loopback, split_address
@@ -26,7 +31,9 @@ _EVERYWHERE = {**OFFLINE_FLOWER, "PYTHONUNBUFFERED": "1"}
 
 
 class Deployment:
-    """`folder` takes Flower's state and the agents' sockets, so its path must be short.
+    """Starts a job's processes, and keeps what they write beside their logs.
+
+    `folder` is for settings and the agents' sockets, so its path must be short.
 
     `endpoint_of` gives, for "boards" or "servers" and a name, what that one is to report to. `say` takes warnings.
     """
@@ -42,7 +49,12 @@ class Deployment:
     ) -> None:
         self._job, self._processes, self._folder = job, processes, folder
         self._endpoint_of, self._say = endpoint_of, say
-        self.records = processes.log_path(SERVER).resolve().with_name("records")  # spools, which must outlast it
+        self._job_id, self._job_folder = job_id, processes.log_path(SERVER).resolve().parent
+        self.records = self._job_folder / "records"  # spools, which must outlast it
+        self._app: AppFolder | None = None
+        self._board_folders: list[BoardFolder] = []
+        self._temporary = folder / "tmp"
+        self._temporary.mkdir()
         self._env = {**_EVERYWHERE, "COLEXT_JOB_ID": job_id, "COLEXT_N_CLIENTS": str(len(job.boards)), **_text(job.env)}
         self._ports = free_ports(3 + len(job.boards))
         self._one_port = not job.commands and flower_has_one_port()
@@ -55,7 +67,7 @@ class Deployment:
             "BOFL_COLLECTOR": endpoint_of("servers", SERVER_KEY),
             "COLEXT_SERVER_ADDRESS": f"{LOOPBACK}:{self._port}",
         }
-        here = {"FLWR_HOME": str(folder / "flower"), "TMPDIR": str(folder), "no_grpc_proxy": LOOPBACK}
+        here = {"FLWR_HOME": str(folder / "flower"), "TMPDIR": str(self._temporary), "no_grpc_proxy": LOOPBACK}
         processes.env["no_proxy"] = ",".join(filter(None, [LOOPBACK, processes.env.get("no_proxy")]))
         processes.env.update({**here, **self._env})
         if any(board.emulate for board in job.boards):  # they share this machine
@@ -85,11 +97,14 @@ class Deployment:
         real = {node: board for node, board in boards.items() if board.ssh}
         with concurrent.futures.ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
             facts = dict(zip(real, pool.map(lambda one: ssh.probe(one, self._env_of(one)), real.values()), strict=True))
+        for node, board in real.items():
+            self._fetch_earlier_jobs(board, facts[node])
         collectors = filter(None, (one.get("collector") for one in facts.values()))
         names = [collector["name"] for collector in collectors if not collector["keyed"]]
         if twice := {name for name in names if names.count(name) > 1}:
             raise TestbedError(f"two boards are called {min(twice)!r}: set name in each one's /etc/bofl/agent.toml")
         app = ssh.packed(Path(self._job.app), private) if real and self._job.commands else ""
+        self._app = AppFolder(Path(self._job.app), private)
         for node in boards.keys() - real.keys():
             self._start_agent(node, boards[node])
         self._start_server()
@@ -104,9 +119,45 @@ class Deployment:
                 self._processes.wait_until(lambda log=log: b"SuperNode ID" in log.read_bytes(), START_SECONDS, name)  # type: ignore[misc]
             (config := self._folder / "run.toml").write_text(_toml(self._job.config, "\n"), encoding="utf-8")
             options = ["--run-config", config] if self._job.config else []
-            self._processes.start(
-                SERVER, ["flwr", "run", self._job.app, "loopback", "--stream", *options], may_end=True
-            )
+            command = ["flwr", "run", self._app.without_results(), "loopback", "--stream", *options]
+            self._processes.start(SERVER, command, may_end=True)
+
+    def running_clients(self) -> list[str]:
+        """The job's own commands that have yet to end. A SuperNode never does by itself."""
+        names = [f"node-{node}" for node in range(len(self._job.boards))] if self._job.commands else []
+        return [name for name in names if self._processes.running[name].poll() is None]
+
+    def keep_local_files(self) -> None:
+        """Once all have ended: copy what they wrote to their working and temporary folders into the job's."""
+        keep_temporary_files(self._temporary, self._job_folder)
+        if self._app is not None:
+            self._app.keep_changes(self._job_folder / "app")
+
+    def fetch_board_files(self) -> list[str]:
+        """Once all have ended. Returns a message for each board whose files could not be fetched."""
+        problems = []
+        for folder in self._board_folders:
+            self._say(f"Fetching the files of {folder.node} from {folder.board.ssh}:{folder.parent}/{folder.name}")
+            try:
+                folder.fetch(self._job_folder)
+            except TestbedError as error:
+                problems.append(str(error))
+        return problems
+
+    def _fetch_earlier_jobs(self, board: Board, facts: dict[str, Any]) -> None:
+        """Those whose folders are beside this job's, and whose files are still on the board."""
+        for name in facts["unfetched"]:
+            job_id, _, node = name.rpartition("_")
+            if re.fullmatch(rf"{JOB_ID}_node-\d+", name) and (folder := self._job_folder.with_name(job_id)).is_dir():
+                try:
+                    BoardFolder(board, self._env_of(board), facts["folders"], job_id, node).fetch(folder)
+                    self._say(f"Fetched {folder / node}, which an earlier launch left on {board.ssh}")
+                except TestbedError as error:
+                    self._say(f"Of {job_id}, {error}")
+
+    def _flower_home(self, name: str) -> dict[str, str]:
+        """Flower runs a copy of the app from there, so what the app saves beside its code is in the job's folder."""
+        return {"FLWR_HOME": str(self._job_folder / name)}
 
     def _start_agent(self, node: int, board: Board) -> None:
         settings = {"name": board.name or f"board-{node}", "collector": self._endpoint_of("boards", board.name or "")}
@@ -132,13 +183,13 @@ class Deployment:
         (self._folder / "flower").mkdir()
         connection = f'[superlink.loopback]\naddress = "{LOOPBACK}:{ports[-1]}"\ninsecure = true\n'
         (self._folder / "flower/config.toml").write_text(connection)
-        self._processes.start(name, command, self._server_env, cwd=self._job.app)
+        self._processes.start(name, command, self._server_env | self._flower_home(SERVER), cwd=self._job.app)
         self._processes.wait_until(lambda: all(map(listening, ports)), START_SECONDS, name)
 
     def _start_emulated_node(self, node: int, board: Board) -> None:
         self._processes.wait_until(self.socket_of(node).exists, START_SECONDS, f"agent-{node}")
         command, env = self._node(node, board, _device(board), self._port, next(self._ports))
-        env["BOFL_SOCKET"] = str(self.socket_of(node))
+        env.update(self._flower_home(f"node-{node}"), BOFL_SOCKET=str(self.socket_of(node)))
         self._processes.start(f"node-{node}", command, env, cwd=self._job.app, may_end=bool(self._job.commands))
 
     def _start_real_node(
@@ -154,8 +205,10 @@ class Deployment:
         elif collector_port and is_loopback((address := split_address(facts["collector"]["address"]))[0]):
             tunnels[address[1]] = collector_port
         command, env = self._node(node, board, facts.get("device", "unknown"), *facts["ports"])
-        given, may_end = ssh.request(env, command, app), bool(self._job.commands)
-        self._processes.start(f"node-{node}", ssh.command(board, "run", tunnels), given=given, may_end=may_end)
+        folder = BoardFolder(board, env, facts["folders"], self._job_id, f"node-{node}")
+        self._board_folders.append(folder)
+        given, may_end = ssh.request(env, command=command, app=app, folder=folder.name), bool(self._job.commands)
+        self._processes.start(folder.node, ssh.command(board, "run", tunnels), given=given, may_end=may_end)
 
     def _node(
         self, node: int, board: Board, device: str, server_port: int, own_port: int

@@ -42,8 +42,10 @@ def deliver(log_dir: Path, collector: CollectorLink) -> bool:
         else:
             role, clock, now = "servers", WALL_CLOCK, time.time
         channel = Channel(Endpoint.named(collector.endpoint_of(role, about["name"])))
-        if not (collector.answers and Sender(Spool(path.parent, clock), channel.exchange, about, now).push_all()):
+        spool = Spool(path.parent, clock)
+        if not (collector.answers and Sender(spool, channel.exchange, about, now).push_all()):
             return False
         channel.close()
-        shutil.rmtree(path.parent)
+        if not spool.problems:  # or it holds a file that this release cannot read
+            shutil.rmtree(path.parent)
     return True

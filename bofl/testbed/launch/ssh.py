@@ -8,13 +8,14 @@ import json
 import shlex
 import subprocess
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from bofl import remote
 from bofl.machine import LOOPBACK
 from bofl.testbed.errors import TestbedError
-from bofl.testbed.keys import OWN_FILE
+from bofl.testbed.launch.app_folder import is_apart
 from bofl.testbed.launch.job import Board
 
 PROBE_SECONDS = 120.0
@@ -32,8 +33,12 @@ def command(board: Board, action: str, tunnels: Mapping[int, int] | None = None)
     return ["ssh", "-T", *options, "--", str(board.ssh), f"exec {shlex.quote(python)} -m bofl.remote {action}"]
 
 
-def request(env: Mapping[str, str], words: Sequence[str] = (), app: str = "") -> bytes:
-    return json.dumps({"env": env, "command": words, "app": app}).encode() + b"\n"
+def request(env: Mapping[str, str], **fields: object) -> bytes:
+    return json.dumps({"version": remote.VERSION, "env": env, **fields}).encode() + b"\n"
+
+
+def last_words(stderr: bytes) -> str:
+    return " ".join(stderr.decode(errors="replace").strip().splitlines()[-2:])
 
 
 def probe(board: Board, env: Mapping[str, str]) -> dict[str, Any]:
@@ -42,10 +47,12 @@ def probe(board: Board, env: Mapping[str, str]) -> dict[str, Any]:
     except subprocess.TimeoutExpired:
         raise TestbedError(f"{board.ssh} did not answer within {PROBE_SECONDS:g} s") from None
     if result.returncode != 0:
-        said = " ".join(result.stderr.decode(errors="replace").strip().splitlines()[-2:])
         fix = "ssh must work without a prompt" if result.returncode == 255 else "set python to one with BoFL and Flower"
-        raise TestbedError(f"{board.ssh}: {said} ({fix})")
-    return dict(json.loads(result.stdout.splitlines()[-1]))
+        raise TestbedError(f"{board.ssh}: {last_words(result.stderr)} ({fix})")
+    facts = dict(json.loads(result.stdout.splitlines()[-1]))
+    if facts.get("version") != remote.VERSION:
+        raise TestbedError(f"{board.ssh}: {remote.OTHER_RELEASE}; upgrade it beside {board.python}")
+    return facts
 
 
 def packed(folder: Path, private: Collection[Path]) -> str:
@@ -67,10 +74,10 @@ def packed(folder: Path, private: Collection[Path]) -> str:
 
 
 def _stays_here(path: Path) -> bool:
-    """Hidden files, Python environments, and keys, with which one board could report as any other."""
+    """Hidden files, Python environments, jobs' results, and keys, with which one board could report as any other."""
     if path.name.startswith(".") or path.name in _NOT_SENT:
         return True
     if not path.is_file():
-        return any((path / mark).exists() for mark in ("pyvenv.cfg", OWN_FILE))
+        return is_apart(path)
     with path.open("rb") as stream:
         return path.suffix == ".key" or b"PRIVATE KEY-----" in stream.read(4096)

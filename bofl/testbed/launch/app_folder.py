@@ -1,0 +1,68 @@
+"""The app's folder, in which the job's local processes work, and which often holds the jobs' own folders too."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+
+from bofl.job_files import copy_files, files_in, versions
+from bofl.testbed.keys import OWN_FILE
+
+JOB_MARK = ".bofl-job"  # an empty file, by which a job's folder is known under any --logs
+
+
+def make_job_folder(folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / JOB_MARK).touch()
+
+
+def is_apart(folder: Path) -> bool:
+    """Whether it is no part of the app around it: a Python environment, the collector's keys, or a job's results."""
+    return any(os.path.exists(folder / mark) for mark in ("pyvenv.cfg", OWN_FILE, JOB_MARK))
+
+
+class AppFolder:
+    """Notes what the folder holds before a job. The paths in `private` are the launcher's own, and never a result."""
+
+    def __init__(self, folder: Path, private: Collection[Path]) -> None:
+        self._folder, self._private = folder, {path.resolve() for path in private}
+        self._results: set[Path] = set()  # folders of logs or of jobs that lie inside it
+        self._stand_in: Path | None = None
+        self._before = versions(files_in(folder, self._skipped))
+
+    def without_results(self) -> Path:
+        """The folder for `flwr run`, which would otherwise bundle every earlier job's files and send them to the nodes.
+
+        Flower follows no symbolic links, so the stand-in is of hard ones, which must be on the app's own file system.
+        """
+        if not self._results:
+            return self._folder
+        latest = max(self._results, key=os.path.getmtime)
+        self._stand_in = Path(tempfile.mkdtemp(dir=latest, prefix=".bofl-"))
+        for path in self._before:
+            link = self._stand_in / path.relative_to(self._folder.parent)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                os.link(path, link, follow_symlinks=False)
+            except OSError:  # another user's file, or a file system without hard links
+                copy_files([path], path.parent, link.parent)
+        return self._stand_in / self._folder.name
+
+    def keep_changes(self, target: Path) -> None:
+        """Copy what is new or changed, which the next job may overwrite. It also stays where the app put it."""
+        if self._stand_in is not None:
+            shutil.rmtree(self._stand_in, ignore_errors=True)
+        now = versions(files_in(self._folder, self._skipped))
+        changed = (path for path in now.keys() - self._private if now[path] != self._before.get(path))
+        copy_files(changed, self._folder, target)
+
+    def _skipped(self, path: Path) -> bool:
+        if not os.path.isdir(path) or path.is_symlink():
+            return False
+        if path in self._private or os.path.exists(path / JOB_MARK):
+            self._results.add(path)
+            return True
+        return path.name == ".git" or is_apart(path) or not os.access(path, os.R_OK | os.X_OK)

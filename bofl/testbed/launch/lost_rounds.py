@@ -1,0 +1,54 @@
+"""Says why a job's rounds brought no update, from what the collector has recorded."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+IN_A_ROW = 3  # rounds with no update that fail a job; a stall can cost two, since the next message waits behind it
+Row = dict[str, Any]
+
+
+def explain(job: Row, *, still_running: bool = False) -> str | None:
+    """None unless the job lost every update of several rounds in a row, or ended without ever having one."""
+    rounds = _lost_rounds(job, still_running)
+    if not rounds:
+        return None
+    first, last = rounds[0], rounds[-1]
+    which = f"round {first['round']}" if first is last else f"rounds {first['round']} to {last['round']}"
+    # The earliest that a board has reported on, since later ones also waited behind it.
+    row = next((one for one in rounds if one.get("quickest_lost") and one["sent_at"]), first)
+    if not _waited_out(job, row):
+        waited = "" if row["reply_seconds"] is None else f" within {row['reply_seconds']:.1f} s"
+        return f"Every update of {which} was lost. In round {row['round']} each node failed or went silent{waited}."
+    if handler := row.get("quickest_lost"):
+        began, ended = (handler[name] - row["sent_at"] for name in ("began_at", "ended_at"))
+        times = f"the quickest board, {handler['board']}, began {began:.1f} s after the send and ended at {ended:.1f} s"
+        if ended < row["deadline"]:
+            times += ", so the rest went on its reply's way back"
+    else:
+        times = f"no board had reported its end {job['seen_at'] - row['began_at']:.1f} s after the round began"
+    return (
+        f"Every update of {which} was lost. Round {row['round']} had a deadline of {row['deadline']:.1f} s, "
+        f"and {times}. Give the job a longer deadline, or deadline: auto."
+    )
+
+
+def deadline_was_too_short(job: Row) -> bool:
+    """Whether that is why the job failed, and not a fault of its app."""
+    rounds = _lost_rounds(job, still_running=False)
+    return bool(rounds) and _waited_out(job, rounds[0])
+
+
+def _lost_rounds(job: Row, still_running: bool) -> list[Row]:
+    """The longest run of rounds with no update, if it is long enough to fail the job."""
+    rounds = [row for row in job.get("by_round", ()) if row["chosen"]]
+    runs = (list(run) for lost, run in itertools.groupby(rounds, lambda row: row["lost"] == row["chosen"]) if lost)
+    longest = max(runs, key=len, default=[])
+    return longest if len(longest) >= IN_A_ROW or (longest == rounds and not still_running) else []
+
+
+def _waited_out(job: Row, row: Row) -> bool:
+    """Whether the round ended at a deadline after which replies are left out."""
+    firm = job["settings"].get("deadline") != "auto" or "stragglers" in job["settings"]
+    return bool(firm and row["deadline"] and (row["reply_seconds"] or 0.0) >= row["deadline"])
