@@ -10,12 +10,13 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def write_csv(path: str | os.PathLike[str], header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """None is an empty cell. Text that would be taken for a formula gets an apostrophe before it."""
+    """None is an empty cell."""
     with open(path, "w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream)
         writer.writerow(header)
-        writer.writerows(map(_as_text, row) for row in rows)
+        writer.writerows(map(as_text, row) for row in rows)
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
+    """Text that would be taken for a formula gets an apostrophe before it."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS) else cell

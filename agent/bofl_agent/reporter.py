@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from bofl import wire
 from bofl.pacing.front import lower_hull, pareto_front
 from bofl.uplink.channel import Endpoint
 from bofl.uplink.sender import Sender
@@ -47,7 +48,9 @@ class Reporter:
             return
         front, hull = pareto_front(costs), lower_hull(costs)
         points = [[*clocks, *cost, clocks in front, clocks in hull] for clocks, cost in costs.items()]
-        self.record("front", {"task": task.name, "policy": task.policy, "points": points[:MOST_POINTS]})
+        origin = f", first measured on {task.measured_on:.80}" if task.measured_on else ""
+        label = task.name[: wire.LONGEST_NAME - len(origin)] + origin
+        self.record("front", {"task": label, "policy": task.policy, "points": points[:MOST_POINTS]})
 
     def status(self) -> dict[str, Any]:
         return {

@@ -29,7 +29,8 @@ class Task:
     policy: str
     levels: dict[str, list[int]]
     pacer: Pacer
-    totals: Totals = field(default_factory=Totals)
+    totals: Totals = field(default_factory=Totals)  # of this board's own rounds
+    measured_on: str | None = None  # the board that it was first learnt on, if it was imported
 
     def record(self, late: bool, joules: float | None, top_joules: float | None) -> None:
         totals = self.totals
@@ -40,12 +41,12 @@ class Task:
             totals.top_joules = (totals.top_joules or 0.0) + top_joules
 
     def profile(self) -> Profile:
-        named: dict[str, Any] = {"board": self.board, "task": self.name, "policy": self.policy}
-        return Profile(**named, levels=self.levels, totals=self.totals, state=self.pacer.state())
+        same = {name: getattr(self, name) for name in ("board", "measured_on", "policy", "levels", "totals")}
+        return Profile(**same, task=self.name, state=self.pacer.state())
 
     def status(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in ("uid", "key", "name", "policy")},
+            **{name: getattr(self, name) for name in ("uid", "key", "name", "policy", "measured_on")},
             **msgspec.structs.asdict(self.totals),
             "top": self.pacer.top._asdict(),
             "phase": self.pacer.phase,
@@ -92,14 +93,19 @@ class Tasks:
         self._store.write(*place, task.profile())
 
     def adopt(self, uid: int, profile: Profile, replace: bool) -> Task:
-        """Raises TableError if it is damaged, or there is no place for it."""
+        """Take over what another board learnt, but not its rounds and energy: the totals stay this board's own.
+
+        Raises TableError if it is damaged, or there is no place for it.
+        """
         key = key_of(self._board, profile.task, profile.policy, profile.levels)
         pacer = profile.pacer(**self._options)
         if not replace and ((uid, key) in self._loaded or (uid, key) in self._stored):
             raise TableError(f"there is a profile of {profile.task!r} already: pass --replace to overwrite it")
         if not self._has_room(uid, key):
             raise TableError(f"this user has {MOST_STORED_FOR_A_USER} profiles already: forget some")
-        task = Task(uid, key, self._board, profile.task, profile.policy, profile.levels, pacer, profile.totals)
+        totals = replaced.totals if (replaced := self.find(uid, key)) else Totals()
+        measured_on = profile.measured_on or profile.board
+        task = Task(uid, key, self._board, profile.task, profile.policy, profile.levels, pacer, totals, measured_on)
         self._load(task)
         self.keep(task)
         return task
@@ -141,4 +147,5 @@ class Tasks:
         except TableError as error:
             self._store.set_aside(uid, key, error)
             return None
-        return Task(uid, key, profile.board, profile.task, profile.policy, profile.levels, pacer, profile.totals)
+        named = (profile.board, profile.task, profile.policy, profile.levels)
+        return Task(uid, key, *named, pacer, profile.totals, profile.measured_on)

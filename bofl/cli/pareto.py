@@ -15,6 +15,7 @@ from bofl.cli.output import figure, table
 if TYPE_CHECKING:
     from bofl.pacing import Clocks
     from bofl.tables import Table
+    from bofl.tables.profiles import Profile
 
 EXTRA = "agent"
 STANDARD_OUTPUT = Path("-")
@@ -40,40 +41,67 @@ def run(options: argparse.Namespace) -> None:
         raise CommandError("a plan needs both --deadline and --batches")
     if options.json and options.csv == STANDARD_OUTPUT:
         raise CommandError("--json and --csv cannot both be printed: give --csv a file")
-    costs, source = _read(options), Path(options.source)
+    (costs, profile), source = _read(options), Path(options.source)
     outputs = [path for path in (options.csv, options.plot) if path and path.exists()]
     if source.exists() and any(map(source.samefile, outputs)):
         raise CommandError(f"that would overwrite {source}: choose another name")
+    if options.csv in outputs and _holds_more_than_a_front(options.csv):
+        raise CommandError(f"that would overwrite {options.csv}, which is not just a front: choose another name")
     front, hull = pareto_front(costs), lower_hull(costs)
     top = tuple(map(max, zip(*costs)))
     result = {
         "source": options.source,
+        "board": profile and profile.board,
+        "measured_on": profile and profile.measured_on,
         "settings": len(costs),
         "top": next((_row(costs, clocks) for clocks in costs if clocks == top), None),
         "front": [{**_row(costs, clocks), "on_hull": clocks in hull} for clocks in front],
         "plan": options.deadline and _plan(costs, options.batches, options.deadline),
     }
     if options.plot:
-        _plot(costs, result, source.name, options.plot)
+        _plot(costs, result, "\n".join([source.name, *_origin(result)]), options.plot)
+    notes = {"first_measured_on": profile.measured_on} if profile and profile.measured_on else {}
     if options.csv == STANDARD_OUTPUT:
-        print(spreadsheet.render(front), end="")
+        print(spreadsheet.render(front, **notes), end="")
         return
     if options.csv:
-        options.csv.write_text(spreadsheet.render(front))
+        options.csv.write_text(spreadsheet.render(front, **notes), "utf-8")
     print(json.dumps(result, indent=2) if options.json else "\n".join(_lines(result)))
 
 
-def _read(options: argparse.Namespace) -> Table:
-    from bofl.tables import TableError, profiles, read_table
+def _read(options: argparse.Namespace) -> tuple[Table, Profile | None]:
+    from bofl.tables import TableError, profiles, read_costs
 
     try:
         if Path(options.source).exists() or Path(options.source).suffix.lower() in (".json", ".csv"):
-            return read_table(Path(options.source))
-        return profiles.decode(agent.ask(options, "export", task=options.source)["profile"]).costs()
+            return read_costs(Path(options.source))
+        profile = profiles.decode(agent.ask(options, "export", task=options.source)["profile"])
+        return profile.costs(), profile
     except TableError as error:
         raise CommandError(error) from error
     except CommandError as error:
         raise CommandError(f"{options.source!r} is neither a file nor a known task: {error}") from error
+
+
+def _holds_more_than_a_front(path: Path) -> bool:
+    """An earlier front can be made again at once, but a table or a profile took hours."""
+    from bofl.pacing.front import pareto_front
+    from bofl.tables import TableError, read_costs
+
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    try:
+        costs, profile = read_costs(path)
+    except TableError:  # as a table with one faulty row is
+        return True
+    return profile is not None or len(pareto_front(costs)) < len(costs)
+
+
+def _origin(result: dict[str, Any]) -> Iterator[str]:
+    if result["measured_on"]:
+        yield f"First measured on {result['measured_on']}, and imported to {result['board']}"
+    elif result["board"]:
+        yield f"Measured on {result['board']}"
 
 
 def _row(costs: Table, clocks: Clocks) -> dict[str, Any]:
@@ -119,6 +147,7 @@ def _lines(result: dict[str, Any]) -> Iterator[str]:
         return figure(top and row[name] / batches / top[name] - 1, "{:+.1%}")
 
     headings = ["CPU MHz", "GPU MHz", "EMC MHz"]
+    yield from (f"{line}." for line in _origin(result))
     yield f"{result['settings']} settings, {len(result['front'])} on the front. Costs of one minibatch:\n"
     yield table(
         [*headings, "Time ms", "vs top", "Energy J", "vs top", "Hull"],

@@ -43,6 +43,9 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
         yield f"Search   {state}; {search['searches']} so far, {search['joules']:.0f} J outside rounds"
     yield ""
     yield _task_table(status["tasks"]) if status["tasks"] else "No round has been paced yet."
+    for task in status["tasks"]:
+        if board := task.get("measured_on"):
+            yield f"\n{task['name']!r} was first measured on {board}; its rounds and energy are this board's."
 
 
 def _task_table(tasks: list[dict[str, Any]]) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from bofl.pacing import Clocks, Cost
+from bofl.spreadsheets import as_text
 from bofl.tables.rows import Table, TableError, add_row
 
 EXAMPLE = "cpu (MHz), gpu (MHz), emc (MHz), time (ms), energy (J)"
@@ -75,9 +76,12 @@ def parse(text: str) -> Table:
     return readings[0]
 
 
-def render(table: Mapping[Clocks, Cost]) -> str:
-    rows = (",".join(map(str, (*clocks, *cost))) + "\n" for clocks, cost in table.items())
-    return "cpu_hz,gpu_hz,emc_hz,seconds,joules\n" + "".join(rows)
+def render(table: Mapping[Clocks, Cost], **notes: str) -> str:
+    """Each of `notes` is a further column, with the same text in every row."""
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    writer.writerow(["cpu_hz", "gpu_hz", "emc_hz", "seconds", "joules", *notes])
+    writer.writerows([*clocks, *cost, *map(as_text, notes.values())] for clocks, cost in table.items())
+    return text.getvalue()
 
 
 def _cells(rows: Sequence[Row]) -> Iterator[str]:
@@ -220,4 +224,5 @@ def _figure(quantity: str, column: Column, cell: str, mark: str, line: int) -> F
         scale = next((scale for scale in units.values() if number * scale >= 1e7), 1e9)
     else:
         raise TableError(f"the column {column.heading!r} needs a unit in its heading, as in {EXAMPLE}")
-    return Figure(float(f"{number * scale:.15g}"), last_place * scale / 2)  # so that 186 ms is the same as 0.186 s
+    value = number if scale == 1 else float(f"{number * scale:.15g}")  # so that 186 ms is the same as 0.186 s
+    return Figure(value, last_place * scale / 2)

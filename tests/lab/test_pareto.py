@@ -62,3 +62,10 @@ def test_a_task_that_the_agent_has_learnt(emulated_agent):
     assert result["settings"] > 1
     assert result["top"]["seconds"] == pytest.approx(0.02, rel=0.1)
     assert "no task named 'other'" in command("bofl", "pareto", "other").stderr
+
+
+def test_a_front_replaces_an_earlier_front_but_never_a_measured_table(table, tmp_path):
+    (other := tmp_path / "other.csv").write_text(TABLE)
+    result = command("bofl", "pareto", table, "--csv", other)
+    assert (result.returncode, "not just a front" in result.stderr, other.read_text()) == (1, True, TABLE)
+    assert [command("bofl", "pareto", table, "--csv", tmp_path / "front.csv").returncode for _ in range(2)] == [0, 0]
