@@ -125,7 +125,8 @@ def _workplace(folder: Path, packed_app: str) -> Iterator[tuple[Path, dict[str, 
         if packed_app:
             archive = zipfile.ZipFile(io.BytesIO(base64.b64decode(packed_app)))
             for member in archive.infolist():
-                os.chmod(path := archive.extract(member, app), 0o700 if member.external_attr >> 16 & 0o100 else 0o600)
+                path = Path(archive.extract(member, app))
+                path.chmod(0o700 if member.external_attr >> 16 & 0o100 else 0o600)
                 os.utime(path, (time.time() - 1,) * 2)  # so that a write within the clock's present tick still shows
         unpacked, temporary = versions(files_in(app)), tempfile.mkdtemp(prefix="bofl-")
         try:

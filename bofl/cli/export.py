@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import filecmp
 import json
+import shutil
+import tempfile
 from pathlib import Path
+from typing import Callable
 
 from bofl.cli import values
 from bofl.cli.database import add_database_argument, job_table
 from bofl.cli.errors import testbed_errors
-from bofl.cli.output import figure
+from bofl.cli.output import figure, results_folder
 
 EXTRA = "collector"
 
@@ -35,7 +39,8 @@ def run(options: argparse.Namespace) -> None:
             print(json.dumps({"jobs": jobs}, indent=2) if options.json else job_table(jobs))
             return
         job = job_views.job(connection, options.job, options.target)
-        folder = (write_colext if options.format == "colext" else write_tidy)(connection, job, options.out)
+        write = write_colext if options.format == "colext" else write_tidy
+        folder = _publish(lambda parent: write(connection, job, parent), options.out)
     if options.json:
         print(json.dumps({**job, "folder": str(folder)}, indent=2))
         return
@@ -47,3 +52,19 @@ def run(options: argparse.Namespace) -> None:
         best = figure(max(filter(None, (row["accuracy"] for row in job["by_round"])), default=None), "{:.4g}")
         print(f"\nAccuracy {options.target:g} never held for three evaluations in a row. The best was {best}.")
     print(f"\nCSV: {folder}")
+
+
+def _publish(write: Callable[[Path], Path], out: Path) -> Path:
+    """Files appear only once all are whole. An earlier export that differs, perhaps by someone's edits, is kept.
+
+    `write` makes the export's folder below the one that it is given, and returns it.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".bofl-") as drafts:
+        draft = write(Path(drafts))
+        folder, names = out / draft.relative_to(drafts), [path.name for path in draft.iterdir()]
+        differing = filecmp.cmpfiles(draft, folder, names, shallow=False)[1]
+        with results_folder(folder, names if differing else []):
+            for name in names:
+                shutil.move(str(draft / name), folder / name)
+    return folder

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import json
 import random
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +18,7 @@ from bofl.lab.progress import progress_bar
 from bofl.lab.training import Reports, scratch_task, train_until
 from bofl.pacing import Clocks, Cost
 from bofl.pacing.settings import all_settings
-from bofl.tables import TableError, read_table, write_table
+from bofl.tables import TableError, read_table, render_table, write_table
 from bofl.testbed.processes import ProcessError
 
 FRUITLESS_ROUNDS = 10  # in a row, before the sweep gives up
@@ -60,12 +62,21 @@ def sweep(
         return not waiting
 
     if waiting:
-        with progress_bar() as progress, scratch_task(socket) as task, tempfile.TemporaryDirectory() as logs:
+        with progress_bar() as progress, scratch_task(socket) as task:
             bar = progress.add_task("settings", total=len(wanted), completed=len(wanted) - len(waiting))
             progress.console.print(f"Measuring {len(waiting)} settings into {path}. Stop with Ctrl-C at any time.")
-            train_until(finished, command, Path(logs), socket, task, SWEEP_POLICY)
+            if table and path.read_bytes() != render_table(path, table):
+                progress.console.print(f"{path} has more than its figures, so it is kept as {_keep_copy(path)}.")
+            train_until(finished, command, path.with_name(f"{path.name}.logs"), socket, task, SWEEP_POLICY)
     counts = {"settings": len(settings), "measured": len(table)}
     return {"table": str(path), "board": status["title"], **counts, "failed": failed}
+
+
+def _keep_copy(path: Path) -> Path:
+    """Of a table that is about to be written anew, and would lose its notes, other columns or layout."""
+    names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
+    shutil.copy2(path, copy := next(name for name in names if not name.exists()))
+    return copy
 
 
 def _origin(command: Sequence[str], board: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 DEFAULT_PORT, DEFAULT_WEB_PORT = 7421, 7420
 LARGEST_MESSAGE_BYTES = 2**20
 PATIENCE_SECONDS = 10.0  # for a reply, beside the time that the request takes to arrive
-SLOW_LINK_BYTES_PER_SECOND = 1000  # less than an agent samples by default
+SLOW_LINK_BYTES_PER_SECOND = 1000  # about what an agent samples by default
 LONGEST_PATIENCE_SECONDS = 60.0
 _ADDRESS = re.compile(r"tcp://(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 

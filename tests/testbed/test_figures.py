@@ -120,6 +120,35 @@ def test_exports(start_collector, report_job, database, tmp_path):
     assert [row["client_id"] for row in files["client_info.csv"]] == ["0", "1"]
 
 
+def test_a_second_export_keeps_a_file_that_was_edited_and_makes_no_needless_copy(collector, report_job, tmp_path):
+    report_job(collector)
+    folder = tmp_path / "out/bofl-job"
+    for _ in range(2):
+        command("bofl", "export", "job", "--out", folder.parent, check=True)
+    assert not (folder / "earlier").exists()
+    (folder / "rounds.csv").write_text("with my own sums")
+    command("bofl", "export", "job", "--out", folder.parent, check=True)
+    assert ((folder / "earlier/1/rounds.csv").read_text(), len(read(folder / "rounds.csv"))) == ("with my own sums", 7)
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_every_round_past_its_deadline_counts_as_late_wherever_that_is_shown(collector, report, tmp_path):
+    began_at = time.time() - 400
+    records = list(rig.board_records("job", began_at, 4))
+    paced, unpaced, empty, _ = (one for one in records if one["kind"] == "training")
+    paced.update(late=True)
+    unpaced.update(late=True, paced=False, deadline=-1.0, joules=None, top_joules=None)
+    empty.update(late=True, batches=0)
+    report(collector, "server", rig.server_records("job", "job", began_at, [0.9] * 4, 1), None)
+    report(collector, "a", records)
+    command("bofl", "export", "job", "--out", tmp_path, check=True)
+    rounds, boards, devices = (read(tmp_path / f"bofl-job/{name}.csv") for name in ("rounds", "boards", "devices"))
+    assert [row["late_trainings"] for row in rounds + boards + devices] == ["1", "1", "1", "0", "3", "3"]
+    assert float(devices[0]["batch_edp_joule_seconds"]) == near(2.16 * 0.18)
+    assert collector.view("board", name="a")["late_rounds"] == 3
+    assert b'bofl_board_late_rounds_total{board="a",device="orin-nano"} 3' in collector.get("/metrics")
+
+
 def test_schema_1_opens_whole(start_collector, report_job, tmp_path):
     with sqlite3.connect(tmp_path / "old.db") as old:
         old.executescript(Path(__file__).with_name("collector-1.sql").read_text())
