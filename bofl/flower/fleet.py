@@ -161,15 +161,14 @@ class Fleet:
             could_slow = node in turn.given_time and taken <= (turn.deadline or 0.0)
             timing.add_need(taken, account, could_slow, turn.firm)
 
-    def missed(self, turn: Turn, node: Node, outcome: Outcome, reason: str) -> None:
-        """No update came. What went wrong is unknown, so the node's next round runs at top clocks."""
+    def missed(self, turn: Turn, node: Node, outcome: Outcome, reason: str, at: float | None = None) -> None:
+        """No update came, but perhaps an error `at` some time. The node's next round runs at top clocks."""
         if node not in turn.rows:
             self._timings[node].answering = False
         if outcome == "failed":
             self._timings[node].present_in, self._unpaced[node] = 0, "the node failed"
-        turn.new_row(
-            node, outcome, reason=notes.plain_text(reason), wasted_joules=0.0 if outcome == "skipped" else None
-        )
+        seconds, wasted = at and at - turn.sent_at, 0.0 if outcome == "skipped" else None
+        turn.new_row(node, outcome, seconds=seconds, reason=notes.plain_text(reason), wasted_joules=wasted)
 
     def end(self, turn: Turn, now: float) -> None:
         """Every node has replied or missed."""

@@ -104,7 +104,7 @@ class PacedGrid:
     def _note(self, turn: Turn, node: int, arrival: Arrival, used: bool) -> None:
         reply = arrival.reply
         if reply.has_error():
-            self._fleet.missed(turn, node, "failed", f"the node failed: {reply.error.reason}")
+            self._fleet.missed(turn, node, "failed", f"the node failed: {reply.error.reason}", arrival.at)
         else:
             text = reply.content.pop(notes.KEY).get(notes.KEY, "") if notes.KEY in reply.content else None
             self._fleet.replied(turn, node, text, arrival.at, used=used)

@@ -44,6 +44,7 @@ class Request:
                 try:
                     result = self.calls.plain_fit(*args, **kwargs)
                 except BaseException as error:
+                    self.arrived_at = time.monotonic()
                     self.account = notes.SKIPPED if notes.SKIPPED_ERROR in str(error) else None
                     self.reply.set_exception(error)
                 else:
@@ -150,7 +151,7 @@ class PacedProxies:
         if request.reply.cancelled() or request.account == notes.SKIPPED:
             self._fleet.replied(request.turn, request.cid, notes.SKIPPED, time.monotonic(), used=used)
         elif (failure := _failure(request.reply)) is not None:
-            self._fleet.missed(request.turn, request.cid, "failed", f"the node failed: {failure}")
+            self._fleet.missed(request.turn, request.cid, "failed", f"the node failed: {failure}", request.arrived_at)
         else:
             self._fleet.replied(request.turn, request.cid, request.account, request.arrived_at, used=used)
 

@@ -44,9 +44,9 @@ class NodeRound:
     @property
     def past_deadline(self) -> bool | None:
         """Whether the deadline passed without this reply, be it used or not. None with no deadline, or no time."""
-        if self.deadline is None or self.outcome == "failed":
+        if self.deadline is None:
             return None
-        if not self.met or (self.seconds or self.train_seconds or 0.0) > self.deadline:
+        if self.outcome not in ("used", "failed") or (self.seconds or self.train_seconds or 0.0) > self.deadline:
             return True
         return None if self.seconds is None else False
 

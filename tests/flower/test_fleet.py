@@ -110,6 +110,13 @@ def test_the_report_counts_every_reply_past_its_deadline_and_then_those_that_wer
     ]
 
 
+@pytest.mark.parametrize(("at", "past"), [(130.0, False), (170.0, True), (None, None)])
+def test_a_node_that_failed_is_past_its_deadline_if_its_error_came_after_it(at, past):
+    fleet = Fleet(deadline=60)
+    fleet.missed(fleet.begin(1, [0], 100.0, POLL, None)[0], 0, "failed", "it is gone", at)
+    assert fleet.report[0].past_deadline is past
+
+
 def test_the_deadline_follows_the_slowest_node_chosen():
     run = Run(Node(10), Node(30), Node(60))
     run.rounds(2)
