@@ -17,6 +17,7 @@ from bofl.sums import sum_if_all_known
 Result = TypeVar("Result")
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
 UNKNOWN_OVERHEAD_SECONDS = 15.0  # a SuperNode takes up to 8 s to reach the handler, and 4.5 s more to reply
+NO_ROUND = "no loop ran in a bofl.Round or over a paced loader: call bofl.paced after any library that rebuilds it"
 
 
 class StaleError(Exception):
@@ -110,5 +111,5 @@ def _account(budget: Budget, entered_at: float, returned_at: float) -> notes.Acc
         paced=bool(reports) and all(report.paced for report in reports),
         share=min((report.share for report in reports), default=1.0),
         phase=reports[0].phase if reports else None,
-        reason=("; ".join(reasons) or None) if reports else "the handler used neither bofl.paced nor bofl.Round",
+        reason=("; ".join(reasons) or None) if reports else NO_ROUND,
     )

@@ -15,7 +15,7 @@ FRAMES_SEARCHED = 8  # a loop may reach its loader through a progress bar and a 
 _FUNCTION_FLAG = 0x1  # `inspect.CO_OPTIMIZED`
 
 
-def weights_in_use(frame: FrameType | None) -> int | None:
+def name_in_use(frame: FrameType | None) -> str | None:
     if not any(name in sys.modules for name in ("torch", "keras", "jax")):
         return None
     for _ in range(FRAMES_SEARCHED):
@@ -25,13 +25,13 @@ def weights_in_use(frame: FrameType | None) -> int | None:
         names = _names_from(frame.f_code, frame.f_lasti)
         for name in names:
             value = variables.get(name, frame.f_globals.get(name))
-            if weights := weights_of(value, name) or _weights_among_attributes(value, names):
-                return weights
+            if weights := _weights_of(value, name) or _weights_among_attributes(value, names):
+                return f"weights={weights}"
         frame = frame.f_back
     return None
 
 
-def weights_of(value: Any, name: str = "") -> int | None:
+def _weights_of(value: Any, name: str) -> int | None:
     """Of a torch or Keras model. JAX has only trees of arrays, of which one named `params` is taken for a model."""
     with contextlib.suppress(Exception):  # such as a layer that is not built yet; naming must never stop training
         if "keras" in sys.modules and issubclass(type(value), sys.modules["keras"].Model):
@@ -49,7 +49,7 @@ def _weights_among_attributes(value: Any, names: tuple[str, ...]) -> int | None:
         if not issubclass(type(value), (ModuleType, type)):
             attributes = object.__getattribute__(value, "__dict__")
             named = (name for name in (*names, *attributes) if name in attributes)
-            return next(filter(None, (weights_of(attributes[name], name) for name in named)), None)
+            return next(filter(None, (_weights_of(attributes[name], name) for name in named)), None)
     return None
 
 

@@ -31,10 +31,6 @@ def caller_name() -> str:
     return "".join(filter(str.isprintable, name))[:LONGEST_CALLER] or "python"
 
 
-def size_name(weights: int | None) -> str | None:
-    return f"weights={weights}" if weights else None
-
-
 def batch_name(batch: Any, loader: Any) -> str | None:
     """The batch's size and, for images, their shape. The lengths of text and sound change from batch to batch.
 

@@ -51,7 +51,6 @@ class Round:
         options = arguments.checked_options(deadline, task, policy, fixed_schedule)
         self._deadline, self._task, self._policy, self._count_wait = options
         self.caller, self._overrides = naming.caller_name(), overrides.read()
-        self._model_name: str | None = None
         self._budget: Budget | None = None
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
@@ -168,7 +167,7 @@ class Round:
             self._deadline = min((one for one in (seconds, self._deadline) if one is not None), default=None)
             firm += [seconds - budget.doubt_seconds] if budget.firm and seconds is not None else []
             self._count_wait |= budget.count_wait
-            self._policy, self._model_name = budget.policy or self._policy, budget.model_name or self._model_name
+            self._policy = budget.policy or self._policy
         if self._overrides.deadline is not None:
             self._deadline, self._why_hurried, firm = self._overrides.deadline, None, [self._overrides.deadline]
         self.firm_due = self.started_at + min(firm) if firm else None
@@ -176,7 +175,7 @@ class Round:
 
     def _name(self, batch_name: str | None = None) -> None:
         if self._task is None:
-            model_name = self._model_name or naming.size_name(models.weights_in_use(naming.calling_frame()))
+            model_name = self._budget.model_name if self._budget else models.name_in_use(naming.calling_frame())
             self._task = " ".join(filter(None, [self.caller, model_name, batch_name]))
 
     def _begin(self, passes: int, done_before: int | None = None) -> None:

@@ -5,6 +5,8 @@ import time
 import pytest
 from flwr.client import NumPyClient
 from flwr.server.strategy import FedAvg
+from opacus.data_loader import DPDataLoader
+from torch.utils.data import DataLoader
 
 import bofl
 from benchmarks.agents import wait_for
@@ -93,3 +95,15 @@ def test_a_stale_message_is_not_trained_on():
     texts = [notes.encode(notes.Instruction("run", sent_at, stale_seconds=5.0)) for sent_at in (100.0, 90.0, 101.0)]
     results = [client.fit([], {notes.KEY: text}) for text in texts]
     assert (len(calls), results[1]) == (2, ([], 0, {notes.KEY: notes.SKIPPED}))
+
+
+def test_a_peek_takes_no_share_of_the_messages_time(agent):
+    loader = bofl.paced(range(5))
+    told = handle(lambda: (next(iter(loader)), list(loader)), expected=[(1.0, 0.0)])
+    assert (len(told.stretches), told.paced, told.reason) == (1, True, None)
+
+
+def test_a_loader_that_opacus_rebuilt_is_named_on_the_node_and_to_the_server(agent, warnings_of_bofl):
+    told = handle(lambda: list(DPDataLoader.from_data_loader(bofl.paced(DataLoader(range(9), 3)))), expected=[])
+    assert (told.paced, "call bofl.paced after any library that rebuilds it" in told.reason) == (False, True)
+    assert ["make_private" in line for line in warnings_of_bofl()] == [True]

@@ -16,6 +16,7 @@ from flwr.serverapp import strategy
 
 from benchmarks.agents import wait_for
 from bofl.flower import Paced, notes
+from bofl.flower.handling import NO_ROUND
 from flower.in_process import Grid, Proxy, older_server
 
 ZEROS = ndarrays_to_parameters([np.zeros(2)])
@@ -151,9 +152,7 @@ def test_each_client_gets_what_the_server_sends_it_and_one_that_it_drops_gets_no
     server.fit(1, None)
     assert [proxy.received for proxy in proxies] == [[(10.0, {"yours": "0"})], [(10.0, {"yours": "1"})], []]
     assert ({proxy for proxy, _ in server.results}, server.metrics) == (set(proxies[:2]), [{}, {}])
-    assert {(row.node, row.outcome, row.reason) for row in paced.report} == {
-        (cid, "used", "the handler used neither bofl.paced nor bofl.Round") for cid in "01"
-    }
+    assert {(row.node, row.outcome, row.reason) for row in paced.report} == {(cid, "used", NO_ROUND) for cid in "01"}
 
 
 def test_time_that_a_server_takes_before_it_sends_is_not_the_clients(monkeypatch):
