@@ -104,6 +104,6 @@ def test_a_peek_takes_no_share_of_the_messages_time(agent):
 
 
 def test_a_loader_that_opacus_rebuilt_is_named_on_the_node_and_to_the_server(agent, warnings_of_bofl):
-    told = handle(lambda: list(DPDataLoader.from_data_loader(bofl.paced(DataLoader(range(9), 3)))), expected=[])
+    told = handle(lambda: list(DPDataLoader.from_data_loader(bofl.paced(DataLoader([[1]] * 9)))), expected=[])
     assert (told.paced, "call bofl.paced after any library that rebuilds it" in told.reason) == (False, True)
     assert ["make_private" in line for line in warnings_of_bofl()] == [True]
