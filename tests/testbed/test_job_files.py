@@ -52,8 +52,8 @@ def test_what_a_flower_app_saves_beside_its_code_or_anywhere_else_is_kept_for_ea
     (earlier / "results.json").touch()
     (app / "logs-of-may/job/.bofl-job").touch()
     config = {"runs": '[{"name": "run", "nodes": 2, "rounds": 1}]', "batches": 2}
-    job = job_file(app="app", boards=[{"emulate": "tx2"}, {**sshd, "python": sys.executable}], config=config)
-    result = command("bofl", *job[:2], cwd=app)
+    job = job_file(app=".", boards=[{"emulate": "tx2"}, {**sshd, "python": sys.executable}], config=config)
+    result = command("bofl", "launch", shutil.move(job[1], app), cwd=app)
     assert result.returncode == 0, result.stderr
     (folder,) = app.glob("bofl-logs/app-*")
     beside_code = texts(folder, "*/apps/*/regression/results/saved.json")

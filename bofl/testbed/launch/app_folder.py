@@ -42,7 +42,7 @@ class AppFolder:
             return self._folder
         latest = max(self._results, key=os.path.getmtime)
         self._stand_in = Path(tempfile.mkdtemp(dir=latest, prefix=".bofl-"))
-        for path in self._before:
+        for path in self._before.keys() - self._private:
             link = self._stand_in / path.relative_to(self._folder.parent)
             link.parent.mkdir(parents=True, exist_ok=True)
             try:

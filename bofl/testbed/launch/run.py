@@ -129,7 +129,7 @@ def _run(
         raise
     except ProcessError as error:  # an app may well raise when it has no update to work with
         if why := lost_rounds.explain(collector.job(job_id) or figures):
-            raise ProcessError(f"{why}\n{error}") from None
+            raise ProcessError(f"{error}\n\n{why}") from None
         raise
     finally:
         with stops_held_back():
