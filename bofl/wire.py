@@ -87,7 +87,11 @@ REQUESTS: dict[str, dict[str, Callable[[Any], bool]]] = {
     "resume": {},
     "peek": {},
     "hold": {"settings": _is_settings},
-    "end": {"done": is_count, "shrunk": _optional(is_name), "cancel": _optional(_is_flag)},
+    "end": {
+        "done": is_count,
+        "shrunk": _optional(is_name),
+        **dict.fromkeys(("irregular", "cancel"), _optional(_is_flag)),
+    },
     "enter": {},
     "stage": {
         **dict.fromkeys(("job", "node", "stage"), is_name),

@@ -49,6 +49,7 @@ class LiveRound:
         self.paused_at: float | None = None
         self.reason: str | None = None
         self.shrunk: str | None = None  # how a coreset cut the work down, in the client's words
+        self.irregular = False  # the client says that its count is not to be learnt
         self.fault = False  # the reason is something for the user to mend
         self.held: Clocks | None = None  # by `bofl doctor --exercise`
         self._request, self._silence_seconds = request, silence_seconds
@@ -181,7 +182,7 @@ class LiveRound:
             self._pacer.abandon_round()
         if self.task is not None:
             self.task.record(record["late"], record["joules"], record["top_joules"])
-            if finished and not self.shrunk:
+            if finished and not (self.shrunk or self.irregular):
                 self.task.pacer.counts.add(self.batches or 0, done_before + self.done, instead_of=done_before)
         return summary, record
 

@@ -88,7 +88,7 @@ class Session:
         if kind == "end":
             self._tempo.stop(request["done"])
             round_.progress(now, request["done"])
-            round_.shrunk = request["shrunk"]
+            round_.shrunk, round_.irregular = request["shrunk"], bool(request["irregular"])
             return self._station.close(self._let_go(round_), finished=True)
         round_.resume(now)
         if kind == "progress":

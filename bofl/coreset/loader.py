@@ -54,10 +54,6 @@ class _ShrinkingPasses(Passes):
         self._model = model
         super().__init__(arguments.checked_count("epochs", epochs), None, options)
 
-    def is_evaluation(self) -> bool:
-        """A coreset is of no use without gradients, so even a first pass gets all the data and is no epoch."""
-        return not torch.is_grad_enabled()
-
     def source(self, loader: Any, first: bool) -> Callable[[], Iterable[Any]]:
         round_ = self.round
         assert round_ is not None

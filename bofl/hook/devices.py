@@ -5,11 +5,20 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
+import time
 from typing import Any
 
+# JAX can only be waited for array by array, and a loop that keeps every loss has many. Looking through them may take
+# this share of the time, and so many seconds at once.
+SCAN_SHARE, SCAN_SECONDS_AT_ONCE = 0.01, 0.1
+_scans_paid_at = 0.0  # on the monotonic clock
 
-def wait_for_devices() -> None:
+
+def wait_for_devices(at_any_cost: bool = False) -> None:
     """It starts no framework and no device that the caller does not use."""
+    global _scans_paid_at
+    if at_any_cost:
+        _scans_paid_at = 0.0
     for name, wait in (("torch", _wait_for_cuda), ("jax", _wait_for_jax), ("tensorflow", _wait_for_tensorflow)):
         if (framework := sys.modules.get(name)) is not None:
             # A step that failed on the device fails again where the loop uses its result.
@@ -32,10 +41,14 @@ def _wait_for_cuda(torch: Any) -> None:
 
 
 def _wait_for_jax(jax: Any) -> None:
-    if sys.modules["jax._src.xla_bridge"].backends_are_initialized():
-        for array in jax.live_arrays():
-            if not array.is_deleted():
-                array.block_until_ready()
+    global _scans_paid_at
+    began = time.monotonic()
+    affordable = (_scans_paid_at - began) * SCAN_SHARE < SCAN_SECONDS_AT_ONCE
+    if affordable and sys.modules["jax._src.xla_bridge"].backends_are_initialized():
+        pending = [array for array in jax.live_arrays() if not (array.is_deleted() or array.is_ready())]
+        _scans_paid_at = max(_scans_paid_at, began) + (time.monotonic() - began) / SCAN_SHARE
+        for array in pending:
+            array.block_until_ready()
 
 
 def _wait_for_tensorflow(tensorflow: Any) -> None:

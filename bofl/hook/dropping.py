@@ -21,11 +21,13 @@ def when_dropped(action: Callable[[], None]) -> object:
 
 def _watch(action: Callable[[], None]) -> Iterator[None]:
     """A generator wakes up inside its `try`. A `__del__` would meet a pending signal before it got there."""
+    finalizing = sys.is_finalizing  # by then the modules' own names may be gone
     try:
         try:
             yield
         finally:
-            action()
+            if not finalizing():
+                action()
     except (KeyboardInterrupt, SystemExit) as interruption:
         _raise_in_caller(interruption.with_traceback(None))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Generic, Iterable, Iterator, TypeVar
+from typing import Any, Callable, Generic, Iterable, Iterator, TypeVar
 
 from bofl.hook import arguments
 from bofl.hook.dropping import when_dropped
@@ -60,7 +60,7 @@ class PacedLoader(Generic[Batch]):
     _own_pass: Iterator[Batch] | None
 
     def __iter__(self) -> Iterator[Batch]:
-        return _Batches(self)
+        return _Batches(self, iter)
 
     def __bool__(self) -> bool:
         return bool(self.__wrapped__)
@@ -100,6 +100,8 @@ def _class_for(kind: type) -> type[PacedLoader[Any]]:
         "__len__": lambda self: self._passes.length_of(self.__wrapped__),
         "__getitem__": lambda self, index: self.__wrapped__[index],
         "__next__": _next_batch,
+        "__enter__": lambda self: self if (inner := self.__wrapped__.__enter__()) is self.__wrapped__ else inner,
+        "__exit__": lambda self, *error: self.__wrapped__.__exit__(*error),
     }
     members = {
         "__slots__": (),
@@ -113,21 +115,21 @@ def _class_for(kind: type) -> type[PacedLoader[Any]]:
 
 def _next_batch(loader: PacedLoader[Batch]) -> Batch:
     if loader._own_pass is None:
-        loader._own_pass = iter(loader)
+        loader._own_pass = _Batches(loader, _itself)  # `iter` might rewind it
     return next(loader._own_pass)
 
 
 class _Batches(Iterator[Batch]):
     """One pass. Not a generator, which would put off `iter(loader)` and so change the order of random draws."""
 
-    def __init__(self, loader: PacedLoader[Batch]) -> None:
+    def __init__(self, loader: PacedLoader[Batch], iterator_of: Callable[[Any], Any]) -> None:
         self._passes, self._loader = loader._passes, loader.__wrapped__
         self._batches: Iterator[Batch] = iter(())
         self._pass, start = self._passes.begin_pass(self._loader)
         # Attributes are dropped in this order: the loader's own iterator, this pass, and perhaps the whole round.
         self._open = when_dropped(functools.partial(self._passes.pass_dropped, self._pass))
         self._in_use = loader._in_use
-        self._batches = iter(start())
+        self._batches = iterator_of(start())
 
     def __next__(self) -> Batch:
         if not self._pass.open:

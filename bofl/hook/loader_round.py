@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import opcode
 import threading
 import time
 from typing import Any
 
 from bofl.hook import arguments, naming
+from bofl.hook.link import warn_once
 from bofl.hook.round import Round
 
 # A loop that calls `next` itself never says that its last batch is done. After so many usual steps and seconds more,
@@ -22,9 +24,12 @@ class LoaderRound(Round):
         self.caller = caller  # by now the caller may be a progress bar or a trainer
         self._thread = threading.get_ident()
         self._holding = False  # the loop has a batch that is not yet counted
-        self._presumed_end: float | None = None  # while that is the last batch
+        self._presumed_end: float | None = None  # while the loop may never say that this batch is done
+        self._presume_at: float | None = None  # while a timer waits to say so
+        self._in_for_loop = False
         self._flowing_since: tuple[float, int] | None = None  # the first step since the last pause: when, and which
         self.done_before = 0  # in the round that this one goes on with
+        self.awaits_pass = False  # one pass has fallen short of the count that was given
 
     @property
     def done(self) -> int:
@@ -65,13 +70,29 @@ class LoaderRound(Round):
 
     def hand_out(self, batch: Any, loader: Any) -> None:
         if self._task is None:
-            self._name(naming.batch_name(batch, loader))
+            self.batch_name = naming.batch_name(batch, loader)
+            self._name()
             self._report_progress()
         self._holding = True
         if self._flowing_since is None and self._done:
             self._flowing_since = (time.monotonic(), self._done)
         if self._done + 1 == self._planned and self._running:
-            self._watch_last_batch()
+            self._catch_up()
+            self._in_for_loop = _in_for_loop()
+            self.await_step()
+
+    def await_step(self) -> None:
+        """The loop may never come back from the batch that it has."""
+        with self._lock:
+            since, done = self._flowing_since or (self.started_at, 0)
+            if self._done == done:
+                since, done = self.started_at, 0
+            if self._done and self._holding and self._running:
+                now, (steps, seconds) = time.monotonic(), LAST_BATCH_PATIENCE
+                step_seconds, timer_runs = (now - since) / (self._done - done), self._presume_at is not None
+                self._presumed_end, self._presume_at = now + step_seconds, now + steps * step_seconds + seconds
+                if not timer_runs:
+                    self._watch_step()
 
     def take_back(self, counts: bool = True) -> None:
         """The loop is done with its batch, if it has one. That of a peek does not count."""
@@ -84,7 +105,7 @@ class LoaderRound(Round):
 
     def resume(self) -> None:
         if self._paused_at is not None:
-            self._flowing_since = None
+            self._flowing_since, self.awaits_pass = None, False
             super().resume()
 
     def break_off(self, counts: bool = True) -> None:
@@ -97,6 +118,8 @@ class LoaderRound(Round):
         assert self._link is not None
         with self._lock:
             self._presumed_end = None
+            if self._in_for_loop:  # which leaves as soon as it is done, so the last step was slower than presumed
+                self.resume()
             at_once = self._pause_summary is None and self._link.take_spare_request()
             try:
                 if at_once:
@@ -113,7 +136,13 @@ class LoaderRound(Round):
         if self._running:
             with self._lock:
                 self._done, self._holding, self._presumed_end = self._counted, False, None
+                self._irregular = self.awaits_pass or self._done == 1
                 self._end()
+            if self.awaits_pass:
+                warn_once(
+                    "the loop took fewer batches than batches= says: correct that, or if it goes over them again "
+                    "with itertools.cycle, which keeps a copy, use iter(loader) for each pass"
+                )
 
     @property
     def _counted(self) -> int:
@@ -128,14 +157,12 @@ class LoaderRound(Round):
                     self.finish()
         super()._make_way()
 
-    def _watch_last_batch(self) -> None:
-        if self._flowing_since is None or self._done == self._flowing_since[1]:
-            return
-        self._catch_up()
-        (since, done), now = self._flowing_since, time.monotonic()
-        step_seconds, (steps, seconds) = (now - since) / (self._done - done), LAST_BATCH_PATIENCE
-        self._presumed_end = now + step_seconds
-        self._call_later(steps * step_seconds + seconds, self._presume_done)
+    def _watch_step(self) -> None:
+        assert self._presume_at is not None
+        wait = self._presume_at - time.monotonic()
+        if self._presumed_end is None or wait <= 0 or not self._call_later(wait, self._watch_step):
+            self._presume_at = None
+            self._presume_done()
 
     def _presume_done(self) -> None:
         """It pauses, since the loop may yet come back."""
@@ -144,3 +171,9 @@ class LoaderRound(Round):
             self._paused_at = min(self._presumed_end, time.monotonic())
             self._announce_pause(broken=False)
             self._presumed_end = None
+
+
+def _in_for_loop() -> bool:
+    """Whether a `for` statement is asking for this batch, and not a call of `next`."""
+    frame = naming.calling_frame()
+    return frame is not None and frame.f_code.co_code[frame.f_lasti] == opcode.opmap["FOR_ITER"]

@@ -11,7 +11,7 @@ import sys
 from types import CodeType, FrameType, ModuleType
 from typing import Any, Mapping
 
-FRAMES_SEARCHED = 8  # a loop may reach its loader through a progress bar and a trainer
+FRAMES_SEARCHED = 16  # a loop may reach its loader through a progress bar and a trainer
 _FUNCTION_FLAG = 0x1  # `inspect.CO_OPTIMIZED`
 
 

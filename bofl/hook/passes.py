@@ -50,7 +50,7 @@ class Passes:
         self._first_round: LoaderRound | None = None
         self._active: Pass | None = None  # the one last used; dropping any other says nothing of the loop
         self._used = self._peeks = 0  # passes that counted, and those since that did not
-        self._trains = self._closed = False
+        self._closed = self._spans_passes = False  # the latter by `batches` alone
 
     @property
     def left(self) -> int:
@@ -85,17 +85,15 @@ class Passes:
             self.finish()
             self._reset()
             self.budget = budget
-        if self._closed or self._epochs == 0 or self.is_evaluation():
+        if self._closed or self._epochs == 0 or not _gradients_on():  # without them, it is an evaluation
             return Pass(None, open=False), lambda: loader
+        if self.round is not None and (self.round.ended or (self._epochs is not None and not self.left)):
+            return Pass(None, open=budget is self.budget), lambda: loader
         if self.round is not None:
-            self._leave_last_pass()
+            self._leave_last_pass(self.round)
         first = self.round is None
         if self.round is None:
             self.round = self._first_round = self._start(loader)
-        elif self._epochs is not None and not self.left:
-            self.finish()  # a loop that calls `next` itself never runs its last pass to the end
-        if self.round.ended:
-            return Pass(None, open=budget is self.budget), lambda: loader
         batches = self.source(loader, first)
         self.round.resume()
         self._active = Pass(self.round)
@@ -128,20 +126,22 @@ class Passes:
             if self._complete(pass_):
                 pass_.round.finish()
             else:
+                pass_.round.awaits_pass = self._spans_passes and self._used == 1
                 pass_.round.pause()
 
     def pass_dropped(self, pass_: Pass) -> None:
         """By a `break` or an exception, or after a peek."""
-        if pass_.open and pass_ is self._active and pass_.round is not None:
-            try:
-                pass_.round.break_off(counts=not self._is_peek(pass_))
-            finally:
-                if self._complete(pass_):
-                    pass_.round.finish()
-
-    def is_evaluation(self) -> bool:
-        """A pass with torch's gradients off, after one that trained."""
-        return self._trains and not _gradients_on()
+        if not pass_.open or pass_ is not self._active or pass_.round is None:
+            return
+        peeked = self._is_peek(pass_)
+        if self._peeks and not (peeked or pass_.counted):
+            pass_.round.await_step()  # `next(iter(loader))` at every step drops the pass before the step has run
+            return
+        try:
+            pass_.round.break_off(counts=not peeked)
+        finally:
+            if self._complete(pass_):
+                pass_.round.finish()
 
     def length_of(self, loader: Any) -> int:
         return len(loader)
@@ -168,34 +168,37 @@ class Passes:
                     "the paced loader was copied or rebuilt, as Accelerate's prepare and Opacus's make_private do, "
                     "and the loop ran over the copy: call bofl.paced last, on the loader that they return"
                 )
-            elif self._must_be_used and self.round is None:
-                warn_once("no loop ran over the loader that bofl.paced returned: loop over that one")
+            elif self._must_be_used and (self.round is None or not self.round.done):
+                warn_once(
+                    "no training loop in Python ran over the loader that bofl.paced returned: loop over that one, "
+                    "with torch's gradients on, or else use bofl.Round or a trainer's callback"
+                )
 
     def _start(self, loader: Any) -> LoaderRound:
-        length, self._trains = _length(lambda: len(loader)), _gradients_on()
+        length = _length(lambda: len(loader))
         batches, passes = self._batches, self.left
         if batches is None and length is not None:
             batches = passes * length
         elif batches and length and self._epochs is None:
             passes = math.ceil(batches / length)
+            self._spans_passes = passes > 1
         round_ = LoaderRound(self._caller, batches, self.options)
         round_.start_passes(passes)
         return round_
 
-    def _leave_last_pass(self) -> None:
-        """If all before was a look at the data or an evaluation, the round starts anew."""
-        assert self.round is not None
+    def _leave_last_pass(self, round_: LoaderRound) -> None:
+        """If all before was a look at the data, the round starts anew."""
         last, self._active = self._active, None
         peeked = self._is_peek(last)
         if last is not None and last.asked and not last.counted:
             self._peeks += 1
             if not peeked and self._batches is None:
-                warn_once("the loop takes one batch from each iter(loader), so its count is unknown: pass batches=")
-        if (peeked and not self._used and not self.round.done) or (not self._trains and _gradients_on()):
-            self.round.cancel()
-            self.round, self._used = None, 0
+                warn_once("the loop takes one batch from each iter(), and two were taken for peeks: pass batches=")
+        if peeked and not self._used and not round_.done:
+            round_.cancel()
+            self.round = None
         else:
-            self.round.take_back(counts=not peeked)
+            round_.take_back(counts=not peeked)
 
     def _is_peek(self, pass_: Pass | None) -> bool:
         """Where `batches` was given, every batch is one of them."""
@@ -222,6 +225,7 @@ class Passes:
         if self.round is None or self._closed:
             return
         if self._epochs is not None or self._batches is not None:
+            self.finish()  # a loop that calls `next` itself never runs its last pass to the end
             warn_once(
                 "the loop took more passes than were declared: correct epochs= or batches=, "
                 "and call bofl.paced again for each round"

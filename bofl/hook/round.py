@@ -51,6 +51,8 @@ class Round:
         options = arguments.checked_options(deadline, task, policy, fixed_schedule)
         self._deadline, self._task, self._policy, self._count_wait = options
         self.caller, self._overrides = naming.caller_name(), overrides.read()
+        self.batch_name: str | None = None  # with `caller`, for the task's default name
+        self._irregular = False  # its count says nothing of the task's other rounds
         self._budget: Budget | None = None
         self._lock = threading.RLock()  # a timer announces pauses
         self._link: Link | None = None
@@ -73,7 +75,8 @@ class Round:
     def __enter__(self) -> Round:
         return self.start()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._irregular = error_type is not None
         self.finish()
 
     def start(self) -> Round:
@@ -173,10 +176,10 @@ class Round:
         self.firm_due = self.started_at + min(firm) if firm else None
         self._task, self._policy = self._overrides.task or self._task, self._overrides.policy or self._policy
 
-    def _name(self, batch_name: str | None = None) -> None:
+    def _name(self) -> None:
         if self._task is None:
             model_name = self._budget.model_name if self._budget else models.name_in_use(naming.calling_frame())
-            self._task = " ".join(filter(None, [self.caller, model_name, batch_name]))
+            self._task = " ".join(filter(None, [self.caller, model_name, self.batch_name]))
 
     def _begin(self, passes: int, done_before: int | None = None) -> None:
         budget = self._budget
@@ -210,12 +213,14 @@ class Round:
                 return
             try:
                 if self._paused_at is None:
+                    wait_for_devices(at_any_cost=True)
                     self._catch_up()
                 elif self._pause_summary is None:
                     self._announce_pause(broken=True)
             finally:
                 seconds = self._seconds()
-                summary = self._ask("end", done=self._counted, shrunk=self.shrunk and self.shrunk()[0])
+                shrunk = self.shrunk and self.shrunk()[0]
+                summary = self._ask("end", done=self._counted, shrunk=shrunk, irregular=self._irregular)
                 self._close(report := self._make_report(seconds, summary, finished=True))
                 overrides.record(report)
         if summary is not None and not report.paced and report.batches and self._policy != "governor":
@@ -236,7 +241,10 @@ class Round:
                 'To measure only, pass policy="governor"'
             )
         if not self._planned and not summary.get("fault"):
-            return "the count of minibatches is unknown until two rounds have run the same: pass batches= or total="
+            return (
+                "the count of minibatches is unknown until two rounds have run the same: "
+                "pass batches= or total=, or give the trainer its count of steps"
+            )
         return str(summary["reason"]).partition("; planned for")[0]  # its figures would make a new warning each round
 
     def _ask(self, kind: str, **fields: Any) -> dict[str, Any] | None:
@@ -265,7 +273,6 @@ class Round:
     def _catch_up(self) -> None:
         if self._done > self._reported:
             self._report_progress()
-        wait_for_devices()
 
     def _watch_pause(self) -> None:
         """Announce the pause once it has lasted. The loop may never come back, so a timer has to do it."""

@@ -43,7 +43,7 @@ class PacingCallback:
     def _start(self, steps: float | None, batch_size: int | None = None) -> None:
         self.close()
         self._round = Round(steps, **self._options._asdict())
-        self._round.caller = f"{self._caller} batch={batch_size}" if batch_size else self._caller
+        self._round.caller, self._round.batch_name = self._caller, f"batch={batch_size}" if batch_size else None
         self._round.start()
 
     def _step(self, total: float | None = None) -> None:

@@ -1,5 +1,7 @@
 """A loop whose real count of minibatches or passes is not the one that it declared."""
 
+import contextlib
+import itertools
 import math
 import sys
 import time
@@ -37,20 +39,36 @@ def test_a_peek_uses_up_no_pass_and_starts_no_clock(agent, tree, warnings_of_bof
     assert ([task["rounds"] for task in agent.status()["tasks"]], warnings_of_bofl()) == ([1], [])
 
 
-def test_a_peek_from_within_the_loop_does_not_end_the_pacing(agent, tree):
-    loader, pinned = bofl.paced(range(10), deadline=600), []
-    for _ in loader:
+@pytest.mark.parametrize("epochs", [None, 1])
+def test_a_peek_from_within_the_loop_does_not_end_the_pacing(agent, tree, warnings_of_bofl, epochs):
+    loader, pinned = bofl.paced(range(10), epochs, deadline=600), []
+    for batch in loader:
         pinned.append(tree.at_top)
-        peek(loader)
-    assert (all(pinned), loader.report.paced, tree.untouched, agent.status()["rounds"]) == (True, True, True, [])
+        if batch in (2, 5):
+            peek(loader)
+    assert (pinned, loader.report.batches, loader.report.paced) == ([True] * 10, 10, True)
+    assert (tree.untouched, agent.status()["rounds"], warnings_of_bofl()) == (True, [], [])
 
 
 @pytest.mark.parametrize("epochs", [None, 20])
-def test_a_loop_that_takes_one_batch_from_each_pass_runs_the_count_that_it_gave(agent, tree, epochs):
-    loader = bofl.paced(BATCHES, epochs, deadline=600, batches=20)
+def test_a_loop_that_takes_one_batch_from_each_pass_is_paced_for_the_count_that_it_gave(agent, tree, epochs):
+    loader, pinned = bofl.paced(BATCHES, epochs, deadline=600, batches=20), []
     for _ in range(20):
         peek(loader)
-    assert (loader.report.batches, loader.report.reason, agent.status()["rounds"]) == (20, None, [])
+        pinned.append(tree.at_top)
+    wait_for(lambda: tree.untouched)
+    assert (pinned[1:], loader.report.batches, loader.report.reason) == ([True] * 19, 20, None)
+
+
+def test_a_count_is_not_learnt_from_a_cycle_that_hides_the_steps_or_from_a_round_that_raised(agent, warnings_of_bofl):
+    for _ in range(3):
+        loader = bofl.paced(range(5), deadline=600, batches=20)
+        list(itertools.islice(itertools.cycle(loader), 20))
+        loader.close()
+        with contextlib.suppress(ZeroDivisionError), bofl.Round(20, deadline=600) as pace:
+            pace.step(), pace.step(), 1 // 0
+    assert [one.report.reason for one in (loader, pace)] == [f"ran {n} of 20 declared minibatches" for n in (5, 2)]
+    assert ["itertools.cycle" in line for line in warnings_of_bofl()] == [True]
 
 
 def test_a_count_that_was_given_outranks_the_default_of_one_pass(agent, tree):
@@ -131,10 +149,13 @@ def test_a_loop_that_only_calls_next_ends_each_round_with_its_last_batch(agent, 
         assert loader.report.seconds < seconds + 1
 
 
-def test_a_last_batch_that_is_slow_still_counts_in_full(agent):
-    loader = bofl.paced(range(9), deadline=1)
+@pytest.mark.parametrize("length", [9, 20])
+def test_a_last_batch_that_is_slow_still_counts_in_full(agent, length):
+    loader = bofl.paced(range(length), deadline=1, batches=9)
     for batch in loader:
         time.sleep(1.1 if batch == 8 else 0)
+        if batch == 8 and length > 9:
+            break
     assert (loader.report.batches, loader.report.met) == (9, False)
 
 

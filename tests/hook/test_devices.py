@@ -43,6 +43,19 @@ def test_the_hook_waits_at_a_pause_and_at_the_end(agent, setup):
     assert python("-c", STEPS.format(setup=setup) + "print(loader.report.paced)") == "True\n"
 
 
+def test_a_loop_that_keeps_many_jax_arrays_does_not_have_them_looked_through_at_every_pause(agent):
+    script = """
+import bofl, jax, time
+live_arrays, scans, x = jax.live_arrays, [], jax.numpy.ones(1)
+jax.live_arrays = lambda: scans.append(time.sleep(0.2)) or live_arrays()  # as long as 200,000 of them take
+loader = bofl.paced(range(3), epochs=50, deadline=600)
+for _ in range(50):
+    list(loader)
+print(len(scans))
+"""
+    assert 2 <= int(python("-c", script)) < 10
+
+
 def test_the_hook_starts_no_framework_that_was_only_imported(agent):
     script = """
 import bofl, jax, tensorflow as tf

@@ -1,5 +1,6 @@
 """Other libraries treat a paced loader as they would the plain one, whichever of the two wraps first."""
 
+import io
 from collections.abc import Sized
 
 import lightning
@@ -10,6 +11,7 @@ from accelerate.state import AcceleratorState, GradientState
 from opacus import PrivacyEngine
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from tqdm import tqdm
 
 import bofl
 
@@ -94,10 +96,34 @@ def test_it_has_only_the_special_methods_of_the_loader():
     assert (next(stream), next(stream), stream.report.batches, rows[1]) == (1, 2, 2, 2)
 
 
-def test_a_pass_without_gradients_is_an_evaluation_and_no_epoch(agent, tree, warnings_of_bofl):
-    loader = bofl.paced(range(10), epochs=2, deadline=600)
-    for _ in range(2):
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_a_pass_without_gradients_is_an_evaluation_and_no_epoch(agent, tree, warnings_of_bofl, epochs):
+    loader = bofl.paced(range(10), epochs, deadline=600)
+    for _ in range(epochs):
         with torch.no_grad():
             list(loader)
         assert {tree.at_top for _ in loader} == {True}
-    assert (loader.report.batches, loader.report.reason, warnings_of_bofl()) == (20, None, [])
+    assert (loader.report.batches, loader.report.reason, warnings_of_bofl()) == (10 * epochs, None, [])
+    assert [task["rounds"] for task in agent.status()["tasks"]] == [1]
+
+
+def test_next_does_not_rewind_a_loader_that_is_its_own_iterator():
+    class Rewinding:
+        taken = 0
+
+        def __iter__(self):
+            self.taken = 0
+            return self
+
+        def __next__(self):
+            self.taken += 1
+            return self.taken
+
+    own = Rewinding()
+    assert [next(bofl.paced(own, batches=1)) for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_loader_that_is_a_context_manager_stays_paced_inside_it():
+    with bofl.paced(bar := tqdm(range(3), file=io.StringIO())) as loader:
+        next(iter(loader))
+    assert (loader.report.batches, bar.disable) == (1, True)

@@ -121,3 +121,8 @@ def test_a_loader_that_does_not_pace_says_once_what_to_change(agent, script, adv
     words = [TRAINING_PYTHON, "-c", f"import bofl, copy\nfor _ in range(3): {script}"]
     lines = subprocess.run(words, capture_output=True, text=True, check=True).stderr.splitlines()
     assert [advice in line for line in lines] == ([True] if advice else []), lines
+
+
+def test_a_loader_that_outlives_the_modules_at_exit_prints_nothing(agent):
+    script = "import bofl, sys\nsys.excepthook = lambda *_: 0\nloader = bofl.paced([1, 2], deadline=9)\nlist(loader)"
+    assert subprocess.run([TRAINING_PYTHON, "-c", script], capture_output=True, text=True, check=True).stderr == ""

@@ -62,7 +62,7 @@ def test_lightning_counts_minibatches(emulated_agent):
     loader = DataLoader(torch.randn(44, 4), batch_size=4)
     report = run_example("Lightning", model=regression(), train_loader=loader, val_loader=loader)
     assert (report.batches, report.paced, report.met, report.reason) == (3 * 11, True, True, None)
-    assert report.task == "python batch=4 weights=5"
+    assert report.task == "python weights=5 batch=4"
 
 
 @pytest.mark.parametrize("package", [lightning, pytorch_lightning])
@@ -96,6 +96,7 @@ def test_lightning_takes_a_paced_loader_too(agent, warnings_of_bofl):
     loader = bofl.paced(DataLoader(torch.randn(44, 4), batch_size=4), epochs=3, deadline=600)
     lightning.Trainer(max_epochs=3, **QUIET).fit(regression(), loader, DataLoader(torch.randn(8, 4)))
     assert (loader.report.batches, loader.report.paced, warnings_of_bofl()) == (33, True, [])
+    assert loader.report.task == "tests weights=5 batch=4"
 
 
 def test_hugging_face_counts_optimiser_steps(emulated_agent):
@@ -113,7 +114,7 @@ def test_hugging_face_counts_optimiser_steps(emulated_agent):
     model = transformers.BertForSequenceClassification(config)
     report = run_example("Hugging Face's Trainer", model=model, training_args=arguments, train_dataset=dataset)
     assert (report.batches, report.paced, report.met, report.reason) == (2 * 5, True, True, None)
-    assert report.task == f"python batch=8 weights={model.num_parameters()}"
+    assert report.task == f"python weights={model.num_parameters()} batch=8"
 
 
 KERAS = """
