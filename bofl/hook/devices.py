@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import threading
 import time
-from typing import Any
+from typing import Any, Callable, Iterator
 
+RELAXED_CAPTURE_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
 # JAX can only be waited for array by array, and a loop that keeps every loss has many. Looking through them may take
 # this share of the time, and so many seconds at once.
 SCAN_SHARE, SCAN_SECONDS_AT_ONCE = 0.01, 0.1
@@ -37,7 +39,31 @@ def _wait_for_cuda(torch: Any) -> None:
             if alone:
                 cuda.synchronize(device)
             else:
-                cuda.current_stream(device).synchronize()
+                with _beside_captures():
+                    cuda.current_stream(device).synchronize()
+
+
+@contextlib.contextmanager
+def _beside_captures() -> Iterator[None]:
+    """By default, CUDA forbids every thread to wait while any captures. torch has no call that lifts this."""
+    import ctypes
+
+    exchange, mode = _exchange_of_capture_mode(), ctypes.byref(ctypes.c_int(RELAXED_CAPTURE_MODE))
+    exchange(mode)
+    try:
+        yield
+    finally:
+        exchange(mode)
+
+
+@functools.lru_cache(maxsize=None)
+def _exchange_of_capture_mode() -> Callable[[Any], object]:
+    import ctypes
+
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode
+    except OSError:  # torch calls AMD's GPUs CUDA too
+        return lambda _: None
 
 
 def _wait_for_jax(jax: Any) -> None:
