@@ -25,7 +25,8 @@ _log = logging.getLogger(__name__)
 FAILURES = (BoardError, EndpointError, StartError)
 STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
-SAVED_DIR = Path("/run/bofl/saved")  # in memory, so that no round waits for the disk; the unit keeps it across restarts
+# In memory, so that no round waits for the disk, and outside the folder that clients' containers mount.
+SAVED_DIR = Path("/run/bofl-saved")
 
 
 def restore(options: argparse.Namespace) -> None:

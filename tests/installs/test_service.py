@@ -170,7 +170,7 @@ def test_an_agent_that_dies_or_hangs_has_its_clocks_put_back_and_starts_again(ma
     restores = machine.run("journalctl", "-q").count("restored the board's settings")
     client = machine.train(60)
     wait_for(lambda: machine.clock_files() != machine.first)
-    assert machine.status()["saved_settings"].startswith("/run/bofl/")
+    assert machine.status()["saved_settings"].startswith("/run/bofl-saved/")
     machine.run("kill", f"-{signal}", pid)
     wait_for(lambda: machine.show("MainPID") not in (pid, "0") and machine.show("ActiveState") == "active", 90)
     assert (client.wait(), machine.clock_files()) == (0, machine.first)
