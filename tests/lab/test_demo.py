@@ -49,7 +49,7 @@ def test_the_demo_stays_on_loopback_and_leaves_nothing_behind_on_ctrl_c(tmp_path
     program = [Path(sys.executable).with_name("bofl"), "demo", "--out", tmp_path]
     with subprocess.Popen(program, env={**os.environ, "TMPDIR": str(short_dir)}, stderr=subprocess.PIPE) as demo:
         try:
-            wait_for(lambda: any("Receiving" in log.read_text() for log in tmp_path.glob("logs/*/node-*")), 180)
+            wait_for(lambda: any("Receiving" in log.read_text() for log in tmp_path.glob("logs/*/node-*.log")), 180)
             family = psutil.Process(demo.pid).children(recursive=True)
             pids = {process.pid for process in family}
             hosts = {c.laddr.ip for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids}
