@@ -14,7 +14,7 @@ from benchmarks.targets import Scoreboard
 # Each name's module, and its functions that take the tables' folder or do not.
 PARTS = {
     "pacing": ("pacing", ["pacing"], []),
-    "ablation": ("pacing", ["ablation"], []),
+    "ablation": ("ablation", ["ablation"], []),
     "faults": ("faults", [], ["faults"]),
     "overhead": ("overhead", [], ["overhead"]),
     "fleet": ("fleet", ["replayed"], ["deployments"]),

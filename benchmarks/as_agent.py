@@ -17,9 +17,8 @@ START_CPU_SECONDS = 3.0  # importing torch and BoTorch
 
 
 class AgentReplay(Replay):
-    """Its pacer must not search inline."""
-
     held_back_seconds = EXCHANGE_SECONDS
+    inline_search = False
     _worker_up = False
     _answer: tuple[float, dict[str, Any]] | None = None  # when it arrives, and what it is
 

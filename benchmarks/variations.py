@@ -6,30 +6,17 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from benchmarks.workloads import made_up, power_capped
 from bofl.lab.conditions import CONDITIONS, Conditions
-from bofl.lab.replay import REALISTIC, Work
-from bofl.lab.trial import Trial, run_trial
-from bofl.pacing import Cost, Pacer
-from bofl.tables import Table, table_levels, with_batch_seconds
-from bofl_sysfs.emulator import Formula
+from bofl.lab.replay import REALISTIC, Replay, Work
+from bofl.lab.trial import Trial, new_pacer, run_trial
+from bofl.pacing import Pacer
+from bofl.tables import Table, with_batch_seconds
 
 BOARD = CONDITIONS["board"]
 LITTLE_WARM_UP = replace(BOARD, warm_up_seconds=0.1)
-UNEVEN = replace(BOARD, jitter=0.2, fair_spare=0.1)
+UNEVEN = replace(BOARD, jitter=0.2, allowance=0.1)
 EARLIER_ROUNDS = 12
-
-
-def made_up(cpu: float, gpu: float, emc: float) -> Callable[[Table], Table]:
-    """A workload on the table's grid whose parts are busy for these times. The search's prior is another formula."""
-    formula = Formula(0.01, [cpu, gpu, emc], [4, 3], 4.5, [2, 3, 1.5], [6, 9, 4], [2.5, 3, 1.5])
-
-    def make(table: Table) -> Table:
-        top, scatter = max(table), random.Random(0)
-        costs = {clocks: formula.cost([hz / most for hz, most in zip(clocks, top, strict=True)]) for clocks in table}
-        made = {clocks: Cost(seconds, joules * scatter.gauss(1, 0.005)) for clocks, (seconds, joules) in costs.items()}
-        return with_batch_seconds(made, table[top].seconds)
-
-    return make
 
 
 def _fixed_memory(table: Table) -> Table:
@@ -65,13 +52,13 @@ class Variation:
     ratios: tuple[float, float] = (1.0, 2.5)  # deadlines are drawn between these multiples of top clocks' time
     earlier: Variation | None = None  # what the pacer went through first, which is not scored
 
-    def run(self, table: Table, batches: int, seed: int) -> Trial:
-        pacer = Pacer(table_levels(self.table(table)), seed=seed)
+    def run(self, table: Table, batches: int, seed: int, kind: type[Replay] = Replay) -> Trial:
+        pacer = new_pacer(self.table(table), "adaptive", seed, kind.inline_search)
         if self.earlier:
-            self.earlier.run_with(pacer, table, batches, seed + 1)
-        return self.run_with(pacer, table, batches, seed)
+            self.earlier.run_with(pacer, table, batches, seed + 1, kind)
+        return self.run_with(pacer, table, batches, seed, kind)
 
-    def run_with(self, pacer: Pacer, table: Table, batches: int, seed: int) -> Trial:
+    def run_with(self, pacer: Pacer, table: Table, batches: int, seed: int, kind: type[Replay] = Replay) -> Trial:
         table, batches, draw = self.table(table), self.batches or batches, random.Random(seed)
         if self.batch_seconds:
             table = with_batch_seconds(table, self.batch_seconds)
@@ -80,7 +67,7 @@ class Variation:
         deadlines = [least * draw.uniform(*self.ratios) for _ in range(self.rounds)]
         plain = self.conditions.rounds(batches, top_seconds, deadlines, seed)
         works = [replace(self.shape(work.sizes), deadline=work.deadline) for work in plain]
-        return run_trial(table, pacer, self.conditions, works, seed)
+        return run_trial(table, pacer, self.conditions, works, seed, kind)
 
 
 TIGHT = Variation(ratios=(1.03, 1.06))
@@ -97,6 +84,7 @@ VARIATIONS = {
     "ten rounds of 10 s": Variation(batch_seconds=0.2, batches=50, rounds=10),
     "loader-bound (formula)": Variation(made_up(0.2, 0.08, 0.05)),
     "memory-bound (formula)": Variation(made_up(0.04, 0.07, 0.2)),
+    "power-capped (formula)": Variation(power_capped),
     "fixed memory clock": Variation(_fixed_memory),
     "sensor with no lag": Variation(conditions=replace(BOARD, instruments=replace(REALISTIC, lag_seconds=0.0))),
     "sensor that lags 1 s": Variation(conditions=replace(BOARD, instruments=replace(REALISTIC, lag_seconds=1.0))),

@@ -45,6 +45,7 @@ def _compare(scores: Scoreboard, folder: Path, task: str, title: str) -> None:
                 least = max(full - MOST_BELOW_FEDAVG, dropped + LEAST_ABOVE_DROPPING)
                 cells[mean] = scores.check(one.accuracy >= least, f"{cells[mean]} ({least:.1%})")
     scores.table(title, HEADINGS, rows)
+    print("", *results.against_rivals(), sep="\n")
     scores.table(f"{title}: to {results.target:.0%} accuracy", COST_HEADINGS, [one.cells() for one in results.costs])
 
 

@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.as_agent import AgentReplay
 from benchmarks.fleet.live import Rows, run_live
 from benchmarks.jobs import RATIOS, published_job
 from benchmarks.targets import Scoreboard
@@ -16,8 +17,8 @@ from bofl.flower import notes
 from bofl.flower.deadlines import DEFAULT_SLACK
 from bofl.flower.fleet import Fleet
 from bofl.hook.budget import Stretch
-from bofl.lab.experiment.slack import HEADINGS, replay_slacks, slack_figure
-from bofl.lab.fleet import FleetJob
+from bofl.lab.experiment.slack import HEADINGS, replay_cases, slack_figure
+from bofl.lab.fleet import FleetCase, FleetJob
 
 SLACKS, SEEDS = (0.0, DEFAULT_SLACK, 0.05, 0.1, 0.2), 3
 MOST_ENERGY_PERCENT, MOST_TIME_PERCENT = -19.0, 1.0
@@ -27,14 +28,16 @@ PLOT = Path(__file__).parents[2] / "docs/slack.png"
 
 
 def replayed(scores: Scoreboard, folder: Path) -> None:
+    """The targets apply to what agents do. The one row without idle power shows what the other aim would give."""
     tables = [published_job(folder, name, RATIOS[0]).table for name in ("AGX/ImageNet", "TX2/ImageNet")]
-    summaries = replay_slacks(FleetJob(tables), "replayed", SLACKS, SEEDS).summaries()
+    aims = [*((slack, True) for slack in SLACKS), (DEFAULT_SLACK, False)]
+    cases = [FleetCase(*aim, seed) for aim in aims for seed in range(SEEDS)]
+    summaries = replay_cases(FleetJob(tables, replay=AgentReplay), "replayed", cases).summaries()
     rows = [one.cells() for one in summaries]
     for one, row in zip(summaries, rows, strict=True):
-        if one.slack == DEFAULT_SLACK:
+        if one.slack == DEFAULT_SLACK and one.subtract_idle:
             row[HEADINGS.index("Round time")] = scores.at_most(one.time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
-            if not one.subtract_idle:
-                row[HEADINGS.index("Training energy")] = scores.at_most(one.training_percent, MOST_ENERGY_PERCENT)
+            row[HEADINGS.index("Training energy")] = scores.at_most(one.training_percent, MOST_ENERGY_PERCENT)
     scores.table("A replayed fleet", HEADINGS, rows)
     slack_figure(summaries).savefig(PLOT, dpi=100)
     row = [f"Planning a round for {NODES_PLANNED:,} known nodes", scores.at_most(_planning_seconds(), 1.0, "{:.2f} s")]

@@ -169,7 +169,8 @@ def _fedcore(options: argparse.Namespace) -> None:
         results = compare_methods(options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
         results.write(options.out)
     source += f"; the accuracy to hold for {EVALUATIONS_HELD} rounds is {results.target:.0%}"
-    _show(options, source, summary=(HEADINGS, results.summaries()), to_accuracy=(COST_HEADINGS, results.costs))
+    summary, costs_to_accuracy = (HEADINGS, results.summaries()), (COST_HEADINGS, results.costs)
+    _show(options, source, *results.against_rivals(), summary=summary, to_accuracy=costs_to_accuracy)
 
 
 def _one_table(options: argparse.Namespace) -> tuple[Table, str]:
@@ -184,12 +185,14 @@ def _one_table(options: argparse.Namespace) -> tuple[Table, str]:
     return formula_table("agx-xavier", "vit"), "emulated from a formula, for an AGX Xavier"
 
 
-def _show(options: argparse.Namespace, source: str, **tables: tuple[Sequence[str], Sequence[Any]]) -> None:
+def _show(
+    options: argparse.Namespace, source: str, *findings: str, **tables: tuple[Sequence[str], Sequence[Any]]
+) -> None:
     if options.json:
         data = {name: [row._asdict() for row in rows] for name, (_, rows) in tables.items()}
         print(json.dumps({"source": source, **data}, indent=2))
         return
     for headings, rows in tables.values():
         print(table(headings, [row.cells() for row in rows], text_columns=[1]), end="\n\n")
-    print(f"Figures are {source}.\nReport: {options.out / 'report.html'}")
+    print(*findings, f"Figures are {source}.", f"Report: {options.out / 'report.html'}", sep="\n")
     print("CSV: " + ", ".join(str(options.out / f"{name}.csv") for name in (*tables, "rounds")))

@@ -25,8 +25,8 @@ class Conditions:
     split: int = 1  # minibatches for each of the table's
     rounds_known: bool = True
     count_idle: bool = False  # the wait until the deadline is counted, and the pacer knows the idle power
-    # A round counts as late only if top clocks would have left this share of its deadline.
-    fair_spare: float = 0.01
+    # Where top clocks would be late too, a round may outlast theirs by this share before that counts as avoidable.
+    allowance: float = 0.01
 
     def rounds(self, batches: int, top_seconds: float, deadlines: Sequence[float], seed: int) -> Iterator[Work]:
         draw, count = np.random.default_rng(seed), batches * self.split
@@ -40,11 +40,11 @@ class Conditions:
             yield Work(sizes.tolist(), deadline + self.warm_up_seconds)
 
 
-_BOARD = Conditions("2% jitter, a noisy sensor that lags, 1 s of warm-up", REALISTIC, JITTER, 1.0, fair_spare=0.03)
+_BOARD = Conditions("2% jitter, a noisy sensor that lags, 1 s of warm-up", REALISTIC, JITTER, 1.0, allowance=0.03)
 CONDITIONS = {
     "exact": Conditions("no noise, as in the BoFL authors' runs"),
     "board": _BOARD,
     "brief": replace(_BOARD, summary="board, with minibatches 32 times as short", split=32, rounds_known=False),
-    "rough": replace(_BOARD, summary="board, with stalls and heat", stalls=0.01, heat=0.15, fair_spare=0.1),
+    "rough": replace(_BOARD, summary="board, with stalls and heat", stalls=0.01, heat=0.15, allowance=0.1),
     "idle": replace(_BOARD, summary="board, with the wait until the deadline counted", count_idle=True),
 }

@@ -13,9 +13,8 @@ from bofl.flower.handling import budget_of
 from bofl.hook.budget import Stretch
 from bofl.lab.conditions import CONDITIONS, Conditions
 from bofl.lab.replay import Outcome, Replay, Work
-from bofl.lab.trial import Scorer
-from bofl.pacing import Pacer
-from bofl.tables import Table, table_levels
+from bofl.lab.trial import Scorer, new_pacer
+from bofl.tables import Table
 from bofl_sysfs.emulator import idle_watts
 
 FIRST_BATCHES, MORE_BATCHES = 60, 6  # node i has 60 + 6i
@@ -31,6 +30,7 @@ class FleetJob:
     chosen: int = 10
     rounds: int = 100
     conditions: str = "board"
+    replay: type[Replay] = Replay
 
 
 class FleetCase(NamedTuple):
@@ -62,10 +62,13 @@ class Duty(NamedTuple):
 class ReplayedNode:
     """Does what the mod, the hook and the agent do with an instruction. Messages take no time."""
 
-    def __init__(self, table: Table, conditions: Conditions, subtract_idle: bool, seed: int) -> None:
+    def __init__(
+        self, table: Table, conditions: Conditions, subtract_idle: bool, seed: int, kind: type[Replay] = Replay
+    ) -> None:
         self.idle_watts, self.top = idle_watts(table), table[max(table)]
         self._subtracted_watts = self.idle_watts if subtract_idle else 0.0
-        self._replay = Replay(table, Pacer(table_levels(table), seed=seed), conditions.instruments, seed)
+        pacer = new_pacer(table, "adaptive", seed, kind.inline_search)
+        self._replay = kind(table, pacer, conditions.instruments, seed)
         self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
         self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
 
@@ -121,7 +124,8 @@ def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
     nodes, works = [], []
     for number in range(job.nodes):
         seed = job.nodes * case.seed + number
-        nodes.append(ReplayedNode(job.tables[number % len(job.tables)], conditions, case.subtract_idle, seed))
+        table = job.tables[number % len(job.tables)]
+        nodes.append(ReplayedNode(table, conditions, case.subtract_idle, seed, job.replay))
         batches = FIRST_BATCHES + MORE_BATCHES * number
         works.append(list(conditions.rounds(batches, nodes[-1].top.seconds, [0.0] * job.rounds, seed)))
     fleet, rounds = ReplayedFleet(Fleet(slack=case.slack), nodes), []

@@ -56,6 +56,7 @@ class Outcome:
 
 class Replay:
     held_back_seconds = 0.0  # of each deadline
+    inline_search = True  # as its pacer must be made
 
     def __init__(
         self,

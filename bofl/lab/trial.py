@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,7 +31,8 @@ class Score:
     joules: float | None
     top_joules: float | None
     oracle_joules: float | None
-    late: bool
+    late: bool  # it ended past its deadline, for whatever reason
+    avoidable: bool  # late, and not just because top clocks would have been
     phase: str | None = None
     switches: int | None = None
 
@@ -51,12 +53,38 @@ class Trial:
         return pooled_saving_percent((one.joules, one.top_joules) for one in self.rounds)
 
 
+class LateRounds(NamedTuple):
+    """How many rounds ended past their deadline, how many of those were avoidable, and how many there were in all."""
+
+    late: int
+    avoidable: int
+    rounds: int
+
+
+def count_late(trials: Iterable[Trial]) -> LateRounds:
+    rounds = [one for trial in trials for one in trial.rounds]
+    return LateRounds(sum(one.late for one in rounds), sum(one.avoidable for one in rounds), len(rounds))
+
+
+def lateness(deadline: float, seconds: float, top_seconds: float, allowance: float) -> tuple[bool, bool]:
+    """Whether a round of `seconds` was late, and whether that was avoidable, given its time at top clocks."""
+    late, late_at_top = (one > deadline + GRACE_SECONDS for one in (seconds, top_seconds))
+    return late, late and not (late_at_top and seconds <= (1 + allowance) * top_seconds)
+
+
+def lateness_in_words(allowance: float) -> str:
+    return (
+        "A round is late if it ends past its deadline. That was avoidable unless top clocks would have been late too, "
+        f"and it took at most {allowance:.0%} longer than they would have."
+    )
+
+
 class Scorer:
     """Knows the table, and each round's true work."""
 
     def __init__(self, table: Table, conditions: Conditions) -> None:
         self.idle_watts = idle_watts(table) if conditions.count_idle else 0.0
-        self._fair_spare = conditions.fair_spare
+        self._allowance = conditions.allowance
         costs = above_idle(table, self.idle_watts)
         self._top = costs[max(table)]
         self._hull = np.array(list(lower_hull(costs).values())).T
@@ -67,15 +95,15 @@ class Scorer:
         amount, wait_joules = work.amount, self.idle_watts * work.deadline
         joules = outcome.joules + self.idle_watts * max(0.0, work.deadline - outcome.seconds)
         top_joules = amount * self._top.joules + wait_joules
-        overdue = outcome.seconds > work.deadline + GRACE_SECONDS
-        fair_deadline = max(work.deadline, amount * self._top.seconds / (1 - self._fair_spare))
+        late, avoidable = lateness(work.deadline, outcome.seconds, amount * self._top.seconds, self._allowance)
         return Score(
             deadline=work.deadline,
             seconds=outcome.seconds,
-            joules=max(joules, top_joules) if overdue else joules,
+            joules=max(joules, top_joules) if late else joules,
             top_joules=top_joules,
             oracle_joules=amount * float(np.interp(work.deadline / amount, *self._hull)) + wait_joules,
-            late=outcome.seconds > fair_deadline + GRACE_SECONDS,
+            late=late,
+            avoidable=avoidable,
             phase=outcome.phase,
             switches=outcome.switches,
         )

@@ -117,7 +117,10 @@ def test_fedcore_keeps_its_deadline_and_the_stragglers_data(tmp_path):
     assert rows["FedCore"]["accuracy"] > rows["FedAvg-DS"]["accuracy"] + 0.2
     costs = {row["way"]: row for row in json.loads(result.stdout)["to_accuracy"]}
     assert costs["both"]["joules"] < costs["coresets alone"]["joules"] < costs["FedAvg"]["joules"]
-    assert "Time and energy to accuracy" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "Time and energy to accuracy" in page
+    accuracy, rival = max((rows[name]["accuracy"], name) for name in ("FedProx", "random subset", "one epoch"))
+    assert f"its strongest rival, {rival}, {accuracy:.1%}." in page
 
 
 def test_fedcore_trains_a_cnn_on_idx_files_and_names_a_broken_one(tmp_path):

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from bofl.lab.experiment.results import Case, Results
 from bofl.lab.plots import COLOURS, draw_costs, frame_front, shade_phases
+from bofl.lab.trial import count_late
 from bofl.pacing.front import lower_hull
 
 LEARNERS = ("adaptive", "paper", "gpu-only")
@@ -49,8 +50,11 @@ def rounds_figure(results: Results) -> Figure:
         if rounds[0].oracle_joules:
             panel.plot(numbers, [_drawn(one.oracle_joules) for one in rounds], "k--", lw=1, label="oracle")
         panel.plot(numbers, [_drawn(one.joules) for one in rounds], ".-", color=COLOURS[case.policy], lw=1)
-        if late := [(number, one.joules) for number, one in zip(numbers, rounds, strict=True) if one.late]:
-            panel.plot(*zip(*late, strict=True), "x", color="red", ms=9, label="late")
+        for avoidable, mark, label in ((True, "rx", "late, avoidable"), (False, "k+", "late, as top clocks")):
+            if late := [
+                (at, one.joules) for at, one in enumerate(rounds, 1) if one.late and one.avoidable == avoidable
+            ]:
+                panel.plot(*zip(*late, strict=True), mark, ms=9, label=label)
         shade_phases(panel, [one.phase for one in rounds])
         panel.set(ylabel="Energy (J)", xlim=(0.5, len(rounds) + 0.5))
         panel.set_title(case.policy, loc="left")
@@ -82,14 +86,16 @@ def fronts_figure(results: Results) -> Figure:
 
 
 def late_figure(results: Results) -> Figure:
-    summaries = results.summaries()
-    policies = list(dict.fromkeys(one.policy for one in summaries))
-    late = [sum(one.late_rounds for one in summaries if one.policy == policy) for policy in policies]
-    rounds = sum(one.rounds for one in summaries) // len(policies)
+    policies = list(dict.fromkeys(case.policy for case in results.trials))
+    counts = [count_late(trial for case, trial in results.trials.items() if case.policy == one) for one in policies]
+    late, avoidable, rounds = zip(*counts, strict=True)
+    colours = [COLOURS[policy] for policy in policies]
     figure = Figure(figsize=(9, 0.8 + 0.3 * len(policies)), layout="constrained")
     panel = figure.subplots()
-    panel.bar_label(panel.barh(policies, late, color=[COLOURS[policy] for policy in policies]), padding=4)
-    panel.set(xlabel=f"Late rounds, of {rounds} each", xlim=(0, 1.1 * max(10, *late)))
+    labels = [f"{one.late} late, {one.avoidable} avoidable" for one in counts]
+    panel.bar_label(panel.barh(policies, late, color=colours, alpha=0.35), labels, padding=4)
+    panel.barh(policies, avoidable, color=colours)
+    panel.set(xlabel=f"Late rounds, of {rounds[0]} each", xlim=(0, 1.35 * max(10, *late)))
     panel.invert_yaxis()
     return figure
 

@@ -14,11 +14,12 @@ from bofl.lab.experiment.results import Case, Results, all_cases
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
 from bofl.lab.training import NO_HURRY_SECONDS, Reports, scratch_task, train_until
-from bofl.lab.trial import ALL_KNOWING, Score, Scorer, Trial
+from bofl.lab.trial import ALL_KNOWING, Score, Scorer, Trial, lateness, lateness_in_words
 from bofl.tables import Table, TableError, profiles
 from bofl.testbed.processes import ProcessError
 
 BLIND_TO_DEADLINES = ("max", "governor")  # so one job of each serves every deadline
+ALLOWANCE = CONDITIONS["board"].allowance  # two runs of one round at top clocks differ a little
 
 
 def run_all(
@@ -69,7 +70,8 @@ def run_all(
     method = (
         f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "
         f"the median round at top clocks, {top_seconds:.1f} s. Energy is the whole board's during the rounds; what "
-        "the search used between them is added to round 1."
+        f"the search used between them is added to round 1. {lateness_in_words(ALLOWANCE)} Their time is that of the "
+        "same round in the job at top clocks."
     )
     if table:
         method += " The oracle and best-single are computed from the table."
@@ -91,7 +93,8 @@ def _found(socket: str, task: str) -> Table:
 def _score(
     case: Case, deadline: float, table: Table | None, report: dict[str, float], at_top: dict[str, float]
 ) -> Score:
-    score = Score(deadline, report["seconds"], report["joules"], at_top["joules"], None, report["seconds"] > deadline)
+    late, avoidable = lateness(deadline, report["seconds"], at_top["seconds"], ALLOWANCE)
+    score = Score(deadline, report["seconds"], report["joules"], at_top["joules"], None, late, avoidable)
     if table is not None:
         # The round's whole work, warm-up included, in minibatches of the table.
         work = Work([at_top["seconds"] / table[max(table)].seconds], deadline)

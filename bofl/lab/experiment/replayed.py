@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.results import Case, Results, all_cases
 from bofl.lab.parallel import run_parallel
-from bofl.lab.trial import ALL_KNOWING, Trial, all_knowing_trial, new_pacer, run_trial
+from bofl.lab.trial import ALL_KNOWING, Trial, all_knowing_trial, lateness_in_words, new_pacer, run_trial
 from bofl.tables import Table
 
 ROUND_SECONDS = 45.0  # at top clocks: about the rounds of the BoFL paper
@@ -36,8 +36,8 @@ def replay_all(job: Job, source: str, policies: Sequence[str], ratios: Sequence[
     method = (
         f"Each job is {job.rounds} rounds of {job.batches} minibatches from a cold start. Seeds: {seeds}. "
         f"Deadlines are {deadlines} a round at top clocks. Conditions: {CONDITIONS[job.conditions].summary}. "
-        "The search is instant and free. A round past its deadline is charged at least what top clocks use, and counts "
-        f"as late if top clocks would have left {CONDITIONS[job.conditions].fair_spare:.0%} of it spare."
+        f"The search is instant and free. {lateness_in_words(CONDITIONS[job.conditions].allowance)} "
+        "A late round is charged at least what top clocks use."
     )
     return Results(source, method, job.table, dict(zip(cases, trials, strict=True)))
 

@@ -31,5 +31,7 @@ def write_report(results: Results, path: Path) -> None:
     if any(results.trials[case].found for case in shown):
         costs = "at their cost in the table" if results.table else "as measured; --table adds the true front"
         page.add_plot("The front found", f"{which} Settings are drawn {costs}.", figures.fronts_figure(results))
-    page.add_plot("Late rounds", "Over all deadlines.", figures.late_figure(results))
+    page.add_plot(
+        "Late rounds", "Over all deadlines. The solid part of a bar was avoidable.", figures.late_figure(results)
+    )
     page.write(path, SUMMARY_HEADINGS, [one.cells() for one in summaries])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from bofl.lab.trial import Score, Trial
+from bofl.lab.trial import Score, Trial, count_late
 from bofl.spreadsheets import write_csv
 from bofl.tables import Table
 
@@ -23,6 +23,7 @@ SUMMARY_HEADINGS = [
     "Above oracle",
     f"In rounds 1-{EARLY_ROUNDS}",
     "Late",
+    "Avoidable",
 ]
 
 
@@ -47,6 +48,7 @@ class Summary(NamedTuple):
     regret_percent: float | None
     early_regret_percent: float | None
     late_rounds: int
+    avoidable_late_rounds: int
     rounds: int
 
     def cells(self) -> list[str]:
@@ -62,6 +64,7 @@ class Summary(NamedTuple):
             percent(self.regret_percent, 2),
             percent(self.early_regret_percent, 2),
             f"{self.late_rounds}/{self.rounds}",
+            str(self.avoidable_late_rounds),
         ]
 
 
@@ -78,10 +81,9 @@ class Results:
             trials = [trial for case, trial in self.trials.items() if case[:2] == (ratio, policy)]
             savings = _known(trial.saving_percent() for trial in trials)
             regrets = (_known(trial.regret_percent(rounds) for trial in trials) for rounds in (None, EARLY_ROUNDS))
-            late = [one.late for trial in trials for one in trial.rounds]
             spread = min(savings, default=None), max(savings, default=None)
             regret, early = map(_mean, regrets)
-            summaries.append(Summary(ratio, policy, _mean(savings), *spread, regret, early, sum(late), len(late)))
+            summaries.append(Summary(ratio, policy, _mean(savings), *spread, regret, early, *count_late(trials)))
         return summaries
 
 

@@ -20,11 +20,11 @@ from bofl.lab.plots import COLOURS
 from bofl.spreadsheets import write_csv
 
 HEADINGS = ["Slack", "Idle power", "Round time", "Training energy", "Oracle", "Whole-round energy", "Oracle"]
-AIMS = {False: "not subtracted", True: "subtracted"}
+AIMS = {False: "not subtracted", True: "subtracted, as by agents"}
 TERMS = {
     "Whole-round energy": "training, and each chosen node's wait for the round's end, at an assumed idle power",
     "Idle power subtracted": "nodes that are not the slowest aim at the least whole-round energy, as agents do",
-    "Not subtracted": "every node aims at the least training energy",
+    "Not subtracted": "every node aims at the least training energy; for comparison only, since agents do not",
     "Oracle": "knows the tables and each round's work, and has the same slack and aim",
 }
 
@@ -80,7 +80,11 @@ class FleetResults:
 
 
 def replay_slacks(job: FleetJob, source: str, slacks: Sequence[float], seeds: int) -> FleetResults:
-    cases = list(itertools.starmap(FleetCase, itertools.product(sorted(set(slacks)), AIMS, range(seeds))))
+    cases = itertools.starmap(FleetCase, itertools.product(sorted(set(slacks)), AIMS, range(seeds)))
+    return replay_cases(job, source, list(cases))
+
+
+def replay_cases(job: FleetJob, source: str, cases: Sequence[FleetCase]) -> FleetResults:
     runs = run_parallel(functools.partial(replay_fleet, job), cases, "fleets")
     return FleetResults(source, job, dict(zip(cases, runs, strict=True)))
 

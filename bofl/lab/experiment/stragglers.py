@@ -94,6 +94,12 @@ class StragglerResults:
             summaries.append(Summary(share, method, statistics.fmean(ends), min(ends), max(ends), *timing))
         return summaries
 
+    def against_rivals(self) -> list[str]:
+        """A sentence for each share of stragglers, with the most accurate other method that keeps to a deadline."""
+        return [
+            _against_rival(list(rows)) for _, rows in itertools.groupby(self.summaries(), lambda one: one.stragglers)
+        ]
+
     def write(self, folder: Path) -> None:
         task, summaries = load_task(self.task), self.summaries()
         rounds = ((*case, number, *one[:2]) for case, run in self.runs.items() for number, one in enumerate(run, 1))
@@ -103,11 +109,16 @@ class StragglerResults:
         method = (
             f"The task is {task.title}: {len(task.clients)} clients, {CHOSEN} in each round, {task.epochs} epochs. "
             f"Seeds: {len(self._of('FedAvg', 0))}. A minibatch's time varies by {JITTER:.0%}. Accuracy is on all "
-            f"clients' test data together, as the mean of up to {LAST_ROUNDS} last rounds."
+            f"clients' test data together, as the mean of up to {LAST_ROUNDS} last rounds. Every round past the "
+            "deadline counts as late; all methods train at top clocks, so no clock setting could have avoided one."
         )
         page = Page("Stragglers", self.source, method, METHODS)
-        page.add_plot("Accuracy by round", "Means over the seeds and over five rounds.", self._figure())
-        caption = f"Until {self.target:.0%} has held for three rounds, for the clients chosen, with their waits."
+        caption = " ".join(["Means over the seeds and over five rounds.", *self.against_rivals()])
+        page.add_plot("Accuracy by round", caption, self._figure())
+        caption = (
+            f"Until {self.target:.0%} has held for three rounds, for the clients chosen, with their waits. The "
+            "baseline waits for every client; the other methods that keep the deadline are not costed."
+        )
         page.add_table("Time and energy to accuracy", caption, COST_HEADINGS, [one.cells() for one in self.costs])
         page.write(folder / "report.html", HEADINGS, [one.cells() for one in summaries])
 
@@ -154,6 +165,15 @@ def compare_methods(
             means = map(statistics.fmean, zip(*rows, strict=True)) if len(rows) == seeds else [None] * 4
             costs.append(ToAccuracy(share, way, *means))
     return StragglerResults(task, source, runs, target, costs)
+
+
+def _against_rival(summaries: Sequence[Summary]) -> str:
+    (ours,) = (one for one in summaries if one.method == "FedCore")
+    rival = max((one for one in summaries if one.method not in ("FedCore", "FedAvg")), key=lambda one: one.accuracy)
+    return (
+        f"With {ours.stragglers:.0%} stragglers FedCore reaches {ours.accuracy:.1%}, "
+        f"and its strongest rival, {rival.method}, {rival.accuracy:.1%}."
+    )
 
 
 def _train(task: str, rounds: int, case: Case) -> list[FedRound]:
