@@ -50,7 +50,7 @@ def rounds_figure(results: Results) -> Figure:
         if rounds[0].oracle_joules:
             panel.plot(numbers, [_drawn(one.oracle_joules) for one in rounds], "k--", lw=1, label="oracle")
         panel.plot(numbers, [_drawn(one.joules) for one in rounds], ".-", color=COLOURS[case.policy], lw=1)
-        for avoidable, mark, label in ((True, "rx", "late, avoidable"), (False, "k+", "late, as top clocks")):
+        for avoidable, mark, label in ((True, "rx", "late, avoidable"), (False, "k+", "late, unavoidable")):
             if late := [
                 (at, one.joules) for at, one in enumerate(rounds, 1) if one.late and one.avoidable == avoidable
             ]:
@@ -96,6 +96,7 @@ def late_figure(results: Results) -> Figure:
     panel.bar_label(panel.barh(policies, late, color=colours, alpha=0.35), labels, padding=4)
     panel.barh(policies, avoidable, color=colours)
     panel.set(xlabel=f"Late rounds, of {rounds[0]} each", xlim=(0, 1.35 * max(10, *late)))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.invert_yaxis()
     return figure
 
