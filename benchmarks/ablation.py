@@ -17,7 +17,7 @@ from bofl.lab.experiment.results import EARLY_ROUNDS
 from bofl.lab.trial import Trial, count_late
 from bofl.pacing.settings import Array
 
-SEEDS_OF_TWELVE, SEEDS_OF_FOUR = 3, 6  # by the number of jobs
+SEEDS_OF_TWELVE, SEEDS_OF_FOUR = 4, 8  # by the number of jobs
 # Less is better in each. One is enough to pass, so with five a useless mechanism passes at most one time in twenty.
 FIGURES: dict[str, Callable[[Trial], float]] = {
     "Regret, %": lambda trial: mean_regret([trial]),
