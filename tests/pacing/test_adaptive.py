@@ -42,7 +42,7 @@ def test_no_round_is_late_and_most_of_the_possible_saving_is_had(name):
     if variation.rounds == 30:
         variation = dataclasses.replace(variation, rounds=18)
     rounds = variation.run(TABLE, BATCHES, seed=0).rounds
-    assert [number for number, one in enumerate(rounds) if one.late] == []
+    assert [number for number, one in enumerate(rounds) if one.avoidable] == []
     last = rounds[-(len(rounds) // 3) :]
     saved, possible = (sum(one.top_joules - getattr(one, key) for one in last) for key in ("joules", "oracle_joules"))
     assert saved > 0.65 * possible
@@ -70,7 +70,7 @@ def test_rounds_go_on_in_time_when_the_search_never_answers():
     pacer = new_pacer(TABLE, "adaptive", seed=0, inline_search=False)
     trial = run_trial(TABLE, pacer, BOARD, job(6), seed=0)
     assert pacer.searching
-    assert not any(one.late for one in trial.rounds)
+    assert not any(one.avoidable for one in trial.rounds)
 
 
 def test_heat_is_followed_without_a_new_search_and_a_new_workload_gets_one():
@@ -108,7 +108,7 @@ def test_a_foreign_state_costs_no_deadline(slower):
     pacer = restored(trained())
     table = {c: Cost(TOP.seconds * slower * (1 if c == max(TABLE) else 30), 5.0 * slower) for c in TABLE}
     works = [Work([1.0] * BATCHES, 1.3 * BATCHES * TOP.seconds * slower, tail=30)] * 4
-    assert not any(one.late for one in run_trial(table, pacer, BOARD, works, seed=0).rounds)
+    assert not any(one.avoidable for one in run_trial(table, pacer, BOARD, works, seed=0).rounds)
 
 
 @pytest.mark.parametrize(
