@@ -50,6 +50,7 @@ class Extras:
     def begin(self, batches: int) -> None:
         self.batches = batches
         self._extra, self._batch_seconds = [0.0] * SLOTS, [0.0] * SLOTS
+        self._unpriced = [0] * SLOTS  # minibatches whose own time is in `_extra`, since top clocks' was unknown
         self.stall_seconds = self.stall_variance = 0.0  # a large one's length, and the variance of a minibatch
         self.alike = [past for past in self.past if self._is_like(past.batches)]
         self._seen_to_the_end = any(map(self._is_like, self._finished))
@@ -86,12 +87,14 @@ class Extras:
         """So many minibatches, or a pause, ran over by `extra_seconds`. It is held in the last one's slot."""
         slot = WARM_UP if before == 0 else self._slot(before + max(0, batches - 1))
         self._extra[slot] += extra_seconds
+        self._unpriced[slot] += 0 if batch_seconds or slot == WARM_UP else batches
         self._batch_seconds[slot] = max(self._batch_seconds[slot], batch_seconds)
 
-    def end(self, done: int) -> None:
-        """Keep the round. One that stopped short takes the rest from the round before."""
-        if done == 0:
+    def end(self, done: int, top_seconds: float | None) -> None:
+        """Keep the round, if a minibatch's time is known. One that stopped short takes the rest from the one before."""
+        if done == 0 or not top_seconds:
             return
+        self._extra = [extra - count * top_seconds for extra, count in zip(self._extra, self._unpriced, strict=True)]
         if done < self.batches and self.alike:
             here = self._slot(done) + 1
             self._extra[here:] = self.alike[-1].extra_seconds[here:]

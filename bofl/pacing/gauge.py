@@ -55,7 +55,7 @@ class Gauge:
         window, self._window = self._window, Window(self._window.changed_at)
         sound = not spoilt and len(window.intervals) >= LEAST_INTERVALS and self._verify()
         seconds = self.jitter.log_seconds(window) if sound else None
-        watts = seconds and self.sensor.log_watts(window.readings)
+        watts = seconds and self.sensor.log_watts(window.readings_under_load())
         if seconds:
             self.estimates.add(clocks, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
         batch_seconds = self.estimates.batch_seconds(clocks)

@@ -215,7 +215,7 @@ class Pacer:
             return
         self._drop_legs()
         self._guard.extras.add(round_.done, 0, now - round_.reported_at)
-        self._guard.extras.end(round_.done)
+        self._guard.extras.end(round_.done, self._estimates.batch_seconds(self.top))
         self.abandon_round()
 
     def abandon_round(self) -> None:

@@ -17,6 +17,7 @@ FIRST_JITTER = 0.03  # assumed spread of a minibatch's time, worth one interval
 JITTER_MEMORY = 300  # intervals
 FEW_INTERVALS = 20  # until so many are seen, only a doubling counts as a stall
 LEAST_ERROR = 0.0015  # of any window's time or power: neighbouring minibatches and readings are never independent
+OVERDUE = (1.5, 0.1)  # a report is, after so many times the last interval and one tick's seconds
 STALL_DEVIATIONS, LEAST_STALL = 5.0, 0.2  # above the lower quartile, as logarithms
 
 
@@ -34,6 +35,7 @@ class Window:
     readings: list[tuple[float, float]] = field(default_factory=list)  # seconds since then, and watts
     intervals: list[Interval] = field(default_factory=list)
     seconds: float = 0.0
+    reported_readings: int = 0  # those that had come by the last report
 
     def add_reading(self, now: float, watts: float) -> None:
         self.readings.append((max(0.0, now - self.changed_at), watts))
@@ -41,6 +43,14 @@ class Window:
     def add_interval(self, interval: Interval) -> None:
         self.intervals.append(interval)
         self.seconds += interval.seconds
+        self.reported_readings = len(self.readings)
+
+    def readings_under_load(self) -> list[tuple[float, float]]:
+        """Once a report is overdue, the minibatches may have stopped at any time since the last one."""
+        reported = self.readings[: self.reported_readings]
+        silence = self.readings[-1][0] - reported[-1][0] if reported else 0.0
+        times, seconds = OVERDUE
+        return reported if silence > times * self.intervals[-1].seconds + seconds else self.readings
 
 
 @dataclass

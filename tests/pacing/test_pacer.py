@@ -134,3 +134,20 @@ def test_paper_saves_on_a_measured_job_with_no_late_round():
     outcomes = [board.run(Work([1.0] * 80, deadline)) for deadline in job["ddls"]]
     assert all(outcome.seconds <= deadline for outcome, deadline in zip(outcomes, job["ddls"], strict=True))
     assert sum(outcome.joules for outcome in outcomes) < 1.05 * sum(job["Oracle"])
+
+
+def test_readings_from_a_pause_that_is_announced_late_are_no_part_of_a_settings_power():
+    pacer = Pacer(LEVELS, "max")
+    pacer.begin_round(0.0, batches=200, seconds=0.0)
+    for tick in range(1, 37):
+        pacer.power(tick / 10, 4 + 16 * math.exp(-max(0, tick - 30) / 4.5))
+        pacer.progress(tick / 10, min(tick, 30))
+    pacer.pause(3.6, 30)
+    assert tuple(pacer.costs[pacer.top]) == pytest.approx((0.1, 2.0), rel=0.01)
+
+
+@pytest.mark.parametrize("spoilt_seconds", [8, 12])
+def test_minibatches_from_before_top_clocks_were_measured_are_not_reserved_as_other_work(spoilt_seconds):
+    pacer = Pacer(LEVELS)
+    run_at_top(pacer, lambda now: 10.0, spoil=lambda now: now <= spoilt_seconds)
+    assert sum(sum(extra_seconds) for _, extra_seconds, _ in pacer.state()["past_rounds"]) < 0.2
