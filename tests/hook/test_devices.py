@@ -24,7 +24,7 @@ assert loader.report.batches == 10
 """
 JAX = """
 import jax
-step = jax.jit(lambda x: jax.lax.fori_loop(0, 20, lambda _, x: jax.numpy.tanh(x @ x), x), donate_argnums=0)
+step = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: jax.numpy.tanh(x @ x), x))
 x, caught_up = step(jax.numpy.ones((500, 500))).block_until_ready(), lambda x: x.is_ready()
 assert not caught_up(x := step(x))
 """

@@ -139,10 +139,10 @@ def test_paper_saves_on_a_measured_job_with_no_late_round():
 def test_readings_from_a_pause_that_is_announced_late_are_no_part_of_a_settings_power():
     pacer = Pacer(LEVELS, "max")
     pacer.begin_round(0.0, batches=200, seconds=0.0)
-    for tick in range(1, 37):
-        pacer.power(tick / 10, 4 + 16 * math.exp(-max(0, tick - 30) / 4.5))
-        pacer.progress(tick / 10, min(tick, 30))
-    pacer.pause(3.6, 30)
+    for tick in range(1, 21):
+        pacer.power(tick / 10, 4 + 16 * math.exp(-max(0, tick - 14) / 4.5))
+        pacer.progress(tick / 10, min(tick, 14))
+    pacer.pause(2.0, 14)
     assert tuple(pacer.costs[pacer.top]) == pytest.approx((0.1, 2.0), rel=0.01)
 
 

@@ -72,7 +72,7 @@ def test_what_a_flower_app_saves_beside_its_code_or_anywhere_else_is_kept_for_ea
     }
     assert {path.name for path in (folder / "app").iterdir()} == {"server", "0", "run.csv", "run.txt"}
     assert {path.name for path in folder.glob("server/apps/*/*")} == {"pyproject.toml", "regression"}
-    assert (on_the_board(tmp_path), list(app.rglob(".bofl-*/"))) == ([], [])
+    assert (on_the_board(tmp_path), [path for path in app.rglob(".bofl-*") if path.is_dir()]) == ([], [])
 
 
 def test_each_job_of_a_sweep_keeps_its_own_files_with_those_saved_after_the_server_has_gone(job_file, sshd, tmp_path):
