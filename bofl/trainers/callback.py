@@ -46,9 +46,9 @@ class PacingCallback:
         self._round.caller, self._round.batch_name = self._caller, f"batch={batch_size}" if batch_size else None
         self._round.start()
 
-    def _step(self, total: float | None = None) -> None:
+    def _step(self) -> None:
         if self._round is not None:
-            self._round.step(total)
+            self._round.step()
 
     def _pause(self) -> None:
         if self._round is not None:

@@ -14,14 +14,14 @@ from bofl.trainers.callback import PacingCallback
 class KerasCallback(PacingCallback, Callback):  # type: ignore[misc]
     """`model.fit(callbacks=[KerasCallback(deadline=60.0)])`. The options are those of `bofl.Round`."""
 
-    _first_epoch: int | None = None
+    _started = False
 
     def on_train_begin(self, logs: Any = None) -> None:
-        self._first_epoch = None
+        self._started = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        if self._first_epoch is None:  # nothing before this says what `initial_epoch` is
-            self._first_epoch = epoch
+        if not self._started:  # nothing before this says what `initial_epoch` is
+            self._started = True
             batches = count_if_known(self.params.get("steps"))
             at_once = count_if_known(getattr(self.model, "steps_per_execution", None)) or 1
             self._start(batches and (self.params["epochs"] - epoch) * math.ceil(batches / at_once))
