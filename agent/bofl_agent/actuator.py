@@ -6,8 +6,6 @@ While FREE the device's own settings are in force, and only then can its levels 
 leaves it SAVED: its files may hold anything, and the next `pin` or `release` tries to restore them.
 """
 
-from __future__ import annotations
-
 import logging
 import time
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The agent's parts, wired together: what happens at a round's start, at each tick, and at its end."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time

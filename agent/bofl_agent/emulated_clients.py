@@ -1,7 +1,5 @@
 """Slows clients to the speed of an emulated board. Only the start-up of `--emulate` imports this."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

@@ -1,7 +1,5 @@
 """Reads the device's power, and charges each joule once: to the rounds, to the search, or to nobody."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

@@ -1,7 +1,5 @@
 """Answers one connection's requests, with a method for each type that `bofl.protocol` lists and has checked."""
 
-from __future__ import annotations
-
 import base64
 import math
 import time

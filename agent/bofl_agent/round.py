@@ -8,8 +8,6 @@ A round's stage says what the client is doing, in any state, and follows from it
 never touches the device: the scheduler reads `wanted_setting` after every event.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from dataclasses import dataclass

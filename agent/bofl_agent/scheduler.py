@@ -1,7 +1,5 @@
 """Gives the device the setting that its open rounds want, and its own settings back when none wants any."""
 
-from __future__ import annotations
-
 import logging
 import time
 

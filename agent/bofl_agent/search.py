@@ -1,7 +1,5 @@
 """Runs the pacers' searches (Bayesian optimisation) in a worker, which lives only while some task needs it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

@@ -1,7 +1,5 @@
 """The agent's socket, the limits on each connection, and the main loop."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import grp

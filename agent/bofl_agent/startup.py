@@ -1,7 +1,5 @@
 """From options to a running agent: its config, its device, and the locks that keep a second agent out."""
 
-from __future__ import annotations
-
 import argparse
 import asyncio
 import contextlib

@@ -1,7 +1,5 @@
 """What the agent says to systemd: that it is ready, that it is alive, and how grave each line of its log is."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """Reports samples, rounds, Flower's handlers and Pareto fronts to the collector."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import socket

@@ -4,8 +4,6 @@
 first message, and then answers each message with one of its own.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import json

@@ -1,7 +1,5 @@
 """The read-only check of a device."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Has the agent pin, verify and restore each knob, and times the power sensor with a step of load."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import statistics

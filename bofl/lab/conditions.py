@@ -1,7 +1,5 @@
 """What stands between a table and the pacer in a replay: jitter, warm-up, stalls, heat and the instruments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Replays a fleet in virtual time, with the planner of `Paced` and a pacer on each node."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

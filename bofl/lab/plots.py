@@ -1,7 +1,5 @@
 """What the lab's plots share, and the plot of a front."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Long work under a progress bar. The bar goes to standard error, so that results can be piped."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import signal

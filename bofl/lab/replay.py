@@ -1,7 +1,5 @@
 """Replays rounds on a table in virtual time. The pacer sees only progress and power readings, as on a board."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Measures a table: the agent runs each setting for a window while the user's command trains."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

@@ -1,7 +1,5 @@
 """Runs a user's training command against the agent, with the hook steered by its environment variables."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

@@ -1,7 +1,5 @@
 """A trial is one policy on one job. Each round is scored against an oracle and against top clocks."""
 
-from __future__ import annotations
-
 import importlib
 import time
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Accounting: a round's time and energy by setting and by stage, and the estimate for the top setting."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

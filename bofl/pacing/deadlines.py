@@ -1,7 +1,5 @@
 """The deadlines that a job really has, each as the slowdown from the top setting that it allows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from bofl.pacing.space import Array

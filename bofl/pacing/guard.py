@@ -4,8 +4,6 @@ While that is positive, any setting is safe until the next tick, however slow it
 When it reaches zero, only the top setting can still meet the deadline.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

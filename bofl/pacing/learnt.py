@@ -1,7 +1,5 @@
 """All that a pacer learns of one task and keeps from round to round. `state` stores it, and no policy need know how."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Literal
 

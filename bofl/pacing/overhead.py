@@ -5,8 +5,6 @@ the last step. Each slot keeps its overhead in seconds at the top setting, and h
 What comes back in the same place round after round is expected. What does not is a stall.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The controller's front door: a `Pacer` takes a task's progress and power readings, and answers with settings."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The planner: the Pareto front of time and energy, and the mix of settings that meets a deadline on least energy."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ortools.linear_solver import pywraplp

@@ -4,8 +4,6 @@ An interval between two reports is steady if it holds nothing but minibatches at
 window, which goes to the cost model. Whatever time the cost model does not explain goes to the overhead model.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

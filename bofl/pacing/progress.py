@@ -1,7 +1,5 @@
 """Counting minibatches: how far a round has come, and how many a task's rounds really run."""
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -13,8 +13,6 @@ Settings change at reports, so that each interval belongs to one setting. Only a
 tick, in mid-minibatch. A round also has a stage, which says what the training is doing: see `Progress`.
 """
 
-from __future__ import annotations
-
 import enum
 import math
 from collections.abc import Callable

@@ -4,8 +4,6 @@ After a change of load the readings follow  watts + step * exp(-seconds / lag). 
 lag on a grid. The lags' likelihoods add up over windows, so the first large steps settle it for all later ones.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

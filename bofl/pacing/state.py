@@ -4,8 +4,6 @@ A change here needs a new version in `bofl.tables.profiles`, and a migration. A 
 order of `knobs`. A belief is four figures: log seconds, their variance, log watts, and theirs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Annotated, Any
 

@@ -4,8 +4,6 @@ Time comes from whole intervals between progress reports, less the stalls among 
 readings. The two need not cover the same moments: energy is their product.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

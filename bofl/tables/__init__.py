@@ -4,8 +4,6 @@ A table comes from CSV (`spreadsheet`), the BoFL authors' JSON (`authors`), a le
 emulator's formulas (`formulas`). docs/tools.md describes the formats. Every fault in a file raises TableError.
 """
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The BoFL authors' JSON. It has a place for each of a Jetson's three clocks, with 0 for one that is no knob."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 

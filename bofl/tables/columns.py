@@ -3,8 +3,6 @@
 A header yields columns by key: a knob's is its stored name, such as "gpu_hz", and a cost's is one of `COST_UNITS`.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

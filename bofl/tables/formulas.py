@@ -1,7 +1,5 @@
 """Tables from the emulator's formulas, for trying things without a measured one."""
 
-from __future__ import annotations
-
 from bofl.pacing import Cost, Space
 from bofl.tables.rows import Table
 from bofl_sysfs import profiles

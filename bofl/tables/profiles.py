@@ -1,7 +1,5 @@
 """A learnt profile: what the agent knows of one task on one device, as a file."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import msgspec

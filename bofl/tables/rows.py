@@ -1,7 +1,5 @@
 """What every format of table comes to, and the checks that the formats share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Tables as CSV, as people save it: any separator and decimal mark, and titles, notes and totals around the rows."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import io

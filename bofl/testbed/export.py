@@ -1,7 +1,5 @@
 """Writes a job as CSV files: tidy ones, with a row for each thing and units in the columns' names, or CoLExT's."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -4,8 +4,6 @@ This is a stored format: a change needs a new VERSION, and a step in `_migrate`.
 command reads an earlier version as it is.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

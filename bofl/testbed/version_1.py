@@ -4,8 +4,6 @@ There, 0 Hz stands for a clock that the board cannot set, which here is no knob 
 read, so that migrating a database rewrites none of them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

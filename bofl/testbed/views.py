@@ -3,8 +3,6 @@
 No query's cost grows with the number of samples.
 """
 
-from __future__ import annotations
-
 import itertools
 import json
 from typing import Any

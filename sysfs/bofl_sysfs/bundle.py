@@ -1,7 +1,5 @@
 """A bundle: the device's files that the driver looks at, in one JSON file, for bug reports and the emulator."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import json

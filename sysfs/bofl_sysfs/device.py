@@ -3,8 +3,6 @@
 A level is one value that a knob can take. To pin a knob is to hold it at a level, in place of its governor.
 """
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence

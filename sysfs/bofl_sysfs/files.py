@@ -1,7 +1,5 @@
 """Access to a device's files, real or emulated. Paths are absolute, as they are on the device."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Protocol

@@ -1,7 +1,5 @@
 """Reads the data in `bofl_profiles`, and a user's own description of a board."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field
 from importlib import resources

@@ -4,8 +4,6 @@ They must outlive a killed agent, but never the boot, which resets the hardware.
 folder is best kept in memory: training waits for these writes at each start and resume.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging

@@ -1,7 +1,5 @@
 """Writes files so that they are whole or absent, and keeps damaged ones."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Whether the kernel or the hardware holds the clocks below what they are set to."""
 
-from __future__ import annotations
-
 import re
 
 from bofl_sysfs.files import Files, read_numbers, read_text

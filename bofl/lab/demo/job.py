@@ -1,7 +1,5 @@
 """The demo's job, sized so that the search starts, settles and pays back within about five minutes."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import shutil

@@ -1,7 +1,5 @@
 """The demo's rounds, each summed over its nodes, and their plot."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Compares policies with the user's own training command, on the agent's board."""
 
-from __future__ import annotations
-
 import contextlib
 import statistics
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Compares policies on a table, in virtual time."""
 
-from __future__ import annotations
-
 import functools
 import random
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What every kind of experiment ends with: CSV files, and one HTML page that needs no other file and runs no script."""
 
-from __future__ import annotations
-
 import base64
 import io
 import itertools

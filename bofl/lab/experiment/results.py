@@ -1,7 +1,5 @@
 """The results of comparing policies, replayed or live: the jobs, their summary over seeds, and the report's plots."""
 
-from __future__ import annotations
-
 import itertools
 import statistics
 from collections.abc import Iterable, Mapping, Sequence

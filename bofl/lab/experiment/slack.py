@@ -1,7 +1,5 @@
 """Compares slacks on a replayed fleet: how much energy a longer round saves."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import statistics

@@ -1,7 +1,5 @@
 """FedCore against its baselines, and the time and energy to accuracy with coresets, pacing and both."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

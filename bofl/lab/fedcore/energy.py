@@ -1,7 +1,5 @@
 """What a job's rounds cost on boards that follow a table, at top clocks and paced."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

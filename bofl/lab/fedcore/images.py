@@ -1,7 +1,5 @@
 """The image task, with a small CNN, and the IDX files that it is read from."""
 
-from __future__ import annotations
-
 import gzip
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The synthetic task, with a linear model."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a federated task provides: its clients' data, its model, and a step of SGD."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 

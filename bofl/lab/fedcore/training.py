@@ -1,7 +1,5 @@
 """One federated job under one way of treating stragglers. Coresets come from the product's own schedule."""
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence

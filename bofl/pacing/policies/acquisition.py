@@ -6,8 +6,6 @@ time at that price is less than the hull's, and it helps for the share of the mi
 Notation: m settings, k deadlines.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

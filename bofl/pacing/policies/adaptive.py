@@ -12,8 +12,6 @@ In every phase a round follows the plan of phase 3, and leaves it for any probe 
 shortlist can still be probed in exploitation, as when the horizon has grown.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The simple policies: two baselines, and the survey behind `bofl sweep`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -5,8 +5,6 @@ joined with the setting's own windows, is the belief that probes are chosen by a
 logarithms, and free of drift.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Phase 1, safe random exploration: the starting points of the search."""
 
-from __future__ import annotations
-
 import math
 import random
 

@@ -1,7 +1,5 @@
 """The policy `paper`: BoFL as published (Guo et al., Middleware 2022), which moves through three phases."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

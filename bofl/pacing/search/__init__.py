@@ -1,7 +1,5 @@
 """The Bayesian optimisation of phase 2. Only this package imports torch and SciPy."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any

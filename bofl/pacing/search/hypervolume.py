@@ -3,8 +3,6 @@
 Notation: n settings observed, m candidates, d knobs. BoTorch maximises, so costs are negated.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

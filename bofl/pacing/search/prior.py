@@ -4,8 +4,6 @@ Knobs enter as shares of their top levels, and both results are logarithms, rela
 Every parameter is a logarithm too, with a broad normal prior, so that three points are enough to start from.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ doubt in that prior's parameters, a smooth departure from it, an offset for each
 for each setting. Notation: n settings measured, m in the space, d knobs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Stores pushes. A stream's count of records advances in the transaction that stores them, so each is stored once."""
 
-from __future__ import annotations
-
 import functools
 import time
 import uuid

@@ -3,8 +3,6 @@
 The bounds keep out whatever a database would refuse, since one such record would hold up all that follow it.
 """
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 import msgspec

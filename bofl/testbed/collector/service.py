@@ -1,7 +1,5 @@
 """Runs the collector: a ZeroMQ socket that takes pushes in this thread, and the web side in another."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging

@@ -4,8 +4,6 @@ A board's energy in a round needs the round's span from the server and samples p
 in either order. The round is "settled" for that board, in the table `energies`, as soon as both are stored.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 import time

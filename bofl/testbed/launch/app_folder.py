@@ -1,7 +1,5 @@
 """The app's folder: what of it is sent to nodes, and what a job wrote there. It often holds the jobs' folders too."""
 
-from __future__ import annotations
-
 import base64
 import io
 import os

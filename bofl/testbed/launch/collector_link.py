@@ -3,8 +3,6 @@
 Those stay in their spools, beside the job's logs, until this launch or a later one has delivered them.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import shutil

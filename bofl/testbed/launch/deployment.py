@@ -1,7 +1,5 @@
 """One job's processes: Flower's server on loopback, a node for each board, and an agent for each emulated one."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import json
 import re

@@ -1,7 +1,5 @@
 """YAML as plain data that knows where each key came from, so that errors can name the line."""
 
-from __future__ import annotations
-
 import copy
 import re
 from pathlib import Path

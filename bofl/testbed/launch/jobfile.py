@@ -1,7 +1,5 @@
 """Turns a job file and the KEY=VALUE arguments into checked jobs, one for each point of the sweep."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import difflib

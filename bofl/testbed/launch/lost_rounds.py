@@ -1,7 +1,5 @@
 """Says why a job's rounds brought no update, from what the collector has recorded."""
 
-from __future__ import annotations
-
 import itertools
 
 from bofl.testbed.store import Row

@@ -1,7 +1,5 @@
 """Runs jobs one after another, follows them through the collector, and stops all that it started."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import time

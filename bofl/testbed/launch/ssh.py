@@ -1,7 +1,5 @@
 """A real board, reached over SSH. Flower goes through the same connection, so nothing listens off loopback."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The web side's routes, all of them GET, and who may use them."""
 
-from __future__ import annotations
-
 import contextlib
 import hmac
 import time

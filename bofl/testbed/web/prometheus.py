@@ -1,7 +1,5 @@
 """The page /metrics, for Prometheus. A figure that is unknown, or from a board gone quiet, is left out."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Ways to pin a knob: here the simplest, in limits.py Linux's own, and in tegra_memory.py NVIDIA's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from bofl_sysfs.device import Control, Values

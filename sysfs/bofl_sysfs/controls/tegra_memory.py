@@ -1,7 +1,5 @@
 """The memory clock (EMC) of NVIDIA's Tegra chips, which before L4T 38 is locked through debugfs."""
 
-from __future__ import annotations
-
 from bofl_sysfs.controls import rate_mismatch
 from bofl_sysfs.device import Control, Interference, Values
 from bofl_sysfs.files import BoardError, Files, read_number, read_numbers, read_text

@@ -1,7 +1,5 @@
 """An emulated Jetson: its files with the kernel's rules, and a workload that follows its clocks."""
 
-from __future__ import annotations
-
 import itertools
 import time
 from collections.abc import Callable

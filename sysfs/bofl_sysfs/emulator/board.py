@@ -1,7 +1,5 @@
 """The emulated board: recorded files, brought to life with the kernel's rules."""
 
-from __future__ import annotations
-
 import errno
 import re
 import uuid

@@ -1,7 +1,5 @@
 """How the kernel treats writes to clock files. Rates are in each file's own unit."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Callable, Sequence
 

@@ -1,7 +1,5 @@
 """The files of a freshly booted board, as its L4T release lays them out. Readings are for a board at 10 W."""
 
-from __future__ import annotations
-
 import errno
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Training on the emulated board: what a minibatch costs at each setting, and how work and power follow the clocks."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Sources of power readings: here the simplest, in ina.py a board's monitor chips, and jetson-stats."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The INA3221 and INA238 monitor chips, which measure a board's supply lines, or rails."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 from bofl_sysfs.device import Meter

@@ -1,7 +1,5 @@
 """Power from the jetson-stats service, where the user has installed it. It is never required."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import time

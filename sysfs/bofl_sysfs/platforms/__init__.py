@@ -1,7 +1,5 @@
 """One file for each kind of device. Every subclass of `Device` in this folder is found without being listed."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import inspect

@@ -1,7 +1,5 @@
 """NVIDIA's Jetsons: a CPU, a GPU and a memory clock, power rails, and nvpmodel's power modes."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator
