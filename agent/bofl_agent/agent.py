@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bofl.pacing.accounting import RoundAccount
 from bofl.telemetry.channel import Endpoint
+from bofl_agent.accounting import RoundAccount
 from bofl_agent.actuator import Actuator
 from bofl_agent.config import Config
 from bofl_agent.energy import EnergyAccounts, PowerSampler

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bofl.pacing import DEFAULT_POLICY, Pacer, Setting
-from bofl.pacing.accounting import RoundAccount, Stage
 from bofl.protocol import anomalies
+from bofl_agent.accounting import RoundAccount, Stage
 from bofl_agent.profiles import Task
 
 EXCHANGE_SECONDS = 0.1  # held back for the last messages, and for a board too busy to run the agent at once

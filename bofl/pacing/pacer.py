@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from bofl.pacing import state as stored
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, RoundAccount, Summary
+from bofl.pacing.accounting import SENSOR_LAG_SECONDS, Baseline, EnergyIntegral, Summary
 from bofl.pacing.guard import Outlook
 from bofl.pacing.learnt import Learnt, Phase
 from bofl.pacing.policies import DEFAULT_POLICY, POLICIES
@@ -53,7 +53,7 @@ class Pacer:
         self._learnt = Learnt(self.space)
         self._policy = POLICIES[policy](self._learnt, seed, idle_watts, window_seconds)
         self._round: PacedRound | None = None
-        self._account = RoundAccount(0.0)
+        self._began_at, self._meter = 0.0, EnergyIntegral(0.0)
 
     @property
     def phase(self) -> Phase:
@@ -115,53 +115,58 @@ class Pacer:
         if idle_watts is not None:
             self._policy.idle_watts = idle_watts
         self._policy.begin_round(batches, seconds, rounds_left)
-        self._account = RoundAccount(now, self.sensor_lag_seconds or SENSOR_LAG_SECONDS)
+        self._began_at, self._meter = now, EnergyIntegral(now, self.sensor_lag_seconds or SENSOR_LAG_SECONDS)
         progress = Progress(batches, seconds, due_at=now + seconds, reported_at=now)
         self._round = PacedRound(progress, passes, self._learnt, self._policy, self._ask_policy, self._verify)
-        return self._answer(now)
+        return self._answer()
 
     def power(self, now: float, watts: float | None) -> Setting:
         """Take a raw reading of the whole device's power, or None. Call it every 0.1 s: the guard acts then."""
         if self._round is not None:
             if watts is not None and 0 < watts < math.inf:
-                self._account.meter.add(now, watts)
+                self._meter.add(now, watts)
             else:
                 watts = None
             self._round.tick(now, watts)
-        return self._answer(now)
+        return self._answer()
 
     def progress(self, now: float, done: int, total: int | None = None) -> Setting:
         """Report that `done` minibatches of the round are finished. `total` corrects the count that it began with."""
         if self._round is not None and done > self._round.progress.done:
-            self._account.count(done - self._round.progress.done)
             self._round.report(now, done, total)
-        return self._answer(now)
+        return self._answer()
 
     def pause(self, now: float, done: int) -> Setting:
         """Report that other work, such as validation, begins after `done` minibatches. It is timed and never probed."""
         if self._round is not None and not self._round.progress.paused:
-            self._account.count(max(0, done - self._round.progress.done))
             self._round.pause(now, done)
-        return self._answer(now)
+        return self._answer()
 
     def resume(self, now: float) -> Setting:
         """Report that minibatches go on after a pause."""
         if self._round is not None:
             self._round.resume(now)
-        return self._answer(now)
+        return self._answer()
 
     def discard_window(self) -> None:
         """Forget what the present window has seen, since something else drew power or changed the setting."""
         if self._round is not None:
             self._round.discard_window()
 
+    def baselines(self, now: float) -> dict[Baseline, Cost]:
+        """How much more the open round's work so far would have taken at each baseline that is known."""
+        return self._round.baselines() if self._round else {}
+
     def end_round(self, now: float) -> Summary:
         """End the round, and return its energy and the estimate for the top setting. With no round, all is unknown."""
         if self._round is None:
             return Summary()
         self._round.end(now)
+        summary = Summary(
+            now - self._began_at, self._meter.joules(now), self._meter.why_unknown(now), self.baselines(now)
+        )
         self.abandon_round()
-        return self._account.totals(now, self.top, self.costs.get(self.top))
+        return summary
 
     def abandon_round(self) -> None:
         """End the round without learning its overhead, since it died or shared the device."""
@@ -188,11 +193,8 @@ class Pacer:
         self._learnt, self._round, old = stored.load(state, self.space), None, self._policy
         self._policy = type(old)(self._learnt, old.seed, old.idle_watts, old.window_seconds)
 
-    def _answer(self, now: float) -> Setting:
-        if self._round is None:
-            return self.top
-        self._account.follow(now, setting := self._round.setting, self._round.progress.stage)
-        return setting
+    def _answer(self) -> Setting:
+        return self._round.setting if self._round else self.top
 
     def _ask_policy(self, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
         segments = self._policy.next_segments(outlook, probe_seconds)

@@ -35,6 +35,7 @@ class Profiler:
         self._model, self._jitter, self._sensor = learnt.model, learnt.jitter, learnt.sensor
         self._overhead, self._verify, self._on_measured = overhead, verify, on_measured
         self.setting = learnt.space.top  # the one that is being measured
+        self.slowed: dict[Setting, tuple[float, int]] = {}  # seconds and minibatches
         self.steady = False  # the present interval is, so far
         self._window, self._load_changed_at = Window(math.inf), -math.inf
         self._last_reading = (-math.inf, 0.0)  # when, and watts
@@ -47,6 +48,9 @@ class Profiler:
     def add_interval(self, interval: Interval) -> None:
         """Take the interval that a report has just ended."""
         now = interval.began_at + interval.seconds
+        if self.setting != self._model.top:
+            seconds, batches = self.slowed.get(self.setting, (0.0, 0))
+            self.slowed[self.setting] = (seconds + interval.seconds, batches + interval.batches)
         if not self.steady:
             self.end_window()
             slow_until, batch_seconds = self._raised or (now, self._model.batch_seconds(self.setting))

@@ -4,8 +4,6 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from bofl.pacing.accounting import Stage
-
 ROUNDS_KEPT = 30  # enough for a task whose rounds take turns among a few sizes
 ROUNDS_COMPARED = 5  # after one full round, a loop that breaks off is planned in full for so many
 
@@ -34,12 +32,6 @@ class Progress:
     @property
     def batches_left(self) -> int:
         return max(0, self.batches - self.done)
-
-    @property
-    def stage(self) -> Stage:
-        if not self.batches_left:
-            return "wrap-up"
-        return "validation" if self.paused else "training" if self.done else "start-up"
 
     def advance(self, now: float, done: int) -> Interval:
         """Take a report, and return the interval that it ends."""

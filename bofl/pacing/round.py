@@ -10,20 +10,21 @@ A round is always in one state, which says who chose the setting in force:
     GUARDED            UNPLANNED          enough time is spare again
 
 Settings change at reports, so that each interval belongs to one setting. Only a rise to the top setting may come at a
-tick, in mid-minibatch. A round also has a stage, which says what the training is doing: see `Progress`.
+tick, in mid-minibatch.
 """
 
 import enum
 import math
 from collections.abc import Callable
 
+from bofl.pacing.accounting import Baseline
 from bofl.pacing.guard import REACTION_SECONDS, Guard, Outlook
 from bofl.pacing.learnt import Learnt
 from bofl.pacing.overhead import Overhead
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.profiler import Profiler
 from bofl.pacing.progress import Progress
-from bofl.pacing.space import Setting
+from bofl.pacing.space import Cost, Setting
 
 WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
@@ -131,6 +132,14 @@ class PacedRound:
         self._end_segments()
         self._overhead.add(now - self.progress.reported_at, self.progress.done)
         self._overhead.end(self._model.batch_seconds(self._model.top))
+
+    def baselines(self) -> dict[Baseline, Cost]:
+        """How much more the round so far would have taken at each baseline that is known."""
+        costs, top = self._policy.costs(), self._model.top
+        slowed = [(costs.get(one) or costs[top], *spent) for one, spent in self._profiler.slowed.items()]
+        seconds = sum(batches * costs[top].seconds - took for _, took, batches in slowed)
+        joules = sum(batches * costs[top].joules - took * own.joules / own.seconds for own, took, batches in slowed)
+        return {"top": Cost(seconds, joules)}
 
     def _choose(self, now: float) -> None:
         """Pick the state and the setting of the interval that starts now."""

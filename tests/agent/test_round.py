@@ -3,8 +3,8 @@
 import pytest
 
 from bofl.pacing import Pacer, Space
-from bofl.pacing.accounting import RoundAccount
 from bofl.tables.profiles import LearntProfile, TaskTotals
+from bofl_agent.accounting import RoundAccount
 from bofl_agent.profiles import Task
 from bofl_agent.round import LONGEST_SILENCE_SECONDS, Event, Round, RoundRequest, State
 

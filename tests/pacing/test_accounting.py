@@ -2,8 +2,7 @@ import math
 
 import pytest
 
-from bofl.pacing import Cost, Space
-from bofl.pacing.accounting import EnergyIntegral, RoundAccount
+from bofl.pacing.accounting import EnergyIntegral
 
 
 @pytest.mark.parametrize("lag_seconds", [0.2, 0.45, 1.0])
@@ -12,18 +11,6 @@ def test_the_meter_makes_up_for_the_sensors_lag(lag_seconds):
     for tick in range(21):
         meter.add(tick / 10, 20 - 15 * math.exp(-tick / 10 / lag_seconds))
     assert meter.joules(2.0) == pytest.approx(40, rel=0.005)
-
-
-def test_the_estimate_for_top_clocks_reprices_only_the_slowed_minibatches():
-    account, (slow, top) = RoundAccount(0.0), Space.of({"gpu": [1, 2]}).settings
-    for second, (setting, batches) in enumerate([(top, 10), (slow, 5), (None, 0)]):
-        account.follow(second, setting, "training" if setting else "validation")
-        account.meter.add(second, 10.0)
-        account.count(batches)
-    summary = account.totals(3.0, top, Cost(0.1, 3.0))
-    assert (summary.joules, summary.top_joules, summary.top_seconds) == pytest.approx((30, 35, 2.5))
-    stages = {stage: (spent.seconds, spent.joules) for stage, spent in summary.by_stage.items()}
-    assert stages == {"training": (2, 20), "validation": (1, 10)}
 
 
 def test_meters_that_share_the_board_for_a_while_each_get_their_part():
