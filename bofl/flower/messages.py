@@ -1,6 +1,8 @@
 """What travels beside the weights: the server's instruction and the node's report.
 
 Each is one JSON string under the key "bofl", which every version of Flower carries and no strategy averages.
+Servers and nodes are upgraded apart, so each side drops the fields that it does not know, and does without those that
+the other did not send.
 """
 
 from __future__ import annotations
@@ -23,6 +25,10 @@ LONGEST_TEXT = 100_000
 LATEST_CLOCK_SECONDS = 1e10
 MOST_WATTS = 1000.0  # a Thor draws 130
 MOST_TOP_RATIO = 2.0  # to the time taken; an estimate for top clocks is a little above it only by noise
+MOST_GOVERNORS_RATIO = 10.0  # the same for the governors, which can be much slower than a pinned setting
+MOST_KINDS = 4  # of shared costs in a report; a handler seldom has more than two loops
+OFFERS_A_KIND = 2  # in an instruction
+LONGEST_COSTS = 4000  # characters, with room for a pacer's 3000; so all that a message holds fit in LONGEST_TEXT
 CLOCK_TOLERANCE = (1.01, 0.5)  # a share and seconds, by which a node's stopwatch may run ahead of the server's
 
 
@@ -33,6 +39,23 @@ class RoundTimes(NamedTuple):
     wrap_up_seconds: float  # of other work, up to the next round or the handler's return
 
 
+class EnergyCount(NamedTuple):
+    """A reading of the agent's running count of its board's energy. Only readings of one name can be subtracted."""
+
+    name: str
+    seconds: float  # that the count has covered
+    joules: float  # of the whole board, in those seconds
+    search_joules: float = 0.0  # the part of them that the search drew above the idle power
+
+
+class SharedCosts(NamedTuple):
+    """What one board has measured of a task, for like boards to start from. It is as a stranger wrote it."""
+
+    kind: str  # the same for like boards that run like work
+    costs: str | None = None  # JSON text, which only an agent parses; None while there is nothing to tell
+    weight: float = 0.0  # how much was measured
+
+
 @dataclass(frozen=True)
 class Instruction:
     """What the server tells a node with each message."""
@@ -40,23 +63,25 @@ class Instruction:
     run: str  # names the server's clock
     server_sent_at: float
     stale_seconds: float | None = None  # after the send; None unless the deadline is firm
-    seconds: float | None = None  # from `sent_at` to the handler's return; None asks for top clocks
+    seconds: float | None = None  # from `sent_at` to the handler's return; None asks the node to hurry
     sent_at: float | None = None  # on the node's clock, and early by the time that a reply takes; None if unknown
     usual_entry_at: float | None = None  # when the handler would begin, on the node's clock, with the link as it was
     expected: Sequence[RoundTimes] = ()  # as the handler went before; empty if it has not been timed
-    timed: bool = True  # False has the handler timed again, at top clocks
+    timed: bool = True  # False has the handler timed again, in a hurry
     count_wait: bool = False  # another node sets the round's length
     rounds_left: int | None = None
     policy: str | None = None
-    stage: str = "train"  # or "evaluate", which is only reported
+    stage: str = "train"  # or "evaluate"
     job: str | None = None  # these three, if the server reports to a collector
     round: int | None = None
     node: str | None = None
+    pace_evaluation: bool = False  # without it, the server would pass an evaluation's report on to its strategy
+    costs: Sequence[SharedCosts] = ()  # of like nodes
 
 
 @dataclass(frozen=True)
 class NodeReport:
-    """What a node tells the server of its training handler. The figures are sums over the handler's rounds."""
+    """What a node tells the server of a handler. The figures are sums over the handler's rounds."""
 
     returned_at: float  # on the node's clock
     handler_seconds: float
@@ -69,6 +94,11 @@ class NodeReport:
     phase: str | None
     reason: str | None
     share: float = 1.0  # of the work, that there was time for
+    governors_seconds: float | None = None  # for the same work, as are `top_seconds` and `top_joules`
+    governors_joules: float | None = None
+    fixed_schedule: bool = False  # the user says that rounds last as long however soon the work ends
+    counts: Sequence[EnergyCount] = ()  # as the handler was entered, and as it returned
+    costs: Sequence[SharedCosts] = ()  # one for each of its tasks
 
     @property
     def top_seconds(self) -> float:
@@ -84,6 +114,8 @@ class NodeReport:
             and self.top_seconds <= MOST_TOP_RATIO * self.train_seconds + more
             and all(times.wrap_up_seconds <= most_seconds for times in self.rounds)
             and max(self.joules or 0.0, self.top_joules or 0.0) <= MOST_WATTS * self.train_seconds
+            and (self.governors_seconds or 0.0) <= MOST_GOVERNORS_RATIO * self.train_seconds + more
+            and (self.governors_joules or 0.0) <= MOST_WATTS * max(self.train_seconds, self.governors_seconds or 0.0)
             and 0 < self.share <= 1
             and (self.idle_watts or 0.0) <= MOST_WATTS
         )
@@ -92,6 +124,13 @@ class NodeReport:
 _ROUNDS_KEY = "stretches"  # what a report's `rounds` are sent as
 _is_time, _is_amount = (number_within(least, LATEST_CLOCK_SECONDS) for least in (-LATEST_CLOCK_SECONDS, 0))
 _is_round_times = list_of(list_of(_is_amount, 2, 2))
+_is_anything = protocol.of_type(object)
+_COUNT = (is_name, _is_amount, number_within(0, MOST_WATTS * LATEST_CLOCK_SECONDS), _is_amount)
+_COSTS = (
+    is_name,
+    optional(lambda text: is_text(text) and len(text) <= LONGEST_COSTS and text.isascii() and text.isprintable()),
+    _is_amount,
+)
 _INSTRUCTION = {
     **dict.fromkeys(("run", "stage"), is_name),
     **dict.fromkeys(("policy", "job", "node"), optional(is_name)),
@@ -102,26 +141,35 @@ _INSTRUCTION = {
     "stale_seconds": optional(_is_amount),
     "seconds": optional(is_seconds),
     "expected": _is_round_times,
+    "pace_evaluation": optional(is_flag),
+    "costs": _is_anything,
 }
 _REPORT = {
     **dict.fromkeys(("handler_seconds", "train_seconds", "share"), _is_amount),
     **dict.fromkeys(("joules", "top_joules", "idle_watts"), optional(_is_amount)),
+    **dict.fromkeys(("governors_seconds", "governors_joules"), optional(_is_amount)),
     **dict.fromkeys(("phase", "reason"), optional(is_text)),
+    **dict.fromkeys(("counts", "costs"), _is_anything),
+    "fixed_schedule": optional(is_flag),
     "returned_at": _is_time,
     "paced": is_flag,
     _ROUNDS_KEY: _is_round_times,
 }
+# Sent only when they say something.
+_SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts"}
 
 
 def encode(message: Instruction | NodeReport) -> str:
-    fields = {_ROUNDS_KEY if name == "rounds" else name: value for name, value in vars(message).items()}
-    return json.dumps({"version": VERSION, **fields})
+    said = {name: value for name, value in vars(message).items() if value or name not in _SPARSE}
+    return json.dumps({"version": VERSION, **{_ROUNDS_KEY if name == "rounds" else name: said[name] for name in said}})
 
 
 def decode_instruction(text: Any) -> Instruction | None:
     """The instruction in `text`, or None unless it is well formed."""
     if (fields := _decode(text, _INSTRUCTION)) is None:
         return None
+    fields["pace_evaluation"] = bool(fields["pace_evaluation"])
+    fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, OFFERS_A_KIND * MOST_KINDS)
     return Instruction(expected=[RoundTimes(*pair) for pair in fields.pop("expected")], **fields)
 
 
@@ -131,6 +179,9 @@ def decode_report(text: Any) -> NodeReport | None:
         return None
     readers: dict[type, Any] = {str: protocol.plain_text, int: float}
     fields.update({name: readers[type(one)](one) for name, one in fields.items() if type(one) in readers})
+    fields["fixed_schedule"] = bool(fields["fixed_schedule"])
+    fields["counts"] = _sound(fields["counts"], EnergyCount, _COUNT, 2)
+    fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, MOST_KINDS)
     return NodeReport(rounds=[RoundTimes(*pair) for pair in fields.pop(_ROUNDS_KEY)], **fields)
 
 
@@ -139,3 +190,9 @@ def _decode(text: Any, checks: Mapping[str, protocol.Check]) -> dict[str, Any] |
         if is_text(text) and len(text) <= LONGEST_TEXT:
             return protocol.validated(protocol.decode(text, VERSION), checks, KEY)
     return None
+
+
+def _sound(entries: Any, record: type, checks: Sequence[protocol.Check], most: int) -> tuple[Any, ...]:
+    """The well-formed among the first `most` entries of a list. A bad one costs the message nothing else."""
+    shaped = filter(list_of(_is_anything, len(checks), len(checks)), entries[:most] if type(entries) is list else ())
+    return tuple(record(*entry) for entry in shaped if all(check(one) for check, one in zip(checks, entry)))

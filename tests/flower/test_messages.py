@@ -1,5 +1,6 @@
 """Servers and nodes of the release b022690 must understand those of today. It wrote the two messages here."""
 
+import dataclasses
 import json
 
 import pytest
@@ -34,3 +35,27 @@ def test_a_malformed_instruction_is_not_followed(change):
 
 def test_a_field_of_a_later_release_is_ignored():
     assert messages.decode_report(json.dumps(json.loads(REPORT) | {"bytes": 9})) == messages.decode_report(REPORT)
+
+
+def test_counts_baselines_and_shared_costs_arrive_as_they_were_sent():
+    costs = (messages.SharedCosts("orin", '{"a":[1]}', 3), messages.SharedCosts("orin evaluation"))
+    counts = (messages.EnergyCount("a", 1, 20), messages.EnergyCount("a", 13, 250, 4))
+    more = {"governors_seconds": 11.0, "governors_joules": 230.0, "fixed_schedule": True, "counts": counts}
+    report = dataclasses.replace(messages.decode_report(REPORT), costs=costs, **more)
+    instruction = dataclasses.replace(messages.decode_instruction(INSTRUCTION), costs=costs, pace_evaluation=True)
+    assert messages.decode_report(messages.encode(report)) == report
+    assert messages.decode_instruction(messages.encode(instruction)) == instruction
+
+
+@pytest.mark.parametrize(
+    "bad", [7, [], ["kind", {"a": 1}, 1], ["kind", "x" * 4001, 1], ["kind", "\u00e9", 1], ["kind", "{}", float("inf")]]
+)
+def test_malformed_shared_costs_cost_a_report_nothing_else(bad):
+    report = messages.decode_report(json.dumps(json.loads(REPORT) | {"costs": [bad, ["good", "{}", 1]], "counts": bad}))
+    assert (report.joules, report.costs, report.counts) == (200, (("good", "{}", 1),), ())
+
+
+def test_an_instruction_with_the_most_and_longest_costs_is_still_followed():
+    longest = messages.SharedCosts("\U0001f600" * 200, '"' * messages.LONGEST_COSTS, 1)
+    told = messages.Instruction("run", 0.0, costs=(longest,) * messages.MOST_KINDS * messages.OFFERS_A_KIND)
+    assert messages.decode_instruction(messages.encode(told)).costs == told.costs
