@@ -1,18 +1,20 @@
-"""Starts programs with their output in log files, and ends them and their children when the caller is done."""
+"""Starts programs, and ends them with all that they started. It runs on Python 3.8, with no dependencies."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import subprocess
+import sysconfig
 import time
-from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping, Sequence
 
-import psutil
-
-from bofl.testbed.launch.machine import own_path
 from bofl.testbed.signals import stops_held_back
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 POLL_SECONDS = 0.1
 START_SECONDS = 180.0  # for a program to come up
@@ -24,35 +26,63 @@ class ProcessError(Exception):
     """A program ended or never came up. The message ends with the last of its log."""
 
 
-class Processes:
-    """Named programs, each with a log in `log_dir` and the variables in `env`, that all end with a `with` block."""
+class Children:
+    """Programs with the variables in `env` that end with a `with` block: by their input's end, SIGTERM, or SIGKILL."""
 
-    def __init__(self, log_dir: Path, env: Mapping[str, str]) -> None:
-        self._log_dir = log_dir
-        self.env = {**os.environ, "PATH": own_path(), **env}
-        self.running: dict[str, subprocess.Popen[bytes]] = {}
-        self._may_end: set[str] = set()
+    def __init__(self, env: Mapping[str, str], grace_seconds: float = GRACE_SECONDS) -> None:
+        self.env, self._grace_seconds = {**os.environ, "PATH": own_path(), **env}, grace_seconds
+        self._children: list[subprocess.Popen[bytes]] = []
         self._sessions: set[int] = set()
-        self._descendants: set[psutil.Process] = set()
+        self._descendants: dict[int, int] = {}  # each pid's start time, since a pid can be given out again
 
-    def __enter__(self) -> Processes:
-        self._log_dir.mkdir(parents=True, exist_ok=True)
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with stops_held_back():
-            self._close_inputs()
-            for end in (psutil.Process.terminate, psutil.Process.kill):
-                self._note_descendants()
-                for process in self._descendants:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        end(process)
-                until = time.monotonic() + GRACE_SECONDS
-                while self._descendants and time.monotonic() < until:
-                    time.sleep(POLL_SECONDS)
-                    self._note_descendants()
-            for child in self.running.values():
-                child.wait()
+            for stdin in filter(None, (child.stdin for child in self._children)):
+                with contextlib.suppress(BrokenPipeError):
+                    stdin.close()
+            self._wait_while(lambda: any(child.stdin and child.poll() is None for child in self._children))
+            for number in (signal.SIGTERM, signal.SIGKILL):
+                for pid in self._note_descendants():
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.kill(pid, number)
+                self._wait_while(self._note_descendants)
+            self._wait_while(lambda: [child for child in self._children if child.poll() is None])
+
+    def spawn(self, command: Sequence[object], **how: Any) -> subprocess.Popen[bytes]:
+        """Start a program as `Popen` does, but in a session of its own, so that Ctrl-C reaches the caller alone."""
+        how = {"env": self.env, "stdin": subprocess.DEVNULL, "start_new_session": True, **how}
+        self._children.append(child := subprocess.Popen(list(map(str, command)), **how))
+        self._sessions.add(child.pid)
+        return child
+
+    def _wait_while(self, condition: Callable[[], object]) -> None:
+        until = time.monotonic() + self._grace_seconds
+        while condition() and time.monotonic() < until:
+            time.sleep(POLL_SECONDS)
+
+    def _note_descendants(self) -> dict[int, int]:
+        """Note descendants as they appear. Once their parent has died, only their session shows whose they are."""
+        known, self._descendants = self._descendants, {}
+        children, living = {child.pid for child in self._children if child.poll() is None}, sorted(living_processes())
+        for started, pid, parent, session in living:
+            if pid in children or known.get(pid) == started or parent in self._descendants or session in self._sessions:
+                self._descendants[pid] = started
+        self._sessions &= {session for *_, session in living}
+        return self._descendants
+
+
+class Processes(Children):
+    """Named children, each with a log in `log_dir`."""
+
+    def __init__(self, log_dir: Path, env: Mapping[str, str]) -> None:
+        super().__init__(env)
+        log_dir.mkdir(parents=True, exist_ok=True)
+        self._log_dir = log_dir
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+        self._may_end: set[str] = set()
 
     def start(
         self,
@@ -66,18 +96,8 @@ class Processes:
     ) -> None:
         """Start a program. Its input stays open after `stdin`. With `may_end`, an exit status of 0 is no failure."""
         with self.log_path(name).open("ab") as log:  # what an earlier program of that name said is kept
-            # In a session of its own, so that Ctrl-C reaches the caller alone, which then ends everything in order.
-            child = self.running[name] = subprocess.Popen(
-                [str(word) for word in command],
-                stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env={**self.env, **(env or {})},
-                cwd=cwd,
-                start_new_session=True,
-            )
-        self._descendants.add(psutil.Process(child.pid))
-        self._sessions.add(child.pid)
+            pipe, env = subprocess.DEVNULL if stdin is None else subprocess.PIPE, {**self.env, **(env or {})}
+            child = self.running[name] = self.spawn(command, env=env, cwd=cwd, stdin=pipe, stdout=log, stderr=log)
         if may_end:
             self._may_end.add(name)
         if child.stdin and stdin:
@@ -106,33 +126,25 @@ class Processes:
     def log_path(self, name: str) -> Path:
         return self._log_dir / f"{name}.log"
 
-    def _close_inputs(self) -> None:
-        """Give each program that reads its input the chance to end with it."""
-        listeners, until = [child for child in self.running.values() if child.stdin], time.monotonic() + GRACE_SECONDS
-        for child in listeners:
-            with contextlib.suppress(BrokenPipeError):
-                child.stdin.close()  # type: ignore[union-attr]
-        while any(child.poll() is None for child in listeners) and time.monotonic() < until:
-            time.sleep(POLL_SECONDS)
-
-    def _note_descendants(self) -> None:
-        """Note descendants as they appear. Once their parent has died, only their session shows whose they are."""
-        self._descendants = set(filter(_alive, self._descendants))
-        pids, sessions = {process.pid for process in self._descendants}, set()
-        for process in psutil.process_iter(["ppid"]):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                sessions.add(session := os.getsid(process.pid))
-                if (process.info["ppid"] in pids or session in self._sessions) and _alive(process):
-                    self._descendants.add(process)
-                    pids.add(process.pid)
-        self._sessions &= sessions  # the number of one that has ended can be given out again
-
     def error(self, name: str, what: str) -> ProcessError:
         tail = self.log_path(name).read_text(errors="replace").splitlines()[-LOG_LINES_SHOWN:]
         return ProcessError("\n".join([f"{name} {what}. The end of {self.log_path(name)}:", *tail]))
 
 
-def _alive(process: psutil.Process) -> bool:
-    with contextlib.suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+def output_of(command: Sequence[object], env: Mapping[str, str]) -> bytes:
+    with Children(env) as children:
+        return children.spawn(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).communicate()[0]
+
+
+def own_path() -> str:
+    """A PATH with this environment's commands first, activated or not, since Flower starts its own by name."""
+    return sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+
+
+def living_processes() -> Iterator[tuple[int, int, int, int]]:
+    """Each one's start time, pid, parent and session."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stream:
+            state, parent, _, session, *rest = stream.read().rpartition(b")")[2].split()
+            if state != b"Z":
+                yield int(rest[15]), int(pid), int(parent), int(session)

@@ -4,7 +4,6 @@ import concurrent.futures
 import json
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
@@ -20,7 +19,7 @@ from bofl.testbed.launch.app_folder import AppFolder, packed
 from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.launch.machine import LOOPBACK, OFFLINE_FLOWER, free_ports, listening
 from bofl.testbed.launch.ssh import RealBoard
-from bofl.testbed.processes import START_SECONDS, Processes
+from bofl.testbed.processes import START_SECONDS, Processes, output_of
 
 SERVER = "server"  # the process that ends when the job does
 PROBES_AT_ONCE = 16  # of real boards, over SSH
@@ -87,8 +86,7 @@ class Deployment:
         """Whether a Flower app's run failed, which the exit status of `flwr run` does not tell."""
         if self._job.commands:
             return False
-        listing = ["flwr", "list", "loopback", "--format", "json"]
-        return b'"finished:failed"' in subprocess.run(listing, env=self._processes.env, capture_output=True).stdout
+        return b'"finished:failed"' in output_of(["flwr", "list", "loopback", "--format", "json"], self._processes.env)
 
     def start(self, collector_port: int | None = None, private: Collection[Path] = ()) -> None:
         """Start the job. `collector_port` is forwarded to real boards, and files that are `private` go to no node."""

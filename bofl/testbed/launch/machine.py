@@ -6,23 +6,17 @@ It runs on Python 3.8, with no dependencies.
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import socket
 import stat
-import subprocess
-import sysconfig
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
+
+from bofl.testbed.processes import output_of, own_path
 
 LOOPBACK = "127.0.0.1"
 EVERY_INTERFACE = ("0.0.0.0", "::")
 OFFLINE_FLOWER = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
-
-
-def own_path() -> str:
-    """A PATH with this environment's commands first, activated or not, since Flower starts its own by name."""
-    return sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
 
 
 def free_ports(count: int) -> Iterator[int]:
@@ -39,8 +33,7 @@ def flower_has_one_port() -> bool | None:
     """Whether Flower serves all on one port, as 1.42 does, or each part on its own, as 1.30 does. None without it."""
     if (program := shutil.which("flower-supernode", path=own_path())) is None:
         return None
-    env = {**os.environ, **OFFLINE_FLOWER}
-    return b"--host" in subprocess.run([program, "--help"], env=env, capture_output=True).stdout
+    return b"--host" in output_of([program, "--help"], OFFLINE_FLOWER)
 
 
 def files_in(folder: Path, skipped: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:

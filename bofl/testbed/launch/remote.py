@@ -13,22 +13,24 @@ import fcntl
 import io
 import json
 import os
+import select
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 import zipfile
 from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
 from bofl import protocol
 from bofl.testbed.launch import machine
+from bofl.testbed.processes import POLL_SECONDS, Children, own_path
+from bofl.testbed.signals import on_stop
 
 VERSION = 3  # of requests and replies
-GRACE_SECONDS, POLL_SECONDS = 3.0, 0.1
+GRACE_SECONDS = 3.0  # for a node to end, which is less than the launcher waits for this program
 STARTED = b"bofl: started on the board\n"  # the reply follows it; a login script may print before it
 PID_FILE = ".pid"  # in a node's folder, and locked while the node runs
 
@@ -49,29 +51,15 @@ def probe(_: Mapping[str, Any]) -> int:
 
 def run(request: Mapping[str, Any]) -> int:
     """Run a node. It and its children end when standard input does, however the launcher or the link ended."""
-    over = threading.Event()
-
-    def end_after(wait: Callable[[], object]) -> None:
-        wait()
-        over.set()
-
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: over.set())
+    stopped = threading.Event()
+    on_stop(lambda *_: stopped.set())
     with _workplace(_folders() / request["folder"], request["app"]) as (cwd, env):
-        env = {**os.environ, **env, **request["env"], "PATH": machine.own_path()}
-        child = subprocess.Popen(request["command"], cwd=cwd, env=env, stdin=subprocess.DEVNULL, start_new_session=True)
-        for wait in (child.wait, lambda: os.read(0, 1)):
-            threading.Thread(target=end_after, args=(wait,), daemon=True).start()
-        over.wait()
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(child.pid, signal.SIGTERM)
-            for _ in range(round(GRACE_SECONDS / POLL_SECONDS)):  # for them all, since a shell ends before its children
-                time.sleep(POLL_SECONDS)
-                os.killpg(child.pid, 0)
-            os.killpg(child.pid, signal.SIGKILL)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(GRACE_SECONDS)
-        return child.returncode or 0
+        env = {**env, **request["env"], "PATH": own_path()}
+        with Children(env, GRACE_SECONDS) as children:
+            node = children.spawn(request["command"], cwd=cwd)
+            while node.poll() is None and not stopped.is_set() and not select.select([0], [], [], POLL_SECONDS)[0]:
+                pass
+    return node.returncode or 0
 
 
 def send(request: Mapping[str, Any]) -> int:

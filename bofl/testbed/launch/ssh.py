@@ -18,6 +18,7 @@ from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch import remote
 from bofl.testbed.launch.job import Board
 from bofl.testbed.launch.machine import LOOPBACK
+from bofl.testbed.processes import Children
 
 SILENCE_SECONDS = 120.0  # after which a board's reply is given up
 CHUNK_BYTES = 2**20
@@ -70,17 +71,16 @@ class RealBoard:
         with ours, ours.makefile("rb") as reply, tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stderr:
             stdin.write(self.request(**fields))
             stdin.seek(0)
-            with theirs:
-                child = subprocess.Popen(self.command(action), stdin=stdin, stdout=theirs.fileno(), stderr=stderr)
             try:
-                result = (started := remote.STARTED in reply) and read(reply)
-                if child.wait(SILENCE_SECONDS) == 0 and result:
-                    return result
+                with Children({}) as children:
+                    with theirs:  # in our session, since Ctrl-C does not interrupt the threads that ask
+                        streams = {"stdin": stdin, "stdout": theirs, "stderr": stderr}
+                        child = children.spawn(self.command(action), **streams, start_new_session=False)
+                    result = (started := remote.STARTED in reply) and read(reply)
+                    if child.wait(SILENCE_SECONDS) == 0 and result:
+                        return result
             except (TimeoutError, subprocess.TimeoutExpired):
                 raise ConnectionError(f"it did not answer within {SILENCE_SECONDS:g} s") from None
-            finally:
-                child.kill()
-                child.wait()
             stderr.seek(0)
             cause = " ".join(stderr.read().decode(errors="replace").strip().splitlines()[-2:]) or "the connection ended"
         if started:
