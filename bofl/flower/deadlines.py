@@ -26,7 +26,7 @@ class DeadlineRule:
         if slack is not None and not (arguments.is_number(slack) and 0 <= slack <= MOST_SLACK):
             raise ValueError(f"slack={slack!r} is not a number from 0 to {MOST_SLACK:g}: 0.1 allows rounds 10% longer")
         self._stragglers = stragglers and float(stragglers)
-        self._slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else float(slack)
+        self.slack = (STRAGGLERS_SLACK if stragglers else DEFAULT_SLACK) if slack is None else float(slack)
         self.firm = bool(self._given or stragglers)
 
     def for_round(
@@ -36,11 +36,11 @@ class DeadlineRule:
         if self._given:
             return self._given(round_), True
         if not self._stragglers:
-            return (1 + self._slack) * longest or None, False
+            return (1 + self.slack) * longest or None, False
         needs = [need for need in (node.safe_seconds for node in fleet) if need is not None]
         if not needs:
             return None, False
-        return (1 + self._slack) * straggler_deadline(needs, self._stragglers) + poll_seconds, True
+        return (1 + self.slack) * straggler_deadline(needs, self._stragglers) + poll_seconds, True
 
 
 def straggler_deadline(needs: Iterable[float], stragglers: float) -> float:

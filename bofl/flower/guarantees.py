@@ -26,6 +26,11 @@ def why_every_reply_is_needed(strategy: Any) -> str | None:
     return None
 
 
+def adds_noise(strategy: Any) -> bool:
+    """Whether the strategy, or one that it wraps, promises central differential privacy."""
+    return any(hasattr(layer, "noise_multiplier") for layer in _layers(strategy))
+
+
 def noise_wrappers(strategy: Any) -> list[Any]:
     """The central DP wrappers that would release a short round. One with an accountant discards it."""
     private = (layer for layer in _layers(strategy) if hasattr(layer, "noise_multiplier"))

@@ -64,7 +64,7 @@ class NodeStatistics:
 
     @property
     def timed(self) -> bool:
-        """Whether `expected` can be trusted. If not, the node runs at top clocks."""
+        """Whether `expected` can be trusted. If not, the node hurries, to be timed."""
         return self.answering and self._reported and bool(self._rounds[-1])
 
     @property

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import List, Literal, Sequence, Union
+from dataclasses import dataclass, field
+from typing import Any, List, Literal, Mapping, Sequence, Union
 
-from bofl.figures import pooled_saving_percent, sum_of_known
+from bofl.figures import sum_of_known
+from bofl.figures.savings import Energy, Saving, job_energy, job_saving, training_saving
 from bofl.figures.spreadsheets import write_csv
 
 Node = Union[int, str]
 Outcome = Literal["used", "late", "skipped", "failed", "missing"]
 REASONS_LOGGED = 3
+_BASELINES_IN_WORDS = {"governors": "the governors", "top": "top clocks"}
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class NodeRound:
     top_joules: float | None = None
     top_wait_joules: float | None = None
     wasted_joules: float | None = None  # of training whose update was left out
+    governors_seconds: float | None = None  # estimates of the same training, left to the board's governors
+    governors_joules: float | None = None
+    due_seconds: float | None = (
+        None  # the deadline; under "auto", later if the slowest node needed longer than foreseen
+    )
+    download_bytes: int | None = None  # the payload of the message, and of its reply
+    upload_bytes: int | None = None
 
     @property
     def met(self) -> bool:
@@ -44,60 +53,139 @@ class NodeRound:
 
     @property
     def past_deadline(self) -> bool | None:
-        """Whether the deadline passed without this reply, be it used or not. None with no deadline, or no time."""
-        if self.deadline is None:
+        """Whether the reply had not come when it was due, be it used or not. None with no deadline, or no time."""
+        if self.due_seconds is None:
             return None
-        if self.outcome not in ("used", "failed") or (self.seconds or self.train_seconds or 0.0) > self.deadline:
+        if self.outcome not in ("used", "failed") or (self.seconds or self.train_seconds or 0.0) > self.due_seconds:
             return True
         return None if self.seconds is None else False
 
 
 @dataclass(frozen=True)
-class Totals:
-    """Sums over rows of the report. Each is over the rows that have the figure, and None if none has."""
+class JobFigures:
+    """The whole job, from the first send to the last round's end, as `accounts` works it out."""
 
+    seconds: float | None = None
+    governors_seconds: float | None = None  # of the same job at each baseline
+    top_seconds: float | None = None
+    energies: Mapping[Node, Energy] = field(default_factory=dict)  # of each board, under its latest node
+    metered_joules: Mapping[Node, float] = field(default_factory=dict)  # the rest of a board's is at its idle power
+    unmeasured: Sequence[Node] = ()  # their energy is unknown
+    known_shares: Mapping[str, float] = field(default_factory=dict)  # of the training, with a figure for each baseline
+
+    def of(self, node: Node) -> JobFigures:
+        """The same for one node."""
+        own = {name: getattr(self, name) for name in ("energies", "metered_joules")}
+        own = {name: {node: by_node[node]} if node in by_node else {} for name, by_node in own.items()}
+        return dataclasses.replace(self, unmeasured=[] if node in self.energies else [node], **own)
+
+    def note(self) -> str | None:
+        """What the figures lack, in words."""
+        parts = []
+        if self.unmeasured:
+            nodes = len(self.unmeasured) + len(self.energies)
+            parts.append(
+                f"it leaves out {len(self.unmeasured)} of {nodes} nodes, whose energy or idle power is unknown"
+            )
+        for baseline, share in self.known_shares.items() if self.energies else ():
+            if (percent := round(100 * share)) < 100:
+                parts.append(f"{percent}% of the training has a figure for {_BASELINES_IN_WORDS[baseline]}")
+        return "; ".join(parts) or None
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The figures of a job, or of one node in it. A sum is over the rows that have the figure, and None if none has."""
+
+    job_saving: Saving
+    training_saving: Saving
+    job_seconds: float | None
+    job_governors_seconds: float | None
+    job_top_seconds: float | None
+    job_joules: float | None
+    job_governors_joules: float | None
+    job_top_joules: float | None
+    nodes: int
+    unmeasured_nodes: int  # which the job's energies and its saving leave out
+    measured_share: float | None  # of `job_joules`, that meters read
+    note: str | None  # what the job's figures lack
     rows: int
-    past_deadline: int | None  # rows whose reply came after the deadline or never, whatever the cause
+    past_deadline: int | None  # rows whose reply came after it was due or never, whatever the cause
     lost: int  # rows whose update was not used
     unmeasured: int  # rows with no energy
     joules: float | None
+    governors_joules: float | None
+    top_joules: float | None
     wait_joules: float | None
     wasted_joules: float | None
-    saving_percent: float | None  # against top clocks, with the wait counted where it is known
+    download_bytes: float | None
+    upload_bytes: float | None
+
+    @property
+    def saving_percent(self) -> float | None:
+        """The whole job's saving against top clocks."""
+        return self.job_saving.top
+
+    def savings(self) -> dict[str, float | None]:
+        """The four savings under the names of their columns, the whole job's first."""
+        return {**self.job_saving.columns("job"), **self.training_saving.columns("training")}
+
+    def columns(self) -> dict[str, Any]:
+        """Every figure as plain data."""
+        return {**self.savings(), **{name: one for name, one in vars(self).items() if not isinstance(one, Saving)}}
+
+    def __str__(self) -> str:
+        """One line for people. `repr` has every field."""
+        note = f" ({self.note})" if self.note else ""
+        return f"the whole job's saving is {self.job_saving}{note}. The training's is {self.training_saving}."
 
 
 class FleetReport(List[NodeRound]):
-    """A job's rows, with their sums in `total` and `by_node`."""
+    """A job's rows of training, with the job's figures in `total` and `by_node`. `evaluations` has the other rows."""
+
+    job = JobFigures()
+    evaluations: Sequence[NodeRound] = ()
 
     @property
     def total(self) -> Totals:
-        compared = [
-            (row.joules + (row.wait_joules or 0.0), row.top_joules + (row.top_wait_joules or 0.0))
-            for row in self
-            if row.joules and row.top_joules
-        ]
-        judged = [row.past_deadline for row in self if row.past_deadline is not None]
-        return Totals(
-            rows=len(self),
-            past_deadline=sum(judged) if judged else None,
-            lost=sum(not row.met for row in self),
-            unmeasured=sum(row.joules is None for row in self),
-            joules=sum_of_known(row.joules for row in self),
-            wait_joules=sum_of_known(row.wait_joules for row in self),
-            wasted_joules=sum_of_known(row.wasted_joules for row in self),
-            saving_percent=pooled_saving_percent(compared),
-        )
+        return _totals(self, self.job)
 
     @property
     def by_node(self) -> dict[Node, Totals]:
-        rows: dict[Node, FleetReport] = defaultdict(FleetReport)
+        rows: dict[Node, list[NodeRound]] = defaultdict(list)
         for row in self:
             rows[row.node].append(row)
-        return {node: own.total for node, own in rows.items()}
+        return {node: _totals(rows[node], self.job.of(node)) for node in {**rows, **self.job.energies}}
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
-        """Write the rows to `path`, with a column for each field."""
-        write_csv(path, [field.name for field in dataclasses.fields(NodeRound)], map(dataclasses.astuple, self))
+        """Write the rows to `path`, with a column for each field. The last four repeat the savings of `total`."""
+        names, savings = [one.name for one in dataclasses.fields(NodeRound)], self.total.savings()
+        write_csv(path, [*names, *savings], ((*dataclasses.astuple(row), *savings.values()) for row in self))
+
+
+def _totals(rows: Sequence[NodeRound], job: JobFigures) -> Totals:
+    judged = [row.past_deadline for row in rows if row.past_deadline is not None]
+    whole = job_energy(job.energies.values())
+    summed = (*Energy._fields, "wait_joules", "wasted_joules", "download_bytes", "upload_bytes")
+    return Totals(
+        job_saving=job_saving(job.energies.values()),
+        training_saving=training_saving((row.joules, row.governors_joules, row.top_joules) for row in rows),
+        job_seconds=job.seconds,
+        job_governors_seconds=job.governors_seconds,
+        job_top_seconds=job.top_seconds,
+        job_joules=whole.joules,
+        job_governors_joules=whole.governors_joules,
+        job_top_joules=whole.top_joules,
+        nodes=len(job.energies) + len(job.unmeasured),
+        unmeasured_nodes=len(job.unmeasured),
+        measured_share=min(1.0, sum(job.metered_joules.values()) / whole.joules) if whole.joules else None,
+        note=job.note(),
+        rows=len(rows),
+        past_deadline=sum(judged) if judged else None,
+        lost=sum(not row.met for row in rows),
+        unmeasured=sum(row.joules is None for row in rows),
+        **{name: sum_of_known(getattr(row, name) for row in rows) for name in summed},
+    )
 
 
 def how_many_paced(reasons: Sequence[str | None]) -> str:

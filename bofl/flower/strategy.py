@@ -1,4 +1,4 @@
-"""`Paced`: any Flower strategy, with a deadline on each training round."""
+"""`Paced`: any Flower strategy, with a deadline on each round of training and of evaluation."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from typing import Any, Callable
 from bofl.flower import guarantees
 from bofl.flower.deadlines import Deadline
 from bofl.flower.fleet import Fleet
-from bofl.flower.recording import STEPS, StepTimer
-from bofl.flower.report import FleetReport
+from bofl.flower.recording import STEPS, RunningTotal, StepTimer
+from bofl.flower.report import FleetReport, Totals
+from bofl.flower.rounds import EVALUATE, TRAIN
 from bofl.flower.transports.grid import Inbox, PacedGrid
 from bofl.flower.transports.proxies import PacedProxies, calling_server
 from bofl.flower.wrapping import argument, replacing
@@ -26,9 +27,11 @@ _log = logging.getLogger("flwr.bofl")
 class Paced:
     """Gives each training round of a Flower strategy a deadline. Attributes that it lacks are the strategy's.
 
+    An evaluation lasts as long as its slowest node needs, whatever the options, and every reply to one is used.
+
     Args:
         strategy: Of the Message API or of the older kind. If it needs every reply, none is ever left out.
-        deadline: With "auto", a round lasts as long as its slowest node needs at top clocks, and every reply is used.
+        deadline: With "auto", a round lasts as long as its slowest node needs at its fastest, and every reply is used.
             Or else the seconds from the server's send to a reply's arrival, after which a reply is left out:
             a number, a list by round, or a function of the round's number, from 1.
         slack: The share of time that is added to a deadline that `Paced` finds; 0.01, or 0.05 with `stragglers`.
@@ -50,7 +53,8 @@ class Paced:
         self.strategy = strategy
         self._options = _overridden({"deadline": deadline, "slack": slack, "stragglers": stragglers, "policy": policy})
         self._fleet = Fleet(**self._options)
-        self._proxies = PacedProxies(self._fleet)
+        self._training, self._evaluation = (PacedProxies(self._fleet, stage) for stage in (TRAIN, EVALUATE))
+        self._total = RunningTotal(self._fleet)
         self._collector = _collector()
         self._timer: StepTimer | None = None
         self._said_why = False
@@ -68,8 +72,8 @@ class Paced:
 
     @property
     def report(self) -> FleetReport:
-        """A row for each node and round so far."""
-        self._proxies.collect_overdue()
+        """A row for each node and round so far, and the savings in its `total`."""
+        self._training.collect_overdue()
         return self._fleet.report
 
     # The Message API.
@@ -84,7 +88,7 @@ class Paced:
         call.apply_defaults()
         with contextlib.ExitStack() as stack:
             inbox = stack.enter_context(contextlib.closing(Inbox(grid)))
-            rounds, wait_for_all = call.arguments.get("num_rounds"), self._waits_for_all(self.strategy)
+            rounds, wait_for_all = call.arguments.get("num_rounds"), self._keep_guarantees(self.strategy)
             paced_grid = PacedGrid(grid, inbox, self._fleet, rounds, wait_for_all)
             for wrapper in guarantees.noise_wrappers(self.strategy):
                 aggregate = guarantees.with_noise_for_replies(wrapper.aggregate_train, wrapper, self._fleet)
@@ -97,6 +101,7 @@ class Paced:
                 stack.enter_context(replacing(self.strategy, {step: timer.timed(step, own[step]) for step in own}))
             result = self.strategy.start(paced_grid, *call.args[1:], **call.kwargs)
             paced_grid.last_look()
+        _log_savings(self._fleet.report.total, "BoFL: ")
         return result
 
     def configure_train(self, *_: Any, **__: Any) -> Any:
@@ -109,11 +114,11 @@ class Paced:
         if not _are_pairs(pairs):
             return pairs
         server = calling_server()
-        wait_for_all = self._waits_for_all(self.strategy, getattr(server, "strategy", None))
-        return self._proxies.send(argument(args, kwargs, 0, "server_round"), pairs, server, wait_for_all)
+        wait_for_all = self._keep_guarantees(self.strategy, getattr(server, "strategy", None))
+        return self._training.send(argument(args, kwargs, 0, "server_round"), pairs, server, wait_for_all)
 
     def aggregate_fit(self, *args: Any, **kwargs: Any) -> Any:
-        self._proxies.receive(argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or [])
+        self._training.receive(argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or [])
         aggregate = self._timed("aggregate_train", self.strategy.aggregate_fit)
         return guarantees.with_noise_for_replies(aggregate, self.strategy, self._fleet)(*args, **kwargs)
 
@@ -122,21 +127,32 @@ class Paced:
 
     def configure_evaluate(self, *args: Any, **kwargs: Any) -> Any:
         pairs = self._timed("configure_evaluate", self.strategy.configure_evaluate)(*args, **kwargs)
-        if self._timer and not pairs:
-            self._timer.end_round()
-        round_ = argument(args, kwargs, 0, "server_round")
-        return self._proxies.send_evaluation(round_, pairs) if _are_pairs(pairs) else pairs
+        if not pairs:
+            self._end_round()
+        if not _are_pairs(pairs):
+            return pairs
+        return self._evaluation.send(argument(args, kwargs, 0, "server_round"), pairs, calling_server(), True)
 
     def aggregate_evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        self._evaluation.receive(
+            argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or []
+        )
         result = self._timed("aggregate_evaluate", self.strategy.aggregate_evaluate)(*args, **kwargs)
+        self._end_round()
+        return result
+
+    def _end_round(self) -> None:
+        """Nothing tells an older strategy that the job has ended, so the log gets the savings after each round."""
         if self._timer:
             self._timer.end_round()
-        return result
+        _log_savings(self._total.if_due(), "BoFL: so far, ")
 
     # Both.
 
-    def _waits_for_all(self, *strategies: Any) -> bool:
-        """Whether no reply may be left out. Says why, once, if the options would have left some out."""
+    def _keep_guarantees(self, *strategies: Any) -> bool:
+        """Returns whether no reply may be left out. Says why, once, if the options would have left some out."""
+        # Costs depend a little on a node's data, and would reach the other nodes with no noise on them.
+        self._fleet.shares_costs = not any(map(guarantees.adds_noise, strategies))
         why = next(filter(None, map(guarantees.why_every_reply_is_needed, strategies)), None)
         if why and self._fleet.deadline_rule.firm and not self._said_why:
             self._said_why = True
@@ -160,6 +176,11 @@ class Paced:
             _log.warning("BoFL cannot report this job: %s; set BOFL_SPOOLS", error)
             self._collector = None
             return None
+
+
+def _log_savings(total: Totals | None, opening: str) -> None:
+    if total is not None and total.joules is not None:
+        _log.info("%s%s", opening, total)
 
 
 def _are_pairs(pairs: Any) -> bool:

@@ -21,11 +21,12 @@ class Grid:
 
     def __init__(self, nodes=(2, 3), mods=(), train=None):
         self.nodes, self.ahead, self.delays, self.bodies = nodes, 0.0, {}, {}
-        self.pulled, self.configs, self.bodies_waited_out = [], [], 0
+        self.pulled, self.configs, self.evaluated, self.bodies_waited_out = [], [], [], 0
         self._replies, self._sent = {}, 0
         self._contexts = {node: Context(0, node, {}, RecordDict(), {}) for node in nodes}
         self._app = ClientApp(mods=[bofl.flower.pace_mod, *mods])
         self._app.train()(train or self._train)
+        self._app.evaluate()(self._evaluate)
 
     def get_node_ids(self):
         return list(self.nodes)
@@ -53,9 +54,13 @@ class Grid:
         return [reply for _, _, reply in ready]
 
     def send_and_receive(self, messages, timeout):
-        """Without `Paced`, every node's training is waited for. No node evaluates."""
-        training = [message for message in messages if message.metadata.message_type == "train"]
-        return [self._replies.pop(name)[2] for name in self.push_messages(training)]
+        """Without `Paced`, every reply is waited for."""
+        return [self._replies.pop(name)[2] for name in self.push_messages(messages)]
+
+    def _evaluate(self, message, context):
+        self.evaluated.append({name: dict(record) for name, record in message.content.config_records.items()})
+        metrics = MetricRecord({"loss": context.node_id, "num-examples": 1})
+        return Message(RecordDict({"m": metrics}), reply_to=message)
 
     def _train(self, message, context):
         self.configs.append({name: dict(record) for name, record in message.content.config_records.items()})
@@ -75,7 +80,17 @@ class Proxy(ClientProxy):
             work()
             return [parameters[0] + number], 1, dict(metrics)
 
-        methods = {"fit": fit, "get_properties": lambda *_, **__: {}, "get_parameters": lambda *_, **__: [np.zeros(2)]}
+        def evaluate(_, parameters, config):
+            self.evaluated.append(dict(config))
+            return float(number), 1, {"accuracy": 0.5}
+
+        self.evaluated = []
+        methods = {
+            "fit": fit,
+            "evaluate": evaluate,
+            "get_properties": lambda *_, **__: {},
+            "get_parameters": lambda *_, **__: [np.zeros(2)],
+        }
         self._client = bofl.flower.paced_client(type("Client", (NumPyClient,), methods)()).to_client()
 
     def fit(self, ins, timeout, group_id):
@@ -83,6 +98,7 @@ class Proxy(ClientProxy):
         return self._call("fit", ins)
 
     def evaluate(self, ins, timeout, group_id):
+        self.instructions.append(messages.decode_instruction(ins.config.get(messages.KEY)))
         return self._call("evaluate", ins)
 
     def get_properties(self, ins, timeout, group_id):

@@ -15,6 +15,11 @@ from bofl.flower.handler import HandlerBudget, is_stale
 POLL = 0.75
 
 
+def with_slack(*needs):
+    """Rounds whose slowest nodes need so long, and fill the default slack."""
+    return pytest.approx([1.01 * need for need in needs], abs=0.07)
+
+
 @dataclass
 class Node:
     """It fills the time that it is given, and draws 10 W at top clocks, 5 W when slowed and 2 W idle."""
@@ -42,10 +47,11 @@ class Run:
     def __init__(self, *nodes, **options):
         self.nodes, self.fleet, self.now = nodes, Fleet(**options), 50_000.0
 
-    def round(self, *chosen):
+    def round(self, *chosen, message_type="train"):
         """Returns its length."""
         chosen, began = chosen or range(len(self.nodes)), self.now
-        round_, texts = self.fleet.begin(len({row.round for row in self.fleet.report}) + 1, chosen, began, POLL, None)
+        number = len(self.fleet.rounds) + 1
+        round_, texts = self.fleet.begin(number, chosen, began, POLL, None, message_type=message_type)
         self.last_round = round_
         replies = {node: self.nodes[node].reply(text, began) for node, text in zip(chosen, texts, strict=True)}
         due = began + (round_.patience_seconds(None) or 1e9)
@@ -68,12 +74,53 @@ class Run:
         return [row for row in self.fleet.report if row.node == node]
 
 
-def test_fast_nodes_fill_the_slowest_ones_time_and_the_round_is_no_longer():
-    run = Run(Node(10), Node(30, home=4), Node(60))
+def test_fast_nodes_fill_the_slowest_ones_time_and_with_no_slack_the_round_is_no_longer():
+    run = Run(Node(10), Node(30, home=4), Node(60), slack=0)
     assert run.rounds(6) == pytest.approx([66] * 6)
-    assert [row.seconds for row in run.fleet.report[-3:]] == pytest.approx([65.9, 65.9, 66], abs=0.1)
+    assert [row.seconds for row in run.fleet.report[-3:]] == pytest.approx([66 - POLL, 66 - POLL, 66], abs=0.1)
     assert [node.terms.count_wait for node in run.nodes] == [True, True, False]
     assert run.nodes[2].budgets[-1].due is None
+
+
+def test_the_default_slack_reaches_the_slowest_node_of_a_short_round():
+    run = Run(Node(5), Node(20))
+    run.rounds(3)
+    assert [row.seconds for row in run.fleet.report[-2:]] == pytest.approx([26.26 - POLL, 26.26], abs=0.01)
+
+
+def test_under_auto_a_reply_is_not_past_the_deadline_just_because_the_slowest_node_varies():
+    run, draw = Run(Node(10), Node(20), slow := Node(30)), random.Random(0)
+    for _ in range(40):
+        slow.there, slow.work = draw.uniform(4.5, 7.8), draw.uniform(29, 31)
+        run.round()
+    assert sum(row.seconds > row.deadline for row in run.rows(2)[2:]) > 10
+    assert run.fleet.report.total.past_deadline == 0
+
+
+@pytest.mark.parametrize("options", [{}, {"slack": 0.5}, {"deadline": 3}, {"stragglers": 0.5}], ids=str)
+def test_an_evaluation_is_paced_to_its_slowest_node_whatever_the_options_and_loses_no_reply(options):
+    run = Run(Node(2), Node(8), **options)
+    assert [run.round(message_type="evaluate") for _ in range(5)] == pytest.approx([14] * 5)
+    rows = run.fleet.report.evaluations
+    assert [row.seconds for row in rows[-2:]] == pytest.approx([14 - POLL, 14], abs=0.01)
+    assert ({row.outcome for row in rows}, run.fleet.report) == ({"used"}, [])
+
+
+def test_each_type_of_message_has_its_own_times():
+    run, lengths = Run(quick := Node(0), slow := Node(0), slack=0), []
+    for _ in range(4):
+        for message_type, seconds in {"train": 60, "evaluate": 4, "evaluate.full": 20}.items():
+            quick.work, slow.work = seconds / 2, seconds
+            lengths.append(run.round(message_type=message_type))
+    assert lengths == pytest.approx([66, 10, 26] * 4)
+    assert [row.train_seconds > row.top_seconds for row in run.fleet.report.evaluations[-4:]] == [True, False] * 2
+
+
+def test_a_node_with_two_messages_at_once_is_not_slowed_on_the_first():
+    run = Run(quick := Node(10), Node(30))
+    run.rounds(3)
+    run.round(0, 0, 1)
+    assert [budget.due is None for budget in quick.budgets[-3:]] == [False, True, True]
 
 
 def test_a_second_round_gives_no_node_a_deadline_that_flowers_own_start_up_would_use_up():
@@ -120,11 +167,11 @@ def test_a_node_that_failed_is_past_its_deadline_if_its_error_came_after_it(at, 
 def test_the_deadline_follows_the_slowest_node_chosen():
     run = Run(Node(10), Node(30), Node(60))
     run.rounds(2)
-    assert [run.round(0, 1), run.round(0, 2), run.round(0)] == pytest.approx([36, 66, 16])
+    assert [run.round(0, 1), run.round(0, 2), run.round(0)] == with_slack(36, 66, 16)
 
 
 def test_slack_lengthens_rounds_by_its_share_and_does_not_compound():
-    assert Run(Node(10), Node(94), slack=0.1).rounds(20)[2:] == pytest.approx([110 - POLL] * 18, abs=0.1)
+    assert Run(Node(10), Node(94), slack=0.1).rounds(20)[2:] == pytest.approx([110] * 18, abs=0.1)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +191,7 @@ def test_one_slow_round_lengthens_no_other_and_loses_no_reply(when, part):
     setattr(slow, part, getattr(slow, part) + 100)
     assert run.round() == pytest.approx(166, abs=1)
     setattr(slow, part, getattr(slow, part) - 100)
-    assert max(run.rounds(8)) == pytest.approx(66)
+    assert [max(run.rounds(8))] == with_slack(66)
     assert run.fleet.report.total.lost == 0
 
 
@@ -155,7 +202,7 @@ def test_a_lasting_change_of_speed_is_followed_both_ways():
     run.rounds(4)
     assert run.rows(0)[-1].seconds == pytest.approx(96, abs=1)
     slow.work = 30
-    assert run.rounds(2)[-1] == pytest.approx(36)
+    assert run.rounds(2)[-1:] == with_slack(36)
 
 
 def test_a_node_that_failed_sets_no_deadline():
@@ -230,6 +277,8 @@ BAD_REPORTS = {
     "a year at top clocks": changed(stretches=[[3e7, 0]]),
     "a year in the handler": changed(handler_seconds=3e7),
     "a gigajoule": changed(joules=1e9),
+    "a gigajoule on the governors": changed(governors_joules=1e9),
+    "a year on the governors": changed(governors_seconds=3e7),
     "a megawatt idle": changed(idle_watts=1e6),
 }
 
@@ -240,7 +289,7 @@ def test_a_bad_report_stays_out_of_the_sums_and_holds_no_deadline(tamper):
     run.rounds(3)
     bad.tamper = tamper
     run.rounds(6)
-    assert run.round(0, 1) == pytest.approx(36)
+    assert [run.round(0, 1)] == with_slack(36)
     assert {(row.met, row.paced, row.joules, row.wait_joules) for row in run.rows(0)[3:]} == {(True, False, None, None)}
 
 
@@ -313,7 +362,7 @@ def test_nodes_that_have_left_or_failed_stop_counting_towards_the_percentile():
 
 
 def test_work_left_out_for_a_nodes_own_reasons_lengthens_no_round():
-    assert max(Run(Node(60), Node(50, tamper=changed(share=1e-9))).rounds(10)) == pytest.approx(66)
+    assert [max(Run(Node(60), Node(50, tamper=changed(share=1e-9))).rounds(10))] == with_slack(66)
 
 
 def test_the_log_says_when_updates_are_left_out(caplog):

@@ -247,7 +247,7 @@ def test_start_with_wrong_arguments_gives_the_strategys_own_error():
 
 def test_a_workflow_that_sends_for_itself_still_gives_fast_nodes_the_slowest_ones_time():
     clients, parameters = SimpleClientManager(), ndarrays_to_parameters([np.zeros(2)])
-    for cid in ("0.1", "0.4"):
+    for cid in ("0.01", "0.4"):
         clients.register(types.SimpleNamespace(cid=cid))
     paced = Paced(older.FedAvg(), slack=10)
     for round_ in (1, 2, 3):
@@ -257,5 +257,5 @@ def test_a_workflow_that_sends_for_itself_still_gives_fast_nodes_the_slowest_one
             report = messages.NodeReport(0, seconds, [(seconds, 0)], seconds, 1, 1, None, True, None, None)
             results.append((proxy, FitRes(Status(Code.OK, ""), parameters, 1, {messages.KEY: messages.encode(report)})))
         assert paced.aggregate_fit(round_, results, [])[0] is not None
-    assert (told["0.1"].seconds, told["0.1"].sent_at) == (pytest.approx(11 * 0.4 - 3.5), None)
+    assert (told["0.01"].seconds, told["0.01"].sent_at) == (pytest.approx(11 * 0.4 - 3.5), None)
     assert {(row.outcome, row.seconds) for row in paced.report} == {("used", None)}

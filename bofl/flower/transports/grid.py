@@ -9,8 +9,10 @@ import threading
 import time
 from typing import Any, Collection, Iterable, NamedTuple
 
-from bofl.flower.fleet import Fleet, ServerRound
+from bofl.flower.fleet import Fleet
 from bofl.flower.messages import ERROR_CODE, KEY
+from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
+from bofl.flower.transports.sizes import payload_bytes
 
 POLL_SECONDS = 0.25
 EMPTY_PULL_SECONDS = 0.05  # a pull that takes longer is fetching a body, and the next need not wait for it
@@ -101,7 +103,7 @@ class Inbox:
 
 
 class PacedGrid:
-    """Sends training messages with a deadline, and collects their replies. All else is the grid's own."""
+    """Sends training and evaluation with a deadline, and collects the replies. All else is the grid's own."""
 
     def __init__(self, grid: Any, inbox: Inbox, fleet: Fleet, rounds: int | None, wait_for_all: bool) -> None:
         self._grid, self._inbox, self._fleet = grid, inbox, fleet
@@ -113,30 +115,36 @@ class PacedGrid:
 
     def send_and_receive(self, messages: Iterable[Any], *, timeout: float | None = None) -> Iterable[Any]:
         messages = list(messages or ())
-        stages = {message.metadata.message_type.partition(".")[0] for message in messages}
-        if stages == {"evaluate"} and self._fleet.job:
-            for message in messages:
-                _attach(message, self._fleet.evaluation(_round_of(message, self._round), message.metadata.dst_node_id))
-        if "train" not in stages:
+        if (message_type := _paced_type(messages)) is None:
             return list(self._grid.send_and_receive(messages, timeout=timeout))
-        self._round = _round_of(messages[0], self._round + 1)
+        number = _round_of(messages[0], self._round + (message_type == TRAIN))
+        self._round = number if message_type == TRAIN else self._round
         self.collect_overdue()
         nodes = [message.metadata.dst_node_id for message in messages]
-        rounds_left = None if self._rounds is None else max(0, self._rounds - self._round)
+        rounds_left = None if self._rounds is None else max(0, self._rounds - number)
         poll_seconds = POLL_SECONDS + SUPERNODE_POLL_SECONDS
         round_, instructions = self._fleet.begin(
-            self._round, nodes, time.monotonic(), poll_seconds, rounds_left, wait_for_all=self._wait_for_all
+            number,
+            nodes,
+            time.monotonic(),
+            poll_seconds,
+            rounds_left,
+            wait_for_all=self._wait_for_all,
+            message_type=message_type,
         )
         for message, instruction in zip(messages, instructions):
             _attach(message, instruction)
         pushed = set(self._grid.push_messages(messages))  # some grids leave a gap for a refused message, and some none
-        sent = (message.metadata for message in messages if message.metadata.message_id in pushed)
-        waiting = {metadata.message_id: metadata.dst_node_id for metadata in sent}
+        sent = [message for message in messages if message.metadata.message_id in pushed]
+        waiting = {message.metadata.message_id: message.metadata.dst_node_id for message in sent}
+        round_.download_bytes = {message.metadata.dst_node_id: payload_bytes(message.content) for message in sent}
         for node in set(nodes).difference(waiting.values()):
             self._fleet.missed(round_, node, "failed", "Flower could not send the message")
         replies = self._collect(round_, waiting, round_.patience_seconds(timeout))
         self._fleet.end(round_, time.monotonic())
-        return replies or list(map(_failure, messages))  # some of Flower's wrappers divide by the count
+        if replies or message_type != TRAIN:
+            return replies
+        return list(map(_failure, messages))  # some of Flower's wrappers divide by the count
 
     def collect_overdue(self) -> None:
         """Put replies to past rounds into the report. They go no further."""
@@ -191,8 +199,16 @@ class PacedGrid:
         if reply.has_error():
             self._fleet.missed(round_, node, "failed", f"the node failed: {reply.error.reason}", arrival.at)
         else:
+            size = payload_bytes(reply.content)
             text = reply.content.pop(KEY).get(KEY, "") if KEY in reply.content else None
-            self._fleet.replied(round_, node, text, arrival.at, used=used)
+            self._fleet.replied(round_, node, text, arrival.at, used=used, upload_bytes=size)
+
+
+def _paced_type(messages: Collection[Any]) -> str | None:
+    """The type under which these messages are timed, if they are paced. Each handler of evaluation has its own."""
+    types = {message.metadata.message_type for message in messages}
+    stages = {one.partition(".")[0] for one in types}
+    return TRAIN if TRAIN in stages else "+".join(sorted(types)) if stages == {EVALUATE} else None
 
 
 def _failure(message: Any) -> Any:

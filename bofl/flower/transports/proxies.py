@@ -16,13 +16,16 @@ from types import FrameType
 from typing import Any, Callable, Mapping, MutableMapping, Sequence
 
 from bofl.flower import messages
-from bofl.flower.fleet import Fleet, ServerRound
+from bofl.flower.fleet import Fleet
+from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
+from bofl.flower.transports.sizes import payload_bytes
 
 _log = logging.getLogger("flwr.bofl")
 STREAM_SECONDS = 0.25  # `start_server` holds a stream open to each client, so only scheduling delays a reply
 SUPERLINK_POLL_SECONDS = 3.5  # under a SuperLink, Flower polls every 3 s, after the SuperNode's 0.5 s
 STAGGERED_SECONDS = 1.0  # a server that sends to all its clients at once takes less to start their threads
-_OTHER_CALLS = ("evaluate", "get_properties", "get_parameters", "reconnect")
+_PACED_CALLS = {TRAIN: "fit", EVALUATE: "evaluate"}
+_OTHER_CALLS = ("get_properties", "get_parameters", "reconnect")
 
 
 class CallQueue:
@@ -33,12 +36,13 @@ class CallQueue:
 
     def __init__(self, proxy: Any) -> None:
         self.lock = threading.RLock()  # held during a call; a proxy's methods may call each other
-        self.plain_fit = self._queued(getattr(proxy, "fit", None))
-        self.next_fit: Callable[..., Any] | None = None  # for one call, in place of `plain_fit`
+        self.plain = {stage: self._queued(getattr(proxy, name, None)) for stage, name in _PACED_CALLS.items()}
+        self.paced: dict[str, Callable[..., Any]] = {}  # by stage: for one call, in place of the plain one
         for name in _OTHER_CALLS:
             if hasattr(proxy, name):
                 setattr(proxy, name, self._queued(getattr(proxy, name)))
-        proxy.fit = self._fit
+        for stage, name in _PACED_CALLS.items():
+            setattr(proxy, name, functools.partial(self._call, stage))
 
     @classmethod
     def of(cls, proxy: Any) -> CallQueue:
@@ -47,9 +51,8 @@ class CallQueue:
         calls: CallQueue = proxy._bofl_calls
         return calls
 
-    def _fit(self, ins: Any, *args: Any, **kwargs: Any) -> Any:
-        fit, self.next_fit = self.next_fit or self.plain_fit, None
-        return fit(with_instruction(ins, None), *args, **kwargs)
+    def _call(self, stage: str, /, ins: Any, *args: Any, **kwargs: Any) -> Any:
+        return self.paced.pop(stage, self.plain[stage])(with_instruction(ins, None), *args, **kwargs)
 
     def _queued(self, method: Any) -> Callable[..., Any]:
         @functools.wraps(method)
@@ -62,7 +65,7 @@ class CallQueue:
 
 @dataclass
 class Request:
-    """One client's training in one round."""
+    """One client's training or evaluation in one round."""
 
     round: ServerRound
     cid: str
@@ -70,16 +73,19 @@ class Request:
     instruction: str
     reply: concurrent.futures.Future[Any] = field(default_factory=concurrent.futures.Future)
     report: Any = None  # what the reply held under the key
-    called_at: float = math.inf  # when the server called `fit`, which a workflow never does
+    called_at: float = math.inf  # when the server called the proxy, which a workflow never does
     arrived_at: float = math.inf
     overdue: bool = False
+    upload_bytes: int | None = None
 
-    def send(self, *args: Any, **kwargs: Any) -> None:
-        """Call the proxy's own `fit`, unless the reply is cancelled while the client is busy."""
+    def send(self, ins: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Call the proxy's own method, unless the reply is cancelled while the client is busy."""
         with self.calls.lock:
             if self.reply.set_running_or_notify_cancel():
                 try:
-                    result = self.calls.plain_fit(*args, **kwargs)
+                    self.round.download_bytes[self.cid] = payload_bytes(ins)
+                    result = self.calls.plain[self.round.stage](ins, *args, **kwargs)
+                    self.upload_bytes = payload_bytes(result)
                 except BaseException as error:
                     self.arrived_at = time.monotonic()
                     self.report = messages.SKIPPED if messages.SKIPPED_ERROR in str(error) else None
@@ -90,10 +96,10 @@ class Request:
 
 
 class PacedProxies:
-    """Instructs the clients when the strategy has chosen them, and afresh when the server begins to send."""
+    """Instructs the clients of one stage when the strategy has chosen them, and afresh when the server sends."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._lock = fleet, threading.Lock()
+    def __init__(self, fleet: Fleet, stage: str) -> None:
+        self._fleet, self._stage, self._lock = fleet, stage, threading.Lock()
         self._round: ServerRound | None = None
         self._requests: list[Request] = []
         self._overdue: list[Request] = []
@@ -107,12 +113,14 @@ class PacedProxies:
         streams = all(hasattr(proxy, "bridge") for proxy, _ in pairs)
         nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
         # Only a workflow uses these instructions. It sends for itself, and can take no reply but an update.
-        round_, instructions = self._fleet.begin(number, nodes, time.monotonic(), poll_seconds, None, wait_for_all=True)
+        round_, instructions = self._fleet.begin(
+            number, nodes, time.monotonic(), poll_seconds, None, wait_for_all=True, message_type=self._stage
+        )
         self._round, self._wait_for_all, self._sending = round_, wait_for_all, False
         for (proxy, _), instruction in zip(pairs, instructions):
             self._requests.append(request := Request(round_, proxy.cid, CallQueue.of(proxy), instruction))
-            request.calls.next_fit = functools.partial(self._fit, request)
-            self._undo.callback(setattr, request.calls, "next_fit", None)
+            request.calls.paced[self._stage] = functools.partial(self._call, request)
+            self._undo.callback(request.calls.paced.pop, self._stage, None)
         if server is not None:  # with fewer threads, some clients would begin only when others had used up the time
             threads = getattr(server, "max_workers", None)  # not every subclass calls Server.__init__
             self._undo.callback(server.set_max_workers, threads)
@@ -129,7 +137,7 @@ class PacedProxies:
                 self._fleet.replied(round_, proxy.cid, report, time.monotonic(), used=True, just_now=False)
             for node in round_.nodes:
                 if node not in round_.rows:
-                    self._fleet.missed(round_, node, "failed", "the workflow passed on no update from the node")
+                    self._fleet.missed(round_, node, "failed", "the workflow passed on no reply from the node")
         self.end_round()
 
     def end_round(self) -> None:
@@ -157,18 +165,12 @@ class PacedProxies:
             else:
                 self._overdue.append(request)
 
-    def send_evaluation(self, number: int, pairs: Any) -> Any:
-        """The strategy's `pairs`, with an instruction to report to the collector if there is one."""
-        if not self._fleet.job:
-            return pairs
-        return [(proxy, with_instruction(ins, self._fleet.evaluation(number, proxy.cid))) for proxy, ins in pairs]
-
-    def _fit(self, request: Request, ins: Any, timeout: float | None, *args: Any, **kwargs: Any) -> Any:
-        """A proxy's `fit` that gives up at an enforced deadline. Flower's timeout would disconnect the client too."""
+    def _call(self, request: Request, ins: Any, timeout: float | None, *args: Any, **kwargs: Any) -> Any:
+        """A proxy's call that gives up at an enforced deadline. Flower's timeout would disconnect the client too."""
         round_, request.called_at = request.round, time.monotonic()
         with self._lock:
             if not self._sending:
-                self._sending, options = True, {"wait_for_all": self._wait_for_all, "top_clocks": self._staggered}
+                self._sending, options = True, {"wait_for_all": self._wait_for_all, "hurry": self._staggered}
                 for one, instruction in zip(self._requests, self._fleet.instruct(round_, request.called_at, **options)):
                     one.instruction = instruction
         args = (with_instruction(ins, request.instruction), timeout and timeout + (round_.deadline or 0.0), *args)
@@ -188,7 +190,8 @@ class PacedProxies:
         elif (failure := _failure(request.reply)) is not None:
             self._fleet.missed(request.round, request.cid, "failed", f"the node failed: {failure}", request.arrived_at)
         else:
-            self._fleet.replied(request.round, request.cid, request.report, request.arrived_at, used=used)
+            at, size = request.arrived_at, request.upload_bytes
+            self._fleet.replied(request.round, request.cid, request.report, at, used=used, upload_bytes=size)
 
     def _check_staggering(self, round_: ServerRound, called: Sequence[Request]) -> None:
         """See whether the server called its clients one by one. Time given to one must not keep another waiting."""
@@ -196,7 +199,8 @@ class PacedProxies:
         later_than = max(first_reply_at, round_.sent_at + STAGGERED_SECONDS)
         was, self._staggered = self._staggered, any(request.called_at > later_than for request in called)
         if self._staggered and not was:
-            _log.warning("BoFL runs every client at top clocks, until the server calls fit for all of them at once")
+            call = _PACED_CALLS[self._stage]
+            _log.warning("BoFL slows no client down, until the server calls %s for all of them at once", call)
 
 
 def with_instruction(ins: Any, instruction: str | None) -> Any:

@@ -1,0 +1,104 @@
+"""Plans the rounds of one type of message: the deadline, and each node's time within it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Sequence
+
+from bofl.flower import messages
+from bofl.flower.deadlines import DeadlineRule
+from bofl.flower.node_statistics import NodeStatistics
+from bofl.flower.report import Node
+from bofl.flower.rounds import EVALUATE, ServerRound
+
+# The measured boards all gain from a fifth more time. Given more, the slowest may finish early, and the others'
+# waiting would then be what sets the round's length.
+USED_SLACK = 0.2
+ABSENT_WAITS = 5  # a node that is passed over for so many times its usual wait has left
+
+
+class Planner:
+    """Learns what each node needs for one type of message, and shares out each round's time accordingly."""
+
+    def __init__(self, message_type: str, rule: DeadlineRule) -> None:
+        self._message_type, self._rule, self._rounds = message_type, rule, 0
+        self.statistics: dict[Node, NodeStatistics] = defaultdict(NodeStatistics)
+
+    def begin(self, number: int, nodes: Sequence[Node], poll_seconds: float, rounds_left: int | None) -> ServerRound:
+        """A round, with its deadline."""
+        longest = max(map(self._need, nodes), default=0.0)
+        since = self._rounds - ABSENT_WAITS * len(self.statistics) / max(1, len(nodes))
+        present = (known for known in self.statistics.values() if known.present_in > max(0, since))
+        deadline, firm = self._rule.for_round(number, longest, present, poll_seconds)
+        self._rounds += 1
+        for node in nodes:
+            self.statistics[node].present_in = self._rounds
+        slack = self._rule.slack
+        return ServerRound(number, self._message_type, nodes, poll_seconds, rounds_left, deadline, firm, slack)
+
+    def instruct(self, round_: ServerRound, run: str, *, hurry: bool) -> list[messages.Instruction]:
+        """Each node's times, counted from the round's `sent_at`. With `hurry`, no node is given any to fill."""
+        now, round_.given_time, round_.exempt = round_.sent_at, set(), set()
+        hurry |= len(set(round_.nodes)) < len(round_.nodes)  # a node's second message would wait for its first
+        longest = max(map(self._need, round_.nodes), default=0.0)
+        length_is_set = round_.deadline is not None and round_.deadline <= (1 + USED_SLACK) * longest
+        chosen, fleet_size = len(round_.nodes), max(1, len(self.statistics))
+        rounds_left = round_.rounds_left and round(round_.rounds_left * chosen / fleet_size)
+        stale_seconds = round_.deadline if round_.enforced else messages.NEVER_STALE_SECONDS if round_.firm else None
+        instructions = []
+        for node in round_.nodes:
+            known = self.statistics[node]
+            seconds = None if hurry else _seconds_for(known, round_)
+            if seconds is not None and known.timed:
+                round_.given_time.add(node)
+            elif known.provisional and not round_.firm:
+                round_.exempt.add(node)
+            instruction = messages.Instruction(
+                run=run,
+                server_sent_at=now,
+                stale_seconds=stale_seconds,
+                seconds=seconds,
+                sent_at=known.sent_at(now),
+                usual_entry_at=known.usual_entry_at(now) if round_.firm else None,
+                expected=known.expected,
+                timed=known.timed,
+                count_wait=length_is_set and self._need(node) < longest,
+                rounds_left=rounds_left,
+                stage=round_.stage,
+                pace_evaluation=round_.stage == EVALUATE,
+            )
+            instructions.append(instruction)
+        return instructions
+
+    def learn(
+        self, round_: ServerRound, node: Node, report: messages.NodeReport | None, arrived_at: float | None, used: bool
+    ) -> None:
+        """Take in a reply's times. `arrived_at` is None if the transport does not show it."""
+        known = self.statistics[node]
+        known.answering |= used
+        known.add_report(report, round_.sent_at, arrived_at)
+        if arrived_at is not None:
+            taken = arrived_at - round_.sent_at
+        elif report is not None:
+            taken = report.handler_seconds
+        else:
+            return
+        known.add_need(taken, report, node in round_.given_time and taken <= (round_.deadline or 0.0), round_.firm)
+
+    def _need(self, node: Node) -> float:
+        known = self.statistics[node]
+        return known.top_seconds if known.answering else 0.0
+
+
+def _seconds_for(known: NodeStatistics, round_: ServerRound) -> float | None:
+    """A node's time budget. None asks a node that the fleet waits for to hurry."""
+    if round_.deadline is None:
+        return None
+    seconds = round_.deadline - round_.poll_seconds
+    if round_.firm:
+        return seconds - known.upload_margin_seconds()
+    if not known.timed:
+        return None
+    # A need already holds the usual wait for a poll. The allowance for a longer one must not eat up a node's own slack.
+    seconds = max(seconds, min(round_.deadline, (1 + round_.slack) * known.usual_seconds))
+    return seconds if seconds > known.usual_seconds else None
