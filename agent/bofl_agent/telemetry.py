@@ -1,4 +1,4 @@
-"""Reports samples, rounds, Flower's handlers and Pareto fronts to the collector."""
+"""Reports samples, rounds, spans, Flower's handlers and Pareto fronts to the collector."""
 
 import contextlib
 import dataclasses
@@ -15,12 +15,14 @@ import psutil
 
 from bofl import protocol
 from bofl.hook.arguments import SWEEP_POLICY
+from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
 from bofl.pacing.planner import lower_hull, pareto_front
 from bofl.telemetry.channel import LARGEST_MESSAGE_BYTES, Endpoint
 from bofl.telemetry.sender import Sender
 from bofl.telemetry.spool import Spool, boot_clock
 from bofl_agent.config import Config
 from bofl_agent.profiles import Task
+from bofl_agent.transfers import TransferFinder
 from bofl_agent.workers import Worker
 from bofl_sysfs import Device
 
@@ -45,6 +47,15 @@ class Telemetry:
         self._monitor = Monitor(device, config.sample_seconds, self._spool.append)
         self.follow = self._monitor.follow  # names the client whose memory is sampled
         self._sender.start()
+
+    @property
+    def lag_seconds(self) -> float:
+        """The power sensor's time constant, for which the samples' energy is corrected."""
+        return self._monitor.energy.lag_seconds
+
+    @lag_seconds.setter
+    def lag_seconds(self, seconds: float) -> None:
+        self._monitor.energy.lag_seconds = seconds
 
     def record(self, kind: str, fields: dict[str, Any]) -> None:
         self._writer.submit(self._spool.append, {"kind": kind, "at": time.monotonic(), **fields})
@@ -83,14 +94,40 @@ class Telemetry:
         self._relay.stop()
 
 
+class SampleEnergy:
+    """The joules between two samples. Uncorrected, a sensor's lag would put one stage's joules in the next."""
+
+    def __init__(self) -> None:
+        self.lag_seconds = SENSOR_LAG_SECONDS
+        self._watts: float | None = None
+        self._owed_joules = 0.0  # noise can make a correction negative, and the collector's totals must never fall
+
+    def add(self, seconds: float, watts: float | None) -> float | None:
+        """Take a reading that comes so many seconds after the last. 0 seconds stands for a gap."""
+        before, self._watts = self._watts or watts, watts
+        if not (seconds and watts and before):
+            self._owed_joules = 0.0
+            return None
+        integral = EnergyIntegral(0.0, self.lag_seconds)
+        integral.add(0.0, before)
+        integral.add(seconds, watts)
+        joules = integral.running_joules(seconds) - self._owed_joules
+        self._owed_joules = max(0.0, -joules)
+        return round(max(0.0, joules), 4)
+
+
 class Monitor(threading.Thread):
-    """Passes a sample of the device and the machine's load to `record` every `seconds`. What is unknown is None."""
+    """Passes a sample of the device and the machine's load to `record` every `seconds`. What is unknown is None.
+
+    A burst of network traffic follows its samples, as a span of transfer.
+    """
 
     def __init__(self, device: Device, seconds: float, record: Callable[[dict[str, Any]], None]) -> None:
         super().__init__(name="monitor", daemon=True)
         self._device, self._seconds, self._record = device, seconds, record
         self._cores = psutil.cpu_count() or 1
         self._client: psutil.Process | None = None
+        self.energy, self._transfers = SampleEnergy(), TransferFinder()
         self._stopping = threading.Event()
         self.start()
 
@@ -112,7 +149,15 @@ class Monitor(threading.Thread):
             figures = {**self._hardware(), **self._host()}
             seconds, sampled_at = (now := time.monotonic()) - sampled_at, now
             covered = seconds if figures["watts"] and seconds < LONGEST_GAP * self._seconds + 1 else 0.0
+            figures["joules"] = self.energy.add(covered, figures["watts"])
             self._record({"kind": "sample", "at": round(now, 4), "seconds": round(covered, 4), **figures})
+            self._record_transfer(self._transfers.add(now, figures["sent_bytes"] + figures["received_bytes"]))
+        self._record_transfer(self._transfers.end_burst())
+
+    def _record_transfer(self, burst: tuple[float, float] | None) -> None:
+        if burst:
+            began_at, ended_at = burst
+            self._record({"kind": "span", "at": ended_at, "seconds": ended_at - began_at, "stage": "transfer"})
 
     def _hardware(self) -> dict[str, Any]:
         device = self._device

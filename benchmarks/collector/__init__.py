@@ -103,8 +103,9 @@ def _fill(database: Path) -> None:
     intake, records = Intake(engine), rig.lines(rig.board_records(JOB, began_at, ROUNDS))
     server = rig.lines(rig.server_records(JOB, JOB, began_at, (n / ROUNDS for n in range(ROUNDS)), BOARDS))
     intake.store([Push(Header(sender.VERSION, "server", stream=JOB), server)])
-    for name in NAMES:
-        intake.store([Push(Header(sender.VERSION, name, "orin-nano", stream=JOB), records)])
+    for node, name in enumerate(NAMES):
+        own = records.replace(b'"node": "0"', b'"node": "%d"' % node)
+        intake.store([Push(Header(sender.VERSION, name, "orin-nano", stream=JOB), own)])
     engine.dispose()
 
 

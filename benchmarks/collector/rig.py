@@ -20,6 +20,12 @@ SAMPLE_SECONDS = 0.3
 # A made-up round: the board trains, waits, evaluates and waits again.
 ROUND_SECONDS, TRAINING, EVALUATION = 30.0, (3.0, 21.0), (24.0, 27.0)
 IDLE_WATTS, TRAINING_WATTS, EVALUATION_WATTS = 4.0, 12.0, 8.0
+SPANS = [
+    *[("transfer", 0.6, 1.2), ("start-up", 1.2, 3.0), ("loading", 3.0, 4.5), ("training", 4.5, 15.0)],
+    *[("validation", 15.0, 18.0), ("wrap-up", 18.0, 21.0), ("transfer", 21.0, 21.6)],
+    *[("start-up", 22.8, 24.0), ("evaluation", 24.0, 27.0)],
+]
+MODEL_BYTES, METRICS_BYTES = 5_000_000, 300
 
 
 class Collector:
@@ -70,7 +76,7 @@ def sample(at: float, watts: float | None = IDLE_WATTS, count: int = 0) -> Recor
 
 
 def board_records(
-    job: str, began_at: float, rounds: int, task: str = "resnet50", scale: float = 1.0
+    job: str, began_at: float, rounds: int, task: str = "resnet50", scale: float = 1.0, node: int = 0
 ) -> Iterator[Record]:
     """All that a board reports of a job. Its power while training is multiplied by `scale`."""
     per_round = round(ROUND_SECONDS / SAMPLE_SECONDS)
@@ -79,14 +85,17 @@ def board_records(
         at, label = began_at + count * SAMPLE_SECONDS, {"job": job, "round": round_}
         trains, evaluates = (start < into <= end for start, end in (TRAINING, EVALUATION))
         yield sample(at, TRAINING_WATTS * scale if trains else EVALUATION_WATTS if evaluates else IDLE_WATTS, count)
+        for stage, start, end in SPANS:
+            if into == end:
+                yield {"kind": "span", "at": at, "seconds": end - start, "stage": stage, **label}
         for stage, (start, end) in {"train": TRAINING, "evaluate": EVALUATION}.items():
             if into == end:
                 span = {"at": at, "seconds": end - start, **label}
-                yield {"kind": "stage", **span, "node": "1", "stage": stage, "examples": 800, "loss": 1 / round_}
+                yield {"kind": "stage", **span, "node": str(node), "stage": stage, "examples": 800, "loss": 1 / round_}
         if into == TRAINING[1]:
             joules = TRAINING_WATTS * (seconds := TRAINING[1] - TRAINING[0])
             told = {"task": task, "policy": "adaptive", "phase": "exploitation", "batches": 100, "deadline": 20.0}
-            energy = {"joules": scale * joules, "top_joules": 1.25 * joules, "idle_watts": IDLE_WATTS}
+            energy = {"joules": scale * joules, "top_joules": 1.25 * joules, "governors_joules": 1.125 * joules}
             yield {
                 "kind": "training",
                 "at": at,
@@ -94,6 +103,7 @@ def board_records(
                 **label,
                 **told,
                 **energy,
+                "idle_watts": IDLE_WATTS,
                 "paced": True,
                 "late": False,
             }
@@ -122,9 +132,28 @@ def server_records(job: str, name: str, began_at: float, accuracies: Iterable[fl
                 "name": step,
                 "accuracy": found,
             }
+        for node in range(boards):
+            for stage, reply_bytes in {"train": MODEL_BYTES, "evaluate": METRICS_BYTES}.items():
+                message = {"stage": stage, "node": str(node), "outcome": "used", "seconds": steps[stage]}
+                sizes = {"download_bytes": MODEL_BYTES, "upload_bytes": reply_bytes}
+                yield {"kind": "message", "at": at, **label, **message, **sizes}
         figures = {"chosen": boards, "lost": 0, "deadline": 22.0, "accuracy": accuracy}
         yield {"kind": "round", "at": at, "seconds": ROUND_SECONDS, **label, **figures}
+        yield {"kind": "totals", "at": at, **label, **totals(round_, boards)}
     yield {"kind": "end", "at": at, "job": job, "outcome": "ended"}
+
+
+def totals(rounds: int, boards: int) -> Record:
+    """What the server says of so many made-up rounds."""
+    training, whole = 216.0 * rounds * boards, 276.0 * rounds * boards
+    return {
+        **{"joules": training, "governors_joules": 1.125 * training, "top_joules": 1.25 * training},
+        **{"job_joules": whole, "job_governors_joules": whole / 0.92, "job_top_joules": whole / 0.85},
+        **dict.fromkeys(("job_seconds", "job_governors_seconds", "job_top_seconds"), rounds * ROUND_SECONDS),
+        **{"job_saving_governors_percent": 8.0, "job_saving_top_percent": 15.0},
+        **{"training_saving_governors_percent": 100 / 9, "training_saving_top_percent": 20.0},
+        **{"nodes": boards, "unmeasured_nodes": 0, "measured_share": 1.0},
+    }
 
 
 def lines(records: Iterable[Record]) -> bytes:

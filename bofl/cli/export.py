@@ -14,6 +14,7 @@ from bofl.cli import values
 from bofl.cli.collector import add_database_argument
 from bofl.cli.errors import testbed_errors
 from bofl.cli.output import figure, results_folder, table
+from bofl.figures.savings import Saving
 
 EXTRA = "collector"
 
@@ -54,6 +55,13 @@ def run(options: argparse.Namespace) -> None:
 
 
 def job_table(jobs: Sequence[dict[str, Any]]) -> str:
+    """The jobs' totals, and below them their savings and their energy by stage."""
+    return "\n\n".join(
+        [_totals_table(jobs), _saving_table(jobs), _stage_table(jobs)] if jobs else [_totals_table(jobs)]
+    )
+
+
+def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:
     rows = [
         [
             job["job"],
@@ -70,6 +78,30 @@ def job_table(jobs: Sequence[dict[str, Any]]) -> str:
     ]
     headings = ["Id", "Name", "State", "Rounds", "Boards", "Accuracy", "Time", "Energy", "Updates lost"]
     return table(headings, rows, text_columns=(0, 1, 2))
+
+
+def _saving_table(jobs: Sequence[dict[str, Any]]) -> str:
+    columns = [*Saving().columns("job"), *Saving().columns("training")]
+    rows = [
+        [job["job"], *(figure(job[name] and round(job[name], 1) + 0.0, "{:.1f}%") for name in columns)] for job in jobs
+    ]
+    headings = ["Saving", "Whole job vs governors", "vs top clocks", "Training vs governors", "vs top clocks"]
+    return table(headings, rows, text_columns=(0,))
+
+
+def _stage_table(jobs: Sequence[dict[str, Any]]) -> str:
+    from bofl.testbed.timeline import JOULES, STAGES
+
+    used = {stage: name for stage, name in zip(STAGES, JOULES) if any(job[name] for job in jobs)}
+    rows = [
+        [
+            job["job"],
+            *(figure(job[name], "{:,.0f}") for name in used.values()),
+            *(figure(job[name] and job[name] / 1e6, "{:,.2f}") for name in ("download_bytes", "upload_bytes")),
+        ]
+        for job in jobs
+    ]
+    return table(["Joules by stage", *map(str.capitalize, used), "MB down", "MB up"], rows, text_columns=(0,))
 
 
 def _publish(write: Callable[[Path], Path], out: Path) -> Path:

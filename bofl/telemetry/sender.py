@@ -17,7 +17,7 @@ from bofl.telemetry.channel import PATIENCE_SECONDS
 from bofl.telemetry.spool import FILE_BYTES, Batch, Spool
 
 _log = logging.getLogger("bofl")
-VERSION = 2  # of pushes and their records. A collector refuses a later one than its own, so that none is misread.
+VERSION = 3  # of pushes and their records. A collector refuses a later one than its own, so that none is misread.
 PUSH_SECONDS = 2.0
 FIRST_PUSH_BYTES, LEAST_PUSH_BYTES = 2**14, 2**10  # of records; a push always has at least one
 LONGEST_SAMPLE_SECONDS = 60  # that an agent may be set to

@@ -4,8 +4,8 @@ A spool is a folder of numbered files of JSON lines, which are only ever appende
 A file's first line names its stream, the number of its first record, and the clock that its times are on. Each
 opening starts a stream, so no number is used twice whatever a power cut undoes.
 
-This is a stored format: a change needs a new VERSION, and the old one must still be read. Versions 1 and 2 differ only
-in their records, which the collector reads in either.
+This is a stored format: a change needs a new VERSION, and the old one must still be read. Versions 1 to 3 differ only
+in their records, which the collector reads in each.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-FORMAT, VERSION = "bofl-spool", 2
+FORMAT, VERSION = "bofl-spool", 3
 WALL_CLOCK = "wall"  # the name of a server's clock
 FILE_BYTES = 2**18
 DEFAULT_MEGABYTES = 256  # over three days of samples at the default rate

@@ -6,29 +6,44 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, text
 
 from bofl.figures.spreadsheets import write_csv
-from bofl.testbed import store
+from bofl.testbed import metering, store
 from bofl.testbed.store import Row
+from bofl.testbed.timeline import JOULES, SECONDS, board_timeline
 
 _TRAINING = "trainings late_trainings train_seconds train_joules top_joules saving_percent "
 _TRAINING += "edp_joule_seconds batch_edp_joule_seconds"
+_SAVING = "training_saving_governors_percent training_saving_top_percent"
+_STAGES = " ".join(JOULES + SECONDS)
+# New columns go last, for the sake of scripts that count them.
 TIDY_SUMMARIES = {
     "rounds": "round began_at ended_at seconds reply_seconds deadline chosen lost accuracy joules "
-    "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase late_trainings",
-    "boards": f"board device emulated node client idle_watts joules gaps {_TRAINING}",
-    "devices": f"device {_TRAINING}",
+    "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase late_trainings "
+    f"past_deadline governors_joules {_SAVING} {' '.join(JOULES)} download_bytes upload_bytes",
+    "boards": f"board device emulated node client idle_watts joules gaps {_TRAINING} "
+    f"governors_joules {_SAVING} {_STAGES}",
+    "devices": f"device {_TRAINING} governors_joules {_SAVING}",
 }
+JOB_COLUMNS = (
+    "job name outcome rounds boards accuracy seconds joules lower_bound lost_updates "
+    f"job_saving_governors_percent job_saving_top_percent {_SAVING} "
+    "job_joules job_governors_joules job_top_joules job_seconds job_governors_seconds job_top_seconds "
+    f"measured_share job_unmeasured_nodes train_joules governors_joules top_joules {_STAGES} "
+    "download_bytes upload_bytes note"
+)
 TIDY_TABLES = {
     "board_rounds": store.energies,
     "trainings": store.trainings,
+    "evaluations": store.evaluations,
     "training_stages": store.training_stages,
     "stages": store.stages,
     "server_steps": store.steps,
 }
+_MESSAGE_COLUMNS = "round stage node board outcome seconds download_bytes upload_bytes"
 _BEFORE_KNOBS = ("board", "at", "seconds", "watts", "cpu_percent", "gpu_percent", "celsius")
-_AFTER_KNOBS = ("memory_bytes", "client_bytes", "sent_bytes", "received_bytes")
+_AFTER_KNOBS = ("memory_bytes", "client_bytes", "sent_bytes", "received_bytes", "joules")
 COLEXT_STAGES = {"train": "FIT", "evaluate": "EVAL"}
 COLEXT_COLUMNS = {
     "hw_metrics": "client_id,time,cpu_util,mem_util,gpu_util,power_consumption,n_bytes_sent,n_bytes_rcvd,"
@@ -55,12 +70,14 @@ def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
     def samples() -> Iterator[Row]:
         return (sample for board in job["by_board"] for sample in _samples(connection, job, board))
 
+    write("job", JOB_COLUMNS.split(), [job])
     for name, columns in TIDY_SUMMARIES.items():
         write(name, columns.split(), job[f"by_{name[:-1]}"])
     for name, table in TIDY_TABLES.items():
         query = table.select().where(table.c.job == job["job"]).order_by(table.c.round, *table.c[:4])
-        stored = connection.execute(query).mappings() if inspect(connection).has_table(table.name) else ()
-        write(name, [one.name for one in table.c if one.name != "job"], map(dict, stored))
+        write(name, [one.name for one in table.c if one.name != "job"], map(dict, connection.execute(query).mappings()))
+    write("messages", _MESSAGE_COLUMNS.split(), _messages(connection, job))
+    write("timeline", ["board", "stage", "began_at", "ended_at"], _timelines(connection, job))
     rails = (row | {"rail": rail, "watts": w} for row in samples() for rail, w in json.loads(row["rails"]).items())
     write("rails", ["board", "at", "rail", "watts"], rails)
 
@@ -80,7 +97,8 @@ def write_colext(connection: Connection, job: Row, parent: Path) -> Path:
     numbers = given if len(set(given) - {None}) == len(given) else range(len(given))
     ids = {board["board"]: number for board, number in zip(boards, numbers, strict=True)}
     rounds = list(_server_stages(connection, job))
-    stages = store.rows(connection, "SELECT * FROM stages WHERE job = :job ORDER BY board, began_at", job=job["job"])
+    query = "SELECT * FROM stages WHERE job = :job AND returned IS NOT FALSE ORDER BY board, began_at"
+    stages = store.rows(connection, query, job=job["job"])
     files: dict[str, Iterable[Iterable[object]]] = {
         "hw_metrics": ([ids[one["board"]], *row] for one in boards for row in _hardware(connection, job, one)),
         "round_metrics": (_round(*one) for one in rounds),
@@ -95,6 +113,25 @@ def write_colext(connection: Connection, job: Row, parent: Path) -> Path:
     for name, rows in files.items():
         write_csv(folder / f"{name}.csv", COLEXT_COLUMNS[name].split(","), rows)
     return folder
+
+
+def _messages(connection: Connection, job: Row) -> Iterator[Row]:
+    """The job's messages, each with its node's board if that is known. A node that restarts gets another id."""
+    nodes = store.rows(connection, "SELECT DISTINCT node, board FROM stages WHERE job = :job", job=job["job"])
+    boards = {row["node"]: row["board"] for row in (*job["by_board"], *nodes)}
+    query = text("SELECT * FROM messages WHERE job = :job ORDER BY round, stage DESC, node")
+    for row in connection.execute(query, {"job": job["job"]}).mappings():
+        yield {**row, "board": boards.get(row["node"])}
+
+
+def _timelines(connection: Connection, job: Row) -> Iterator[Row]:
+    for board in job["by_board"] if job["by_round"] else ():
+        since, until = job["by_round"][0]["began_at"], job["by_round"][-1]["ended_at"]
+        spans = board_timeline(connection, job["job"], board["board"], since, until, bool(board["has_spans"]))
+        totals = metering.totals_at(connection, board["number"], [since, *(span.ended_at for span in spans)])
+        for span in spans:
+            sampled = totals[span.ended_at].since(totals[span.began_at])
+            yield {"board": board["board"], **span._asdict(), "stage": span.stage_given(sampled.seconds)}
 
 
 def _server_stages(connection: Connection, job: Row) -> Iterator[tuple[int, str, Row, Row, Row]]:

@@ -1,7 +1,7 @@
 """The collector's database, in SQLite or PostgreSQL. Times are seconds since 1970 on the collector's clock.
 
-This is a stored format: a change needs a new VERSION, and a step in `_migrate`. Only a collector migrates. Every other
-command reads an earlier version as it is.
+This is a stored format: a change needs a new VERSION. So far each version has only added tables and columns. Only a
+collector migrates. Every other command reads an earlier version as it is, and finds what that lacks empty.
 """
 
 import contextlib
@@ -15,11 +15,10 @@ from typing import Any
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Engine, Index, Table, Text
 
-from bofl.testbed import version_1
+from bofl.testbed import timeline, version_1
 from bofl.testbed.errors import TestbedError
 
-VERSION = 2
-LEAST_COVERED = 0.95  # of a stretch of time, by samples; below that its energy is unknown
+VERSION = 3
 Row = dict[str, Any]
 _schema = sql.MetaData()
 
@@ -38,10 +37,21 @@ def _all(kind: Any, names: str) -> dict[str, Any]:
 _SPAN = _all(Double, "began_at ended_at")
 _IN_ROUND = {"job": Text, "round": BigInteger}
 _ON_BOARD = {"board": Text, **_IN_ROUND}
+_BY_STAGE = dict.fromkeys([*timeline.JOULES, *timeline.SECONDS], Double)
+_BYTES = _all(BigInteger, "download_bytes upload_bytes")
+_TRAINING = {
+    **_ON_BOARD,
+    **_SPAN,
+    **_all(Text, "task policy phase reason"),
+    **_all(Boolean, "paced late"),
+    "batches": BigInteger,
+    **_all(Double, "deadline joules top_joules governors_joules top_seconds governors_seconds"),
+}
 
 about = _table("bofl", {}, version=BigInteger, writer=Text)  # one row; `writer` is the collector that started last
 streams = _table("streams", {"sender": Text, "stream": Text}, next=BigInteger)  # the record that is expected next
-# A board's latest figures and its sums. `total_*` and `knobs` are as in its last sample.
+# A board's latest figures and its sums. `total_*` and `knobs` are as in its last sample. `joules` is of the rounds that
+# have `top_joules`, and `joules_beside_governors` of those that have `governors_joules`.
 boards = _table(
     "boards",
     {"board": Text},
@@ -50,55 +60,82 @@ boards = _table(
     **_all(Text, "device task phase knobs"),
     **_all(Double, "seen_at sampled_at watts celsius total_joules total_seconds idle_watts joules top_joules"),
     **_all(BigInteger, "rounds late_rounds lost_records"),
+    **_all(Double, "joules_beside_governors governors_joules"),
 )
-# A sample of the board with that `number`. Its power stands for the `seconds` before it. The totals run over all of the
-# board's samples, so that the energy of any stretch of time takes two lookups. `rails` and `knobs` are JSON objects.
+# A sample of the board with that `number`. `joules` is the energy of the `seconds` before it, or is empty if an
+# earlier agent took it, whose `watts` stands for that time. The totals run over all of the board's samples, so that the
+# energy of any stretch of time takes two lookups. `rails` and `knobs` are JSON objects.
 samples = _table(
     "samples",
     {"number": BigInteger, "at": Double},
     **_all(Double, "seconds watts total_joules total_seconds cpu_percent gpu_percent celsius"),
     **_all(BigInteger, "memory_bytes client_bytes sent_bytes received_bytes"),
     **_all(Text, "rails knobs"),
+    joules=Double,
 )
-# A round as the board's agent saw it, and its time and energy by stage. Both have the round's `ended_at`.
-trainings = _table(
-    "trainings",
+# A round of training or of evaluation, as the board's agent saw it.
+trainings = _table("trainings", {}, **_TRAINING)
+evaluations = _table("evaluations", {}, **_TRAINING)
+# What an agent from before spans says of a training's stages. Each row has the training's `ended_at`.
+training_stages = _table("training_stages", {}, **_ON_BOARD, ended_at=Double, stage=Text, seconds=Double, joules=Double)
+# A stretch of a board's time in one stage, as its agent saw it. `timeline` resolves those that overlap.
+spans = _table("spans", {"board": Text, "ended_at": Double, "began_at": Double, "stage": Text}, **_IN_ROUND)
+# One call of a Flower handler on a board: `stage` is train or evaluate.
+stages = _table(
+    "stages",
     {},
     **_ON_BOARD,
+    stage=Text,
     **_SPAN,
-    **_all(Text, "task policy phase reason"),
-    **_all(Boolean, "paced late"),
-    batches=BigInteger,
-    **_all(Double, "deadline joules top_joules"),
+    **_all(Double, "joules examples loss accuracy"),
+    node=Text,
+    returned=Boolean,
 )
-training_stages = _table("training_stages", {}, **_ON_BOARD, ended_at=Double, stage=Text, seconds=Double, joules=Double)
-# One call of a Flower handler on a board: `stage` is train or evaluate.
-stages = _table("stages", {}, **_ON_BOARD, stage=Text, **_SPAN, **_all(Double, "joules examples loss accuracy"))
 fronts = _table("fronts", _all(Text, "board task policy"), at=Double, points=Text)
 jobs = _table("jobs", {"job": Text}, **_all(Text, "name settings outcome"), **_all(Double, "began_at seen_at"))
+# The server's latest figures for the whole job, as `strategy.report.total` has them.
+totals = _table(
+    "totals",
+    {"job": Text},
+    **_all(Double, "job_saving_governors_percent job_saving_top_percent"),
+    **_all(Double, "training_saving_governors_percent training_saving_top_percent"),
+    **_all(Double, "job_joules job_governors_joules job_top_joules job_seconds job_governors_seconds job_top_seconds"),
+    **_all(Double, "joules governors_joules top_joules measured_share"),
+    **_all(BigInteger, "nodes unmeasured_nodes"),
+    note=Text,
+)
 steps = _table("steps", {**_IN_ROUND, "name": Text}, **_SPAN, accuracy=Double)
-rounds = _table("rounds", _IN_ROUND, **_SPAN, **_all(BigInteger, "chosen lost"), **_all(Double, "deadline accuracy"))
+rounds = _table(
+    "rounds", _IN_ROUND, **_SPAN, **_all(BigInteger, "chosen lost past_deadline"), **_all(Double, "deadline accuracy")
+)
+# A message to a node and its reply, as the server saw them; and their sums, with the count of those in each sum.
+messages = _table("messages", {**_IN_ROUND, "stage": Text, "node": Text}, outcome=Text, seconds=Double, **_BYTES)
+traffic = _table("traffic", {**_IN_ROUND, "stage": Text}, **_all(BigInteger, "downloads uploads"), **_BYTES)
 # A board of a job. Its energy is in `energies` up to the round `settled`, and summed here. `gaps` counts unknown ones.
+# `staged` is empty until the rounds that an earlier release settled have their stages.
 members = _table(
     "members",
     {"job": Text, "board": Text},
     node=Text,
     **_all(BigInteger, "client settled gaps"),
     **_all(Double, "joules idle_watts"),
+    **_all(Boolean, "has_spans staged"),
+    **_BY_STAGE,
 )
-energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joules=Double)
+energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joules=Double, **_BY_STAGE)
 Index("members_of_board", members.c.board)
-Index("training_stages_of_job", training_stages.c.job)
+Index("rounds_by_end", rounds.c.ended_at)
+for _log in (training_stages, evaluations):
+    Index(f"{_log.name}_of_job", _log.c.job)
 for _log in (trainings, stages):
     Index(f"{_log.name}_of_board", _log.c.board, _log.c.ended_at)
 # These two hold all that a job's page reads, so that it never touches the rows.
 Index("stages_of_job", *stages.c["job", "stage", "round", "joules"])
 Index(
-    "trainings_of_job",
-    *trainings.c[("job", "round", "board", "phase", "late", "batches", *_SPAN, "joules", "top_joules")],
+    "trainings_on_page",
+    *trainings.c[("job", "round", "board", "phase", "late", "batches", *_SPAN)],
+    *trainings.c["joules", "top_joules", "governors_joules"],
 )
-_NEXT = sql.text("SELECT * FROM samples WHERE number = :number AND at >= :at ORDER BY at LIMIT 1")
-_LAST = sql.text("SELECT * FROM samples WHERE number = :number ORDER BY at DESC LIMIT 1")
 
 
 def default_database() -> str:
@@ -132,9 +169,30 @@ def _migrate(connection: Connection) -> None:
     if not connection.execute(about.update().values(version=VERSION, writer=None)).rowcount:
         connection.execute(about.insert().values(version=VERSION))
     _schema.create_all(connection)
-    for table in (boards, samples):
-        if all(column["name"] != "knobs" for column in sql.inspect(connection).get_columns(table.name)):
-            connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN knobs TEXT")
+    connection.exec_driver_sql("DROP INDEX IF EXISTS trainings_of_job")  # `trainings_on_page` has its columns
+    for table in _schema.sorted_tables:
+        for name, kind in _missing_columns(connection, table).items():
+            connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {name} {kind}")
+        for index in table.indexes:
+            index.create(connection, checkfirst=True)
+
+
+def _fill_in(connection: Connection) -> None:
+    """Have an earlier version read like this one, through views that only this connection sees."""
+    inspector = sql.inspect(connection)
+    for table in _schema.sorted_tables:
+        if missing := _missing_columns(connection, table):
+            empty = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in missing.items())
+            stored = f'*, {empty} FROM "{inspector.default_schema_name}".{table.name}'
+            query = stored if inspector.has_table(table.name) else f"{empty} WHERE FALSE"
+            connection.exec_driver_sql(f"CREATE TEMPORARY VIEW {table.name} AS SELECT {query}")
+
+
+def _missing_columns(connection: Connection, table: Table) -> dict[str, str]:
+    """The name and SQL type of each of the table's columns that the database lacks."""
+    inspector = sql.inspect(connection)
+    stored = {one["name"] for one in inspector.get_columns(table.name)} if inspector.has_table(table.name) else set()
+    return {one.name: one.type.compile(connection.dialect) for one in table.c if one.name not in stored}
 
 
 def knobs_of(row: Row) -> dict[str, float | None]:
@@ -148,6 +206,8 @@ def reading(location: str) -> Iterator[Connection]:
     engine = open_database(location, create=False)
     try:
         with database_errors(location), engine.connect() as connection:
+            if connection.scalar(sql.select(about.c.version)) < VERSION:
+                _fill_in(connection)
             yield connection
     finally:
         engine.dispose()
@@ -176,31 +236,6 @@ def rows(connection: Connection, query: str, **values: object) -> list[Row]:
     result = connection.execute(sql.text(query), values)
     names = list(result.keys())
     return [dict(zip(names, row, strict=True)) for row in result]
-
-
-def sample_after(connection: Connection, number: int, at: float) -> Any:
-    """The first sample at that time or later of the board with that number, else its last, else None."""
-    values = {"number": number, "at": at}
-    return connection.execute(_NEXT, values).first() or connection.execute(_LAST, values).first()
-
-
-def _totals_at(sample: Any, at: float) -> tuple[float, float]:
-    """Running joules and seconds at a time. A last sample's power is taken to hold until the next is overdue."""
-    seconds = max(-sample.seconds, min(at - sample.at, 2 * sample.seconds))
-    return sample.total_joules + seconds * (sample.watts or 0.0), sample.total_seconds + seconds
-
-
-def mean_watts(before: tuple[float, float], after: tuple[float, float], seconds: float) -> float | None:
-    """The mean power between two running totals that are `seconds` apart, if samples cover enough of that."""
-    covered = after[1] - before[1]
-    return (after[0] - before[0]) / covered if covered > 0 and covered >= LEAST_COVERED * seconds else None
-
-
-def joules_between(connection: Connection, number: int, began_at: float, ended_at: float) -> float | None:
-    """The energy of the board with that number over a stretch of time, from the running totals in its samples."""
-    first, last = (sample_after(connection, number, at) for at in (began_at, ended_at))
-    watts = first and mean_watts(_totals_at(first, began_at), _totals_at(last, ended_at), ended_at - began_at)
-    return watts * (ended_at - began_at) if watts else None
 
 
 def _sqlite(path: Path, create: bool) -> Engine:

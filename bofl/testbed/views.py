@@ -5,37 +5,51 @@ No query's cost grows with the number of samples.
 
 import itertools
 import json
+import math
 from typing import Any
 
 from sqlalchemy import Connection
 
-from bofl.figures import reached_at, saving_percent, sum_if_all_known, sum_of_known
-from bofl.testbed import store, version_1
+from bofl.figures import reached_at, sum_if_all_known, sum_of_known
+from bofl.figures.savings import Energy, training_saving
+from bofl.testbed import metering, store, version_1
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
+from bofl.testbed.timeline import JOULES, SECONDS
 
 MOST_JOBS, MOST_ROUNDS, MOST_FRONTS = 200, 300, 20  # the latest that a page shows
 POINTS = 600  # on a plot over time
 PHASES = ("exploration", "construction", "exploitation")
-_JOBS = """
-    SELECT j.*,
+OVERRUN_SECONDS = 0.5  # past a round's end; less may be the error between two machines' clocks
+# The server's totals, under their names here where the collector has a figure of its own by that name.
+_RENAMED = {"joules": "train_joules", "unmeasured_nodes": "job_unmeasured_nodes"}
+_TOTALS = ", ".join(f"t.{name} AS {_RENAMED.get(name, name)}" for name in store.totals.c.keys()[1:])
+_JOBS = f"""
+    WITH j AS (SELECT * FROM jobs {{}})
+    SELECT j.*, {_TOTALS}, t.job IS NOT NULL AS has_totals,
         (SELECT COUNT(*) FROM rounds r WHERE r.job = j.job) AS rounds,
         (SELECT CAST(SUM(lost) AS BIGINT) FROM rounds r WHERE r.job = j.job) AS lost_updates,
         (SELECT SUM(ended_at - began_at) FROM rounds r WHERE r.job = j.job) AS seconds,
         (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
             AS accuracy,
-        (SELECT COUNT(*) FROM members m WHERE m.job = j.job) AS boards,
         (SELECT MAX(chosen) FROM rounds r WHERE r.job = j.job) AS most_chosen,
-        (SELECT SUM(joules) FROM members m WHERE m.job = j.job) AS joules,
+        (SELECT CAST(SUM(download_bytes) AS BIGINT) FROM traffic b WHERE b.job = j.job) AS download_bytes,
+        (SELECT CAST(SUM(upload_bytes) AS BIGINT) FROM traffic b WHERE b.job = j.job) AS upload_bytes,
         (SELECT COUNT(*) FROM members m WHERE m.job = j.job
-            AND (gaps > 0 OR settled < (SELECT MAX(round) FROM rounds r WHERE r.job = j.job))) AS boards_with_gaps
-    FROM (SELECT * FROM jobs {}) j ORDER BY seen_at DESC"""
+            AND (gaps > 0 OR settled < (SELECT MAX(round) FROM rounds r WHERE r.job = j.job))) AS boards_with_gaps,
+        COALESCE(m.boards, 0) AS boards, m.joules, {", ".join(f"m.{name}" for name in JOULES + SECONDS)}
+    FROM j LEFT JOIN totals t ON t.job = j.job LEFT JOIN (
+        SELECT job, COUNT(*) AS boards, SUM(joules) AS joules,
+            {", ".join(f"SUM({name}) AS {name}" for name in JOULES + SECONDS)}
+        FROM members WHERE job IN (SELECT job FROM j) GROUP BY job
+    ) m ON m.job = j.job ORDER BY seen_at DESC"""
 _ROUNDS = """
     SELECT r.*, s.began_at AS sent_at, s.ended_at - s.began_at AS reply_seconds FROM rounds r
     LEFT JOIN steps s ON s.job = r.job AND s.round = r.round AND s.name = 'train' WHERE r.job = :job ORDER BY r.round"""
-_ENERGIES = """
+_ENERGIES = f"""
     SELECT round, COUNT(e.joules) AS measured, SUM(e.joules) AS joules,
-        COUNT(m.idle_watts) AS idle_known, SUM(m.idle_watts * e.seconds) AS idle_joules
+        COUNT(m.idle_watts) AS idle_known, SUM(m.idle_watts * e.seconds) AS resting_joules,
+        {", ".join(f"SUM(e.{name}) AS {name}" for name in JOULES)}
     FROM energies e JOIN members m ON m.job = e.job AND m.board = e.board WHERE e.job = :job GROUP BY round"""
 _EVALUATIONS = """
     SELECT round, CASE WHEN COUNT(joules) = COUNT(*) THEN SUM(joules) END AS joules
@@ -48,8 +62,10 @@ _PHASE_RANKS = " ".join(f"WHEN '{phase}' THEN {rank}" for rank, phase in enumera
 _TRAININGS = f"""
     SELECT {{0}}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
         COUNT(CASE WHEN batches > 0 THEN joules END) AS stepped, SUM(joules) AS joules,
-        SUM(ended_at - began_at) AS seconds,
-        SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS compared_joules, SUM(top_joules) AS top_joules,
+        SUM(ended_at - began_at) AS seconds, MAX(ended_at) AS ended_at,
+        SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS joules_beside_top, SUM(top_joules) AS top_joules,
+        SUM(CASE WHEN governors_joules IS NOT NULL THEN joules END) AS joules_beside_governors,
+        SUM(governors_joules) AS governors_joules,
         SUM(joules * (ended_at - began_at)) AS edp,
         SUM(joules * (ended_at - began_at) / NULLIF(batches, 0) / batches) AS batch_edp,
         MIN(CASE phase {_PHASE_RANKS} END) AS phase
@@ -57,6 +73,10 @@ _TRAININGS = f"""
 _MEMBERS = """
     SELECT m.*, b.device, b.emulated, b.number FROM members m JOIN boards b ON b.board = m.board
     WHERE m.job = :job ORDER BY m.client, m.board"""
+_TRAFFIC = "SELECT * FROM traffic WHERE job = :job ORDER BY round, stage DESC"
+_HANDLERS_WITH_MESSAGES = """(
+    SELECT s.*, m.outcome, m.download_bytes, m.upload_bytes FROM stages s LEFT JOIN messages m
+    ON m.job = s.job AND m.round = s.round AND m.stage = s.stage AND m.node = s.node) AS handlers"""
 
 
 def fleet(connection: Connection) -> list[Row]:
@@ -85,8 +105,11 @@ def board(connection: Connection, name: str, seconds: float, until: float | None
         **_board_summary(found[0]),
         **span,
         "series": _series(connection, found[0]["number"], until - seconds, until),
-        "trainings": during("trainings", "task, phase, batches, deadline, late, joules, top_joules, reason"),
+        "trainings": during(
+            "trainings", "task, phase, batches, deadline, late, joules, governors_joules, top_joules, reason"
+        ),
         "evaluations": during("stages", "joules", "AND stage = 'evaluate'"),
+        "messages": during(_HANDLERS_WITH_MESSAGES, "stage, joules, returned, outcome, download_bytes, upload_bytes"),
         "fronts": [{**row, "points": list(map(version_1.point, json.loads(row["points"])))} for row in fronts],
     }
 
@@ -96,8 +119,19 @@ def _board_summary(row: Row) -> Row:
         **{column.name: row.get(column.name) for column in store.boards.c},  # and none that only version 1 has
         "knobs": store.knobs_of(row),
         "total_joules": row["total_joules"] or None,  # a board with no sensor
-        "saving_percent": saving_percent(row["joules"], row["top_joules"]),
+        **_training_saving({**row, "joules_beside_top": row["joules"]}),
     }
+
+
+def _training_saving(sums: Row) -> Row:
+    """The training's saving, from each baseline's sum and the measured joules of the same trainings."""
+    saving = training_saving(
+        [
+            Energy(sums["joules_beside_governors"], sums["governors_joules"], None),
+            Energy(sums["joules_beside_top"], None, sums["top_joules"]),
+        ]
+    )
+    return {**saving.columns("training"), "saving_percent": saving.top}
 
 
 def _series(connection: Connection, number: int, since: float, until: float) -> list[Row]:
@@ -106,18 +140,21 @@ def _series(connection: Connection, number: int, since: float, until: float) -> 
         f"SELECT * FROM samples WHERE number = :number AND at BETWEEN :since AND :until ORDER BY at LIMIT {2 * POINTS}"
     )
     rows = store.rows(connection, query, number=number, since=since, until=until)
-    if len(rows) == 2 * POINTS:
+    if thinned := len(rows) == 2 * POINTS:
         step = (until - rows[0]["at"]) / POINTS
-        spaced = (store.sample_after(connection, number, rows[0]["at"] + point * step) for point in range(POINTS + 1))
-        rows = list({sample.at: sample._asdict() for sample in spaced if sample.at <= until + step}.values())
+        spaced = (
+            metering.sample_after(connection, number, rows[0]["at"] + point * step) for point in range(POINTS + 1)
+        )
+        rows = list({one.at: one._asdict() for one in spaced if one and one.at <= until + step}.values())
     series = []
     for before, row in itertools.pairwise(rows):
-        totals = [(one["total_joules"], one["total_seconds"]) for one in (before, row)]
-        watts = store.mean_watts(totals[0], totals[1], row["at"] - before["at"])
+        earlier, later = (metering.Sampled(one["total_joules"], one["total_seconds"]) for one in (before, row))
+        watts = later.since(earlier).mean_watts(row["at"] - before["at"])
         if watts is None and row["watts"]:  # the board was away, which must show as a break in the lines
             series.append({"at": (before["at"] + row["at"]) / 2, "rails": {}, "knobs": {}})
         point = {name: row[name] for name in ("at", "cpu_percent", "gpu_percent", "celsius")}
-        point.update(watts=watts or row["watts"], rails=json.loads(row["rails"]), knobs=store.knobs_of(row))
+        point["watts"] = watts if thinned and watts else row["watts"]
+        point.update(rails=json.loads(row["rails"]), knobs=store.knobs_of(row))
         series.append(point)
     return series
 
@@ -134,15 +171,18 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
         raise TestbedError(f"no job {job_id!r} has reported: bofl export lists the ids")
     boards = store.rows(connection, _MEMBERS, job=job_id)
     trained = _by(connection, _TRAININGS.format("board"), job_id, "board")
-    rounds, by_device = _rounds(connection, job_id, len(boards)), dict[str, list[Row]]()
+    traffic = store.rows(connection, _TRAFFIC, job=job_id)
+    rounds, by_device = _rounds(connection, job_id, len(boards), traffic), dict[str, list[Row]]()
     for board in boards:
         own = [trained[board["board"]]] if board["board"] in trained else []
         by_device.setdefault(board["device"], []).extend(own)
-        board.update(_training(own), joules=board["joules"] or None, emulated=bool(board["emulated"]))
+        board.update(_training(own), **_sums(board), emulated=bool(board["emulated"]))
     reached = None if target is None else reached_at([one["accuracy"] for one in rounds], target)
+    summary = _job_summary(found[0])
+    if not summary["has_totals"]:  # an earlier server sent none, so the boards' own records are all that there is
+        summary.update({name: one for name, one in _training(list(trained.values())).items() if name in summary})
     return {
-        **_job_summary(found[0]),
-        "saving_percent": _training(list(trained.values()))["saving_percent"],
+        **summary,
         "target": target,
         "round_at_target": None if reached is None else rounds[reached]["round"],
         "seconds_to_accuracy": None if reached is None else rounds[reached]["total_seconds"],
@@ -150,33 +190,52 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
         "by_round": rounds,
         "by_board": boards,
         "by_device": [{"device": device, **_training(own)} for device, own in sorted(by_device.items())],
+        "traffic": traffic,
     }
 
 
 def _job_summary(row: Row) -> Row:
     unmeasured = max(0, (row["most_chosen"] or 0) - row["boards"])  # nodes with no agent, or one that is cut off
     row = {**row, "unmeasured_nodes": unmeasured, "lower_bound": bool(unmeasured or row["boards_with_gaps"])}
-    return {**row, "settings": json.loads(row["settings"] or "{}"), "joules": row["joules"] or None}
+    row.update(_sums(row), has_totals=bool(row["has_totals"]), saving_percent=row["training_saving_top_percent"])
+    return {**row, "settings": json.loads(row["settings"] or "{}")}
+
+
+def _sums(row: Row) -> Row:
+    """The energy that `members` sums. A stage from which all was moved to another may keep an error of rounding."""
+    return {
+        "joules": row["joules"] or None,
+        **{name: row[name] and round(row[name], 6) + 0.0 for name in JOULES + SECONDS},
+    }
 
 
 def _by(connection: Connection, query: str, job_id: str, key: str = "round") -> dict[Any, Row]:
     return {row[key]: row for row in store.rows(connection, query, job=job_id)}
 
 
-def _rounds(connection: Connection, job_id: str, boards: int) -> list[Row]:
+def _rounds(connection: Connection, job_id: str, boards: int, traffic: list[Row]) -> list[Row]:
     """Each round's figures. Its energy is every board's, chosen or not, and unknown unless all were measured."""
     whole, evaluated, trained, quickest_lost = (
         _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS.format("round"), _LOST_HANDLERS)
     )
     rounds = store.rows(connection, _ROUNDS, job=job_id)
     totals: dict[str, float | None] = dict.fromkeys(("seconds", "joules", "joules_above_idle"), 0.0)
+    sent = {round_: list(rows) for round_, rows in itertools.groupby(traffic, lambda row: row["round"])}
+    trained_until = -math.inf
     for row in rounds:
         energy, own = whole.get(row["round"], {}), trained.get(row["round"])
         joules = energy["joules"] if energy.get("measured") == boards else None
-        idle = energy["idle_joules"] if energy.get("idle_known") == boards else None
+        idle = energy["resting_joules"] if energy.get("idle_known") == boards else None
         row.update(_training([own] if own else []), seconds=row["ended_at"] - row["began_at"], joules=joules)
         row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0 if own else None})["joules"]
-        row["wait_joules"] = _remainder(joules, row["train_joules"], row["evaluate_joules"])
+        row.update({name: None if joules is None else energy[name] for name in JOULES})
+        for name in ("download_bytes", "upload_bytes"):
+            row[name] = sum_of_known(one[name] for one in sent.get(row["round"], ()))
+        # The energy of a round's trainings is no part of the round's own if one ran into this round, or out of it.
+        overrun = trained_until > row["began_at"] + OVERRUN_SECONDS
+        trained_until = max(trained_until, own["ended_at"] if own else trained_until)
+        overrun |= trained_until > row["ended_at"] + OVERRUN_SECONDS
+        row["wait_joules"] = None if overrun else _remainder(joules, row["train_joules"], row["evaluate_joules"])
         row["quickest_lost"] = quickest_lost.get(row["round"])
         row["joules_above_idle"] = _remainder(joules, idle)
         for name, total in totals.items():
@@ -191,6 +250,9 @@ def _training(groups: list[Row]) -> Row:
         return sum_of_known(group[name] for group in groups)
 
     count, measured = total("trainings"), total("measured")
+    sums = {
+        name: total(name) for name in ("joules_beside_governors", "governors_joules", "joules_beside_top", "top_joules")
+    }
     phase = min((group["phase"] for group in groups if group["phase"] is not None), default=None)
     return {
         "trainings": count or 0,
@@ -198,8 +260,9 @@ def _training(groups: list[Row]) -> Row:
         "phase": None if phase is None else PHASES[phase],  # of the least advanced
         "train_seconds": total("seconds"),
         "train_joules": total("joules") if measured == count else None,
-        "top_joules": total("top_joules"),
-        "saving_percent": saving_percent(total("compared_joules"), total("top_joules")),
+        "governors_joules": sums["governors_joules"],
+        "top_joules": sums["top_joules"],
+        **_training_saving(sums),
         "edp_joule_seconds": total("edp") / measured if measured else None,
         "batch_edp_joule_seconds": total("batch_edp") / stepped if (stepped := total("stepped")) else None,
     }

@@ -66,7 +66,7 @@ def test_records_from_before_a_reboot_keep_their_own_boots_offset_or_go_just_bef
 def test_format_1_opens_whole_and_a_later_one_is_left_alone(tmp_path):
     shutil.copytree(Path(__file__).with_name("spool-1"), tmp_path, dirs_exist_ok=True)
     later = tmp_path / "000000000009.jsonl"
-    later.write_text('{"format": "bofl-spool", "version": 3}\n{}\n')
+    later.write_text('{"format": "bofl-spool", "version": 4}\n{}\n')
     spool = Spool(tmp_path, "now")
     assert drain(spool) == [(7, 1010.0), (8, 1010.3)]
     assert (later.exists(), "later release" in spool.problems["foreign"]) == (True, True)

@@ -41,8 +41,8 @@ def report_job(report):
         began_at, accuracies = time.time() - ago, [0.5, 0.91, 0.85, 0.9, 0.92, 0.93, 0.94]
         report(collector, boards[0], rig.board_records(job, began_at, 7, task, scale), skew=3600)
         report(collector, "server", rig.server_records(job, name or job, began_at, accuracies, len(boards)), None, 77)
-        for board in boards[1:]:
-            report(collector, board, rig.board_records(job, began_at, 7, task, 2 * scale), "tx2", skew=-(10**9))
+        for node, board in enumerate(boards[1:], 1):
+            report(collector, board, rig.board_records(job, began_at, 7, task, 2 * scale, node), "tx2", skew=-(10**9))
         return began_at
 
     return push

@@ -141,7 +141,7 @@ def test_bad_records_and_gaps_are_counted_and_hold_up_nothing(start_collector, d
     push = rig.lines([head, *bad]) + b"\xff{\n" + b"[" * 10**5 + b"\n" + rig.lines([rig.sample(now)])
     assert ["error" in json.loads(channel.exchange(push)) for _ in range(2)] == [False, False]
     assert (collector.rows(COUNT)[0]["count"], collector.view("fleet")["boards"][0]["lost_records"]) == (1, 5 + 8)
-    for nonsense in (b"", b"\xff", rig.lines([{**head, "version": 3}]), rig.lines([{**head, "name": "a\0"}])):
+    for nonsense in (b"", b"\xff", rig.lines([{**head, "version": 4}]), rig.lines([{**head, "name": "a\0"}])):
         assert "error" in json.loads(channel.exchange(nonsense))
 
 

@@ -2,6 +2,7 @@
 
 In version-1/, that release's agents and server wrote the spools of a real job, on an emulated Xavier and on an Orin
 with no memory clock. Its collector stored them in the two databases, and its `bofl export` wrote the CSV files.
+In version-2/, a collector of that version stored one made-up round of a board.
 """
 
 import concurrent.futures
@@ -22,11 +23,12 @@ import psycopg
 import pytest
 import sqlalchemy
 
+from benchmarks.agents import wait_for
 from benchmarks.collector import rig
 from bofl.telemetry import sender
 from bofl.telemetry.channel import Channel, Endpoint
 from bofl.telemetry.spool import Spool
-from bofl.testbed import store
+from bofl.testbed import store, timeline
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch.collector_link import CollectorLink
 from bofl.testbed.launch.job import Collector
@@ -37,21 +39,40 @@ RELEASED = Path(__file__).with_name("version-1")
 DEVICES = {"server": None, "whole": "agx-xavier", "no-emc": "orin-nano"}
 
 
-@pytest.fixture
-def released(database):
+def restored(database, dumps):
     if "://" in database:
         with psycopg.connect(database) as connection:
-            connection.execute((RELEASED / "postgresql.sql").read_text())
+            connection.execute((dumps / "postgresql.sql").read_text())
     else:
         with contextlib.closing(sqlite3.connect(database)) as connection:
-            connection.executescript((RELEASED / "sqlite.sql").read_text())
+            connection.executescript((dumps / "sqlite.sql").read_text())
     return database
 
 
+@pytest.fixture
+def released(database):
+    return restored(database, RELEASED)
+
+
 def every_row(database):
-    with store.reading(database) as connection:
+    engine = store.open_database(database, create=False)
+    with engine.connect() as connection:
         names = sqlalchemy.inspect(connection).get_table_names()
-        return {name: store.rows(connection, f"SELECT * FROM {name}") for name in names}
+        found = {name: store.rows(connection, f"SELECT * FROM {name}") for name in names}
+    engine.dispose()
+    return found
+
+
+def assert_rows_are_kept(before, after):
+    """Each stored value is as it was. A row may have gained columns, and PostgreSQL moves one that it updates."""
+    for name, rows in before.items():
+        kept = [{column: row[column] for column in rows[0]} for row in after[name]]
+        assert name == "bofl" or sorted(kept, key=str) == sorted(rows, key=str), name
+
+
+def staged_job(collector):
+    wait_for(lambda: not collector.rows("SELECT * FROM members WHERE staged IS NULL"))
+    return collector.view("job", id="old")
 
 
 def columns(path, number=float):
@@ -92,20 +113,35 @@ def test_an_export_reads_version_1_and_leaves_it_as_it_is(released, tmp_path):
 def test_a_collector_migrates_version_1_with_every_row_and_figure(released, start_collector, report, tmp_path):
     before = every_row(released)
     collector = start_collector("--database", released)
-    after = every_row(released)
-    assert [[row["version"] for row in one.pop("bofl")] for one in (before, after)] == [[1], [2]]
-    for row in before["samples"] + before["boards"]:
-        row["knobs"] = None
-    assert after == {**before, "training_stages": []}
+    job, after = staged_job(collector), every_row(released)
+    assert [one["bofl"][0]["version"] for one in (before, after)] == [1, 3]
+    assert_rows_are_kept(before, after)
+    for row in (job, *job["by_round"], *job["by_board"]):
+        known = {name: row[name] for name in timeline.JOULES if row[name] is not None}
+        assert list(known) == ["training_joules", "evaluation_joules", "other_joules"]
+        assert sum(known.values()) == pytest.approx(row["joules"])
+    assert job["training_joules"] == pytest.approx(job["train_joules"], rel=0.15), "by samples, and by the agent"
+    assert (job["job_saving_top_percent"], job["training_saving_top_percent"]) == (None, pytest.approx(4.27, abs=0.01))
     assert_knobs_are_named(collector)
     report(collector, "whole", [{**rig.sample(time.time()), "knobs": {"gpu_hz": 5}}], "agx-xavier")
     assert collector.view("board", name="whole")["knobs"] == {"gpu_hz": 5}
     assert_exports_as_released(released, tmp_path)
 
 
+def test_version_2_is_read_as_it_is_and_migrated_with_every_row(database, start_collector, tmp_path):
+    before = every_row(restored(database, RELEASED.with_name("version-2")))
+    command("bofl", "export", "old", "--database", database, "--out", tmp_path, check=True)
+    assert columns(tmp_path / "bofl-old/training_stages.csv")[-1] == ["joules", 180.0, 36.0]
+    assert every_row(database) == before
+    job = staged_job(start_collector("--database", database))
+    assert_rows_are_kept(before, every_row(database))
+    figures = [job[f"{stage}_joules"] for stage in ("training", "evaluation", "other", "idle")]
+    assert figures == [pytest.approx(216, abs=1), pytest.approx(24, abs=1), pytest.approx(36, abs=1), None]
+
+
 def test_a_migration_that_fails_at_its_last_step_changes_nothing(released):
     def fail(connection, cursor, statement, *_):
-        if statement.startswith("ALTER TABLE samples"):
+        if statement.startswith("CREATE INDEX trainings_on_page"):
             raise sqlalchemy.exc.OperationalError(statement, None, OSError("the disk is full"))
 
     before = every_row(released)
@@ -147,8 +183,8 @@ def test_a_migration_that_is_killed_changes_nothing_and_two_at_once_then_both_su
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", meet)
     after = every_row(released)
-    assert after["bofl"] == [{"version": 2, "writer": None}], "so a released collector ends at its next write"
-    assert after["samples"] == [{**row, "knobs": None} for row in before["samples"]]
+    assert after["bofl"] == [{"version": 3, "writer": None}], "so a released collector ends at its next write"
+    assert_rows_are_kept(before, after)
 
 
 def test_a_launch_is_refused_at_once_by_a_running_collector_that_would_refuse_its_records(tmp_path):
@@ -167,7 +203,7 @@ def test_a_launch_is_refused_at_once_by_a_running_collector_that_would_refuse_it
             server.shutdown()
 
 
-@pytest.mark.parametrize("version", [1, 2], ids=["from an old agent", "from an upgraded one"])
+@pytest.mark.parametrize("version", [1, sender.VERSION], ids=["from an old agent", "from an upgraded one"])
 def test_spools_of_version_1_give_the_figures_that_they_gave_then(collector, tmp_path, monkeypatch, version):
     monkeypatch.setattr(sender, "VERSION", version)
     for name, device in DEVICES.items():
@@ -196,7 +232,7 @@ def test_a_sender_keeps_its_records_from_an_older_collector_and_says_why(collect
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("CREATE TABLE bofl (version); INSERT INTO bofl VALUES (3)", "from a later release"),
+        ("CREATE TABLE bofl (version); INSERT INTO bofl VALUES (4)", "from a later release"),
         ("CREATE TABLE jobs (mine)", "not a collector's database"),
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from sqlalchemy import Engine, literal, select
+from sqlalchemy import Engine, literal, select, text
 from sqlalchemy.exc import DataError
 
 from bofl.telemetry.sender import QUIET_SECONDS
@@ -17,7 +17,11 @@ from bofl.testbed.collector.transaction import Transaction
 from bofl.testbed.errors import TestbedError
 
 LATEST_SECONDS = 60.0  # ahead of the collector's clock; a record from later than that counts as lost
+STAGED_AT_ONCE = 4  # members of earlier jobs; each takes tens of milliseconds, for which pushes wait
 _HOLD_ANY_TEXT = ("UTF8", "SQL_ASCII")  # of PostgreSQL's encodings; the second stores bytes as they come
+_UNSTAGED = text(
+    "SELECT m.job, m.board FROM members m LEFT JOIN jobs j ON j.job = m.job WHERE m.staged IS NULL ORDER BY j.seen_at"
+)
 
 
 class Push(NamedTuple):
@@ -37,12 +41,19 @@ class Intake:
             self._holds_any_text = (
                 engine.name == "sqlite" or connection.exec_driver_sql("SHOW server_encoding").scalar() in _HOLD_ANY_TEXT
             )
+            # The jobs and boards whose rounds an earlier release settled without stages, the latest last.
+            self._unstaged = list(connection.execute(_UNSTAGED))
         self._boards: dict[str, store.Row] = {}  # a cache of the table `boards`
         self._next: dict[tuple[str, str], int] = {}  # and one of `streams`
         self._caught_up: set[str] = set()  # streams that have reached their board's latest sample
 
+    @property
+    def behind(self) -> bool:
+        """Whether `store` has work to do even with no pushes."""
+        return bool(self._unstaged)
+
     def store(self, pushes: Sequence[Push]) -> None:
-        """Store all of the pushes or, with an error, none."""
+        """Store all of the pushes or, with an error, none. It also gives a few boards of earlier jobs their stages."""
         try:
             with self._engine.begin() as connection:
                 still_ours = store.about.update().where(store.about.c.writer == self._writer)
@@ -53,7 +64,10 @@ class Intake:
                 transaction = Transaction(connection, self._boards)
                 for push in pushes:
                     self._take(transaction, *push)
+                for job, board in self._unstaged[-STAGED_AT_ONCE:]:
+                    transaction.settlement.add_unstaged(job, board)
                 transaction.finish()
+            del self._unstaged[-STAGED_AT_ONCE:]
         except BaseException:
             self._boards, self._next = {}, {}
             raise
@@ -95,8 +109,8 @@ class Intake:
     def _escape(self, record: Struct) -> None:
         """Escape, in place, what the database's encoding lacks. One refused name would hold up every later record."""
         for name in () if self._holds_any_text else record.__struct_fields__:  # nested text is stored as ASCII anyway
-            if isinstance(text := getattr(record, name), str) and not text.isascii():
-                setattr(record, name, "".join(_storable(self._engine, character) for character in text))
+            if isinstance(words := getattr(record, name), str) and not words.isascii():
+                setattr(record, name, "".join(_storable(self._engine, character) for character in words))
 
 
 @functools.cache

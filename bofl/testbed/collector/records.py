@@ -19,6 +19,8 @@ Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(ge=0, le=1e8)]
 Watts = Annotated[float, Meta(gt=0, le=1e4)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+Bytes = Annotated[int, Meta(ge=0, le=10**12)]  # of one message, so that their sums fit too
+Handler = Literal["train", "evaluate"]
 StageName = Annotated[str, Meta(pattern=r"^[ -~]{1,64}\Z")]
 KnobColumn = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}_[a-z]{1,16}\Z")]  # name and unit, such as gpu_hz
 Knobs = Annotated[dict[KnobColumn, Count | None], Meta(max_length=256)]
@@ -44,11 +46,12 @@ class _Record(Struct, tag_field="kind", tag=str.lower):
 
 
 class Sample(_Record):
-    """One reading of a board's power, knobs and load."""
+    """One reading of a board's power, knobs and load, and the `joules` of the `seconds` since the last."""
 
     seconds: Seconds
     knobs: Knobs
     watts: Watts | None = None
+    joules: Amount | None = None
     rails: Annotated[dict[Name, Figure], Meta(max_length=32)] = {}
     cpu_percent: Amount | None = None
     gpu_percent: Amount | None = None
@@ -60,20 +63,21 @@ class Sample(_Record):
 
 
 class StageCost(Struct):
-    """The time and energy of one stage of a `Training`."""
+    """The time and energy of one stage of a `Training`, from an agent that sends no spans."""
 
     seconds: Figure
     joules: Figure | None = None
 
 
 class Training(_Record):
-    """A round as the board's agent saw it."""
+    """A round as the board's agent saw it. Its baselines are for the same work, with no waiting added."""
 
     seconds: Seconds
     policy: Name
     batches: Count
     paced: bool
     late: bool
+    stage: Handler = "train"
     task: Name | None = None
     job: JobId | None = None
     round: Count | None = None
@@ -82,8 +86,20 @@ class Training(_Record):
     deadline: Figure | None = None
     joules: Amount | None = None
     top_joules: Amount | None = None
+    governors_joules: Amount | None = None
+    top_seconds: Figure | None = None
+    governors_seconds: Figure | None = None
     idle_watts: Watts | None = None
     stages: Annotated[dict[StageName, StageCost], Meta(max_length=32)] | None = None
+
+
+class Span(_Record):
+    """A stretch of a board's time in one stage."""
+
+    seconds: Seconds
+    stage: Literal["start-up", "loading", "training", "validation", "wrap-up", "evaluation", "transfer", "search"]
+    job: JobId | None = None
+    round: Count | None = None
 
 
 class Stage(_Record):
@@ -93,7 +109,8 @@ class Stage(_Record):
     job: JobId
     round: Count
     node: Name
-    stage: Literal["train", "evaluate"]
+    stage: Handler
+    returned: bool = True  # False if it raised, or its process died
     client: Count | None = None
     examples: Figure | None = None
     loss: Figure | None = None
@@ -144,8 +161,45 @@ class Round(_Record):
     round: Count
     chosen: Annotated[int, Meta(ge=0, le=10**9)]
     lost: Annotated[int, Meta(ge=0, le=10**9)]
+    past_deadline: Annotated[int, Meta(ge=0, le=10**9)] | None = None  # replies, used or not
     deadline: Figure | None = None
     accuracy: Figure | None = None
+
+
+class Message(_Record):
+    """A message to a node, and what came of it. A late reply has it sent again."""
+
+    job: JobId
+    round: Count
+    stage: Handler
+    node: Name
+    outcome: Name
+    seconds: Seconds | None = None  # from the send to the reply's arrival, whenever `at` is
+    download_bytes: Bytes | None = None
+    upload_bytes: Bytes | None = None
+
+
+class Totals(_Record):
+    """The job so far, as `strategy.report.total` has it. Amounts without the prefix job_ are the training's."""
+
+    job: JobId
+    job_saving_governors_percent: Figure | None = None
+    job_saving_top_percent: Figure | None = None
+    training_saving_governors_percent: Figure | None = None
+    training_saving_top_percent: Figure | None = None
+    job_joules: Figure | None = None
+    job_governors_joules: Figure | None = None
+    job_top_joules: Figure | None = None
+    job_seconds: Figure | None = None
+    job_governors_seconds: Figure | None = None
+    job_top_seconds: Figure | None = None
+    joules: Figure | None = None
+    governors_joules: Figure | None = None
+    top_joules: Figure | None = None
+    measured_share: Figure | None = None  # of `job_joules`; the rest is time at idle power
+    nodes: Count | None = None
+    unmeasured_nodes: Count | None = None
+    note: Words | None = None
 
 
 class End(_Record):
@@ -155,8 +209,8 @@ class End(_Record):
     outcome: Literal["ended", "failed", "stopped"]
 
 
-BoardRecord = Sample | Training | Stage | Front
-ServerRecord = Job | Step | Round | End
+BoardRecord = Sample | Training | Span | Stage | Front
+ServerRecord = Job | Step | Round | Message | Totals | End
 INVALID = (msgspec.MsgspecError, ValueError, RecursionError)  # what the readers below raise
 read_header = msgspec.json.Decoder(Header).decode
 read_server_record = msgspec.json.Decoder(ServerRecord).decode
@@ -164,7 +218,7 @@ _read_board_record = msgspec.json.Decoder(BoardRecord).decode
 
 
 def read_board_record(line: bytes) -> Any:
-    """A `BoardRecord` of either version. Only its shape tells which, since a new agent also empties an old spool."""
+    """A `BoardRecord` of any version. Only its shape tells which, since a new agent also empties an old spool."""
     try:
         return _read_board_record(line)
     except msgspec.ValidationError:

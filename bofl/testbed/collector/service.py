@@ -106,7 +106,7 @@ class Listener:
     def serve(self, intake: Intake, stopping: threading.Event) -> None:
         failure: dict[str, Any] = {}
         while not stopping.is_set():
-            if pushes := self._gather():
+            if (pushes := self._gather()) or intake.behind:
                 try:
                     intake.store([push for _, push in pushes])
                     failure = {}

@@ -1,8 +1,4 @@
-"""Turns one transaction's records into rows.
-
-A board's energy in a round needs the round's span from the server and samples past its end from the board, which come
-in either order. The round is "settled" for that board, in the table `energies`, as soon as both are stored.
-"""
+"""Turns one transaction's records into rows."""
 
 import functools
 import json
@@ -12,21 +8,20 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Table, bindparam, text
+from sqlalchemy import Connection, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
-from bofl.testbed import store
+from bofl.testbed import metering, store
 from bofl.testbed.collector import records
+from bofl.testbed.collector.settling import Settlement
 from bofl.testbed.store import Row
 
 LEAST_STEP_SECONDS = 0.001  # a board's samples stay in order, whatever is done to either clock
 _ascii_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_UNSETTLED = """
-    SELECT m.job, m.board, r.round, r.began_at, r.ended_at FROM members m
-    JOIN rounds r ON r.job = m.job AND r.round > m.settled WHERE m.{} IN :names ORDER BY r.round"""
-_SETTLE = text("""
-    UPDATE members SET settled = :round, gaps = gaps + :gap, joules = joules + :known,
-    idle_watts = COALESCE(:idle_watts, idle_watts) WHERE job = :job AND board = :board""")
+_TRAFFIC = """
+    SELECT job, round, stage, COUNT(download_bytes) AS downloads, COUNT(upload_bytes) AS uploads,
+        CAST(SUM(download_bytes) AS BIGINT) AS download_bytes, CAST(SUM(upload_bytes) AS BIGINT) AS upload_bytes
+    FROM messages WHERE job = :job AND round = :round GROUP BY job, round, stage"""
 
 
 class Transaction:
@@ -38,7 +33,10 @@ class Transaction:
         self._upserts: dict[tuple[Table, tuple[object, ...]], Row] = defaultdict(dict)  # by key
         self._heard: set[str] = set()
         self._jobs_with_new_rounds: set[str] = set()
+        self._rounds_with_new_messages: set[tuple[str, int]] = set()
+        self._changed_since: dict[str, float] = {}  # by board: the earliest moment whose stage a new record tells
         self._stages: list[Row] = []
+        self.settlement = Settlement(connection, boards)
 
     def board(self, header: records.Header) -> Row:
         """The row of the board that sent a push, which is made if it is new."""
@@ -62,16 +60,11 @@ class Transaction:
     def add_from_board(self, board: Row, record: records.BoardRecord) -> None:
         if isinstance(record, records.Sample):
             self._add_sample(board, record)
-        elif isinstance(record, records.Training):
-            self._add_training(board, record)
-        elif isinstance(record, records.Stage):
-            self._stages.append(_row(store.stages, record, board=board["board"]))
-            self._join(board, record.job)
-            member = {"job": record.job, "board": board["board"], "node": record.node, "client": record.client}
-            self.upsert(store.members, member)
-        else:
+        elif isinstance(record, records.Front):
             points = msgspec.json.encode(record.points).decode()
             self.upsert(store.fronts, _row(store.fronts, record, board=board["board"], points=points))
+        else:
+            self._add_work(board, record)
 
     def add_from_server(self, record: records.ServerRecord) -> None:
         job = {"job": record.job, "seen_at": record.at}
@@ -81,6 +74,11 @@ class Transaction:
             job.update(outcome=record.outcome)
         elif isinstance(record, records.Step):
             self.insert(store.steps, _row(store.steps, record))
+        elif isinstance(record, records.Totals):
+            self.upsert(store.totals, _row(store.totals, record))
+        elif isinstance(record, records.Message):
+            self.upsert(store.messages, _row(store.messages, record))
+            self._rounds_with_new_messages.add((record.job, record.round))
         else:
             self.insert(store.rounds, _row(store.rounds, record))
             self._jobs_with_new_rounds.add(record.job)
@@ -91,21 +89,49 @@ class Transaction:
             self.upsert(store.boards, self._boards[name])
         self._write()
         for row in self._stages:  # now that the samples before them are stored
-            self.insert(store.stages, {**row, "joules": self._joules(row)})
-        self._settle("board", self._heard)
-        self._settle("job", self._jobs_with_new_rounds)
+            span = self._boards[row["board"]]["number"], row["began_at"], row["ended_at"]
+            self.insert(store.stages, {**row, "joules": metering.joules_between(self.connection, *span)})
+        for job, round_ in self._rounds_with_new_messages:
+            for row in store.rows(self.connection, _TRAFFIC, job=job, round=round_):
+                self.upsert(store.traffic, row)
+        self._write()
+        self.settlement.add_changed(self._changed_since)
+        self.settlement.add_unsettled("board", self._heard)
+        self.settlement.add_unsettled("job", self._jobs_with_new_rounds)
+        for row in self.settlement.settle():
+            self.upsert(store.energies, row)
         self._write()
 
     def _add_sample(self, board: Row, sample: records.Sample) -> None:
         row = asdict(sample)
         row["at"] = board["sampled_at"] = max(sample.at, (board["sampled_at"] or 0.0) + LEAST_STEP_SECONDS)
         row["seconds"] = sample.seconds if sample.watts else 0.0
-        row["total_joules"] = board["total_joules"] = board["total_joules"] + row["seconds"] * (sample.watts or 0.0)
+        row["joules"] = sample.joules if row["seconds"] else None
+        joules = row["seconds"] * (sample.watts or 0.0) if row["joules"] is None else row["joules"]
+        row["total_joules"] = board["total_joules"] = board["total_joules"] + joules
         row["total_seconds"] = board["total_seconds"] = board["total_seconds"] + row["seconds"]
         row["number"], row["rails"] = board["number"], _ascii_json(sample.rails)
         row["knobs"] = msgspec.json.encode(sample.knobs).decode()
         board.update(watts=sample.watts, celsius=sample.celsius, knobs=row["knobs"])
         self.insert(store.samples, row)
+
+    def _add_work(self, board: Row, record: records.Span | records.Stage | records.Training) -> None:
+        name, began_at, member = board["board"], record.at - record.seconds, dict[str, object]()
+        self._changed_since[name] = min(began_at, self._changed_since.get(name, began_at))
+        if isinstance(record, records.Span):
+            self.insert(store.spans, _row(store.spans, record, board=name))
+            member = {"has_spans": True}
+        elif isinstance(record, records.Stage):
+            self._stages.append(_row(store.stages, record, board=name))
+            member = {"node": record.node, "client": record.client}
+        elif record.stage == "evaluate":
+            self.insert(store.evaluations, _row(store.evaluations, record, board=name))
+        else:
+            self._add_training(board, record)
+        if record.job is not None:
+            key = {"job": record.job, "board": name}
+            self.insert(store.members, {**key, "settled": -1, "gaps": 0, "joules": 0.0, "staged": True})
+            self.upsert(store.members, {**key, **member})
 
     def _add_training(self, board: Row, training: records.Training) -> None:
         self.insert(store.trainings, _row(store.trainings, training, board=board["board"]))
@@ -115,33 +141,10 @@ class Transaction:
         board.update(task=training.task, phase=training.phase, idle_watts=training.idle_watts or board["idle_watts"])
         board["rounds"] += 1
         board["late_rounds"] += training.late
-        if training.joules and training.top_joules:
-            board["joules"] = (board["joules"] or 0.0) + training.joules
-            board["top_joules"] = (board["top_joules"] or 0.0) + training.top_joules
-        if training.job is not None:
-            self._join(board, training.job)
-
-    def _join(self, board: Row, job: str) -> None:
-        self.insert(store.members, {"job": job, "board": board["board"], "settled": -1, "gaps": 0, "joules": 0.0})
-
-    def _settle(self, column: str, names: set[str]) -> None:
-        """Settle what can be of the boards or the jobs with these names; `column` says which."""
-        query = text(_UNSETTLED.format(column)).bindparams(bindparam("names", expanding=True))
-        updates = []
-        for row in self.connection.execute(query, {"names": list(names)}).mappings().all() if names else ():
-            board = self._boards[row["board"]]
-            if (board["sampled_at"] or 0.0) >= row["ended_at"]:
-                key, joules = {name: row[name] for name in ("job", "round", "board")}, self._joules(dict(row))
-                self.insert(store.energies, {**key, "seconds": row["ended_at"] - row["began_at"], "joules": joules})
-                updates.append(
-                    {**key, "gap": int(joules is None), "known": joules or 0.0, "idle_watts": board["idle_watts"]}
-                )
-        if updates:
-            self.connection.execute(_SETTLE, updates)
-
-    def _joules(self, row: Row) -> float | None:
-        number = self._boards[row["board"]]["number"]
-        return store.joules_between(self.connection, number, row["began_at"], row["ended_at"])
+        for spent, baseline in (("joules", "top_joules"), ("joules_beside_governors", "governors_joules")):
+            if training.joules and (estimate := getattr(training, baseline)):
+                board[spent] = (board[spent] or 0.0) + training.joules
+                board[baseline] = (board[baseline] or 0.0) + estimate
 
     def _write(self) -> None:
         """Write the inserts and then the upserts, with one statement for all rows that have the same columns."""
@@ -167,5 +170,5 @@ def _statement(dialect: str, table: Table, replaced: tuple[str, ...] | None) -> 
 
 def _row(table: Table, record: Any, **more: object) -> Row:
     """Those of the record's fields, its span and `more` that the table has a column for."""
-    span = {"began_at": record.at - getattr(record, "seconds", 0.0), "ended_at": record.at}
+    span = {"began_at": record.at - (getattr(record, "seconds", None) or 0.0), "ended_at": record.at}
     return {name: value for name, value in {**asdict(record), **span, **more}.items() if name in table.c}

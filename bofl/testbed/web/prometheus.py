@@ -7,8 +7,10 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from sqlalchemy import Connection
 
+from bofl.figures.savings import Saving
 from bofl.telemetry.sender import QUIET_SECONDS
-from bofl.testbed import views
+from bofl.testbed import timeline, views
+from bofl.testbed.store import Row
 
 # By column: the metric's name and meaning. Prometheus's counters end in _total.
 LIVE = {
@@ -20,6 +22,11 @@ OF_BOARDS = {
     "total_joules": ("energy_joules_total", "All energy sampled."),
     "joules": ("training_joules_total", "Energy of the rounds that have an estimate for top clocks."),
     "top_joules": ("top_clocks_joules_total", "That estimate."),
+    "joules_beside_governors": (
+        "training_beside_governors_joules_total",
+        "Energy of the rounds that have an estimate for the governors.",
+    ),
+    "governors_joules": ("governors_joules_total", "That estimate."),
     "rounds": ("rounds_total", "Rounds of training."),
     "late_rounds": ("late_rounds_total", "Rounds that ended past their deadline."),
     "lost_records": ("lost_records_total", "Records that the board dropped, or that were malformed."),
@@ -29,6 +36,14 @@ OF_JOBS = {
     "lost_updates": ("lost_updates_total", "Updates left out of their round."),
     "joules": ("energy_joules_total", "The boards' energy during those rounds."),
     "accuracy": ("accuracy", "The latest accuracy."),
+    "download_bytes": ("download_bytes_total", "Bytes of the messages to the nodes."),
+    "upload_bytes": ("upload_bytes_total", "Bytes of their replies."),
+}
+# These are gauges, since a late span moves joules from one stage to another.
+OF_STAGES = {"joules": ("stage_energy_joules", "The boards' energy during those rounds, by stage.")}
+OF_BASELINES = {
+    "job": ("whole_saving_ratio", "The whole job's saving against a baseline: 0.1 is 10%."),
+    "training": ("training_saving_ratio", "The training's saving against a baseline."),
 }
 
 
@@ -42,6 +57,12 @@ class _Snapshot:
         fresh = [row for row in self._boards if (row["sampled_at"] or 0.0) > time.time() - QUIET_SECONDS]
         levels = [{**row["knobs"], "board": row["board"], "device": row["device"]} for row in fresh]
         knobs = {knob: _knob_metric(knob) for row in fresh for knob in row["knobs"]}
+        stages = [
+            {"job": row["job"], "stage": stage, "joules": row[timeline.column(stage, "joules")]}
+            for row in self._jobs
+            for stage in timeline.STAGES
+        ]
+        savings = [_savings(row, baseline) for row in self._jobs for baseline in Saving._fields]
         # Prometheus keeps the label "job" for itself.
         board_labels, job_labels = {"board": "board", "device": "device"}, {"job_id": "job"}
         for subject, columns, rows, labels in (
@@ -49,6 +70,8 @@ class _Snapshot:
             ("board", knobs, levels, board_labels),
             ("board", OF_BOARDS, self._boards, board_labels),
             ("job", OF_JOBS, self._jobs, job_labels),
+            ("job", OF_STAGES, stages, {**job_labels, "stage": "stage"}),
+            ("job", OF_BASELINES, savings, {"job_id": "job_id", "baseline": "baseline"}),
         ):
             for column, (name, meaning) in columns.items():
                 kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
@@ -57,6 +80,11 @@ class _Snapshot:
                     if row.get(column) is not None:
                         family.add_metric([row[key] for key in labels.values()], row[column])
                 yield family
+
+
+def _savings(job: Row, baseline: str) -> Row:
+    percents = {of: job[f"{of}_saving_{baseline}_percent"] for of in OF_BASELINES}
+    return {"job_id": job["job"], "baseline": baseline, **{of: one and one / 100 for of, one in percents.items()}}
 
 
 def _knob_metric(column: str) -> tuple[str, str]:

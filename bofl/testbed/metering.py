@@ -1,0 +1,79 @@
+"""A board's energy over any stretch of time, from the running totals in its samples."""
+
+import bisect
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, TextClause, text
+
+LEAST_COVERED = 0.95  # of a stretch of time, by samples; below that its energy is unknown
+TIMES_AT_ONCE = 200  # in one query; an older SQLite takes no more than 999 values
+_NEXT = text("SELECT * FROM samples WHERE number = :number AND at >= :at ORDER BY at LIMIT 1")
+
+
+class Sampled(NamedTuple):
+    """The energy that samples show, and the time that they cover."""
+
+    joules: float
+    seconds: float
+
+    def since(self, earlier: "Sampled") -> "Sampled":
+        return Sampled(self.joules - earlier.joules, self.seconds - earlier.seconds)
+
+    def mean_watts(self, seconds: float) -> float | None:
+        """The mean power over a stretch of so many seconds, or None unless the samples cover enough of it."""
+        return self.joules / self.seconds if self.seconds > 0 and self.seconds >= LEAST_COVERED * seconds else None
+
+
+def totals_at(connection: Connection, number: int, times: Iterable[float]) -> dict[float, Sampled]:
+    """The running totals of the board with that number at each time. The cost does not grow with its samples."""
+    ordered, totals = sorted(set(times)), {}
+    for first in range(0, len(ordered), TIMES_AT_ONCE):
+        asked = ordered[first : first + TIMES_AT_ONCE]
+        values = {f"at_{index}": at for index, at in enumerate(asked)}
+        samples = connection.execute(_samples_around(len(asked)), {"number": number, **values}).all()
+        sampled_at = [sample.at for sample in samples]
+        for at in asked:
+            index = bisect.bisect_left(sampled_at, at)
+            totals[at] = _interpolated(samples[max(0, index - 1) : index + 1], at) if samples else Sampled(0.0, 0.0)
+    return totals
+
+
+def joules_between(connection: Connection, number: int, began_at: float, ended_at: float) -> float | None:
+    """The energy of the board with that number over a stretch of time, or None if that is unknown."""
+    totals = totals_at(connection, number, (began_at, ended_at))
+    watts = totals[ended_at].since(totals[began_at]).mean_watts(ended_at - began_at)
+    return watts * (ended_at - began_at) if watts else None
+
+
+def sample_after(connection: Connection, number: int, at: float) -> Any:
+    """The first sample at that time or later of the board with that number, or None."""
+    return connection.execute(_NEXT, {"number": number, "at": at}).first()
+
+
+@functools.cache
+def _samples_around(count: int) -> TextClause:
+    """A query for the samples on either side of each of so many times."""
+    times = ", ".join(f"(:at_{index})" for index in range(count))
+    sides = " UNION ALL ".join(
+        f"SELECT (SELECT {nearest}(at) FROM samples WHERE number = :number AND at {side} column1) FROM times"
+        for nearest, side in (("MAX", "<"), ("MIN", ">="))
+    )
+    return text(f"""
+        WITH times AS (VALUES {times}) SELECT at, seconds, watts, joules, total_joules, total_seconds FROM samples
+        WHERE number = :number AND at IN ({sides}) ORDER BY at""")
+
+
+def _interpolated(samples: Sequence[Any], at: float) -> Sampled:
+    """The totals at a time between two samples, or beside one. The last one's power holds until the next is due."""
+    sampled_at, covered, watts, joules, total_joules, total_seconds = samples[-1]
+    seconds = max(-covered, min(at - sampled_at, 2 * covered))
+    more_joules = seconds * (watts or 0.0)
+    if joules is not None:
+        more_joules = seconds * joules / covered
+        # The times asked for are those at which a stage ends, so the power up to them is that of the sample before.
+        # Spreading this one's joules evenly would take a twentieth of them from a stage that lasts a second.
+        if len(samples) == 2 and (before := samples[0]).joules is not None:
+            more_joules = min(0.0, (covered + seconds) * before.joules / before.seconds - joules)
+    return Sampled(total_joules + more_joules, total_seconds + seconds)

@@ -1,0 +1,141 @@
+"""Every joule of a job is in one stage, by the time at which it was spent."""
+
+import random
+
+import pytest
+
+from benchmarks.collector import rig, stages
+from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter, span
+from bofl.pacing.accounting import SENSOR_LAG_SECONDS
+from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, timeline
+
+WATTS = 10.0
+
+
+@pytest.fixture
+def reporter(database):
+    """With three rounds of 10 s."""
+    reporter = Reporter(database)
+    reporter.push("server", list(stages.server_records([10.0] * 3)))
+    return reporter
+
+
+def samples(since, until):
+    times = (BEGAN_AT + half / 2 for half in range(2 * since + 1, 2 * until + 1))
+    return [{**rig.sample(at, WATTS), "seconds": 0.5} for at in times]
+
+
+def during(stage, since, until, job=JOB):
+    return span(stage, BEGAN_AT + until, until - since, job)
+
+
+def handler(stage, since, until, **more):
+    return {**during(stage, since, until), "kind": "stage", "round": 1, "node": "1", **more}
+
+
+def training(since, until, **more):
+    figures = {"policy": "adaptive", "batches": 5, "paced": True, "late": False, "joules": WATTS * (until - since)}
+    return {**during("train", since, until), "kind": "training", "round": 1, **figures, **more}
+
+
+def seconds_at_full_power(row):
+    return {stage: round(row[name] / WATTS, 3) for stage, name in zip(STAGES, JOULES, strict=True) if row[name]}
+
+
+def assert_adds_up(job):
+    for row in (job, *job["by_round"], *job["by_board"]):
+        assert sum(row[name] for name in JOULES) == pytest.approx(row["joules"])
+    for name in JOULES:
+        parts = [sum(row[name] for row in job[by]) for by in ("by_round", "by_board")]
+        assert parts == pytest.approx([job[name]] * 2, abs=1e-5)
+
+
+def test_a_simulated_boards_stages_are_measured_through_a_lagging_noisy_sensor(database):
+    draw = random.Random(1)
+    rounds = [stages.drawn_round(draw) for _ in range(10)]
+    job = stages.measured_job(rounds, SENSOR_LAG_SECONDS, database)
+    truth = stages.true_joules([one for round_ in rounds for one in round_])
+    assert [job[name] for name in JOULES] == pytest.approx(list(truth.values()), rel=0.03)
+    assert job["joules"] == pytest.approx(sum(truth.values()), rel=0.002)
+    assert sum(job[name] for name in SECONDS) == pytest.approx(job["seconds"])
+    assert_adds_up(job)
+
+
+def test_an_overrun_is_charged_to_the_rounds_in_which_it_ran_though_they_were_settled_without_it(reporter):
+    reporter.push("a", [during("start-up", 1, 2), *samples(0, 24)])
+    assert seconds_at_full_power(reporter.job()) == {"start-up": 1, "idle": 19}
+    reporter.push("a", [during("training", 2, 25), training(2, 25), handler("train", 2, 25), *samples(24, 31)])
+    job = reporter.job()
+    assert list(map(seconds_at_full_power, job["by_round"])) == [
+        {"start-up": 1, "training": 8, "idle": 1},
+        {"training": 10},
+        {"training": 5, "idle": 5},
+    ]
+    assert (job["joules"], job["boards_with_gaps"]) == (pytest.approx(300), 0)
+    assert (job["by_round"][0]["train_joules"], job["by_round"][0]["wait_joules"]) == (230, None)
+    assert_adds_up(job)
+
+
+def test_the_order_in_which_the_records_come_changes_nothing(database):
+    reporter, work = Reporter(database), [during("training", 2, 15), during("evaluation", 18, 22)]
+    reporter.push("early", [*work, *samples(0, 31)])
+    for record in stages.server_records([10.0] * 3):
+        reporter.push("server", [record])
+    for record in [during("loading", 2, 2), *samples(0, 31), *reversed(work)]:
+        reporter.push("late", [record])
+    job = reporter.job()
+    assert list(map(seconds_at_full_power, job["by_board"])) == [{"training": 13, "evaluation": 4, "idle": 13}] * 2
+    assert_adds_up(job)
+
+
+def test_handlers_that_overlap_share_no_joule_and_anothers_work_is_not_idle(reporter):
+    work = [during("training", 1, 8), during("start-up", 5, 9), during("evaluation", 7, 12)]
+    work += [during("transfer", 0, 3, None), during("search", 11, 14, None), during("training", 20, 26, "another")]
+    reporter.push("a", [*work, during("training", 25, 28, None), *samples(0, 31)])
+    expected = {"training": 7, "evaluation": 4, "transfer": 1, "search": 2, "idle": 8, "other": 8}
+    assert seconds_at_full_power(reporter.job()) == expected
+
+
+def test_a_board_whose_client_died_before_any_report_is_in_the_job(reporter):
+    reporter.push("a", [during("start-up", 1, 4), *samples(0, 31)])
+    assert seconds_at_full_power(reporter.job()) == {"start-up": 3, "idle": 27}
+
+
+def test_a_handler_that_outlived_its_agent_is_not_idle(reporter):
+    restarted = [handler("train", 2, 9, returned=False), during("loading", 2, 3)]
+    reporter.push("a", [*restarted, *samples(0, 31)])
+    assert seconds_at_full_power(reporter.job()) == {"loading": 1, "idle": 23, "other": 6}
+
+
+def test_a_gap_in_the_samples_is_unknown_and_a_short_one_is_never_idle(database):
+    reporter = Reporter(database)
+    reporter.push("server", list(stages.server_records([10.0, 10.0, 60.0])))
+    work = [during("training", 2, 18), during("evaluation", 60, 70)]
+    reporter.push("a", [*work, *samples(0, 12), *samples(15, 40), *samples(42, 81)])
+    job = reporter.job()
+    first, second, third = job["by_round"]
+    assert {second[name] for name in ("joules", *JOULES)} == {None}
+    assert seconds_at_full_power(first) == {"training": 8, "idle": 2}
+    assert seconds_at_full_power(third) == {"evaluation": 10, "idle": 10, "other": 40}
+    assert (job["lower_bound"], sum(job[name] for name in JOULES)) == (True, pytest.approx(job["joules"]))
+
+
+def test_an_agent_without_spans_shows_its_training_and_evaluation_and_no_more(reporter):
+    reporter.push("old", [training(3, 12), handler("train", 2, 13), handler("evaluate", 15, 17), *samples(0, 31)])
+    reporter.push("new", [during("training", 3, 12), *samples(0, 31)])
+    job = reporter.job()
+    new, old = job["by_board"]
+    assert (seconds_at_full_power(old), old["idle_joules"]) == ({"training": 9, "evaluation": 2, "other": 19}, None)
+    assert (new["idle_joules"], new["loading_joules"]) == (pytest.approx(210), 0)
+    assert sum(job[name] for name in JOULES) == pytest.approx(600)
+
+
+def test_an_evaluations_round_is_no_training(reporter):
+    reporter.push("a", [training(1, 4), training(5, 6, stage="evaluate", batches=0, late=True), *samples(0, 31)])
+    (board,) = reporter.job()["by_board"]
+    assert (board["trainings"], board["late_trainings"], board["train_joules"]) == (1, 0, 30)
+
+
+def test_spans_that_a_clocks_offset_has_parted_are_joined():
+    spans = [Span(0, 4, "loading"), Span(4.02, 9, "training"), Span(0, 9.03, "other")]
+    assert timeline(spans, 1, 12) == [Span(1, 4.02, "loading"), Span(4.02, 9.03, "training"), Span(9.03, 12, "idle")]
