@@ -23,7 +23,8 @@ def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_ow
     assert 0.5 < summary["accuracy"] <= 1
     assert f"{summary['saving_percent']:.1f}% over all rounds" in result.stdout
     assert (rounds[0]["deadline"], rounds[2]["deadline"] > TRAINING_SECONDS) == (None, True)
-    late = sum(one["seconds"] > one["deadline"] for one in rounds if one["deadline"])
+    late = sum(one["late"] for one in rounds)
+    assert late <= sum(one["seconds"] > one["deadline"] for one in rounds if one["deadline"])
     assert summary["late_rounds"] == late
     assert f"Rounds past their deadline: {late}. Updates lost: 0." in result.stdout
     assert all(one["phase"] != "not paced" for one in rounds)

@@ -1,17 +1,17 @@
-"""The demo's rounds, each summed over its nodes, and their plot."""
+"""The demo's rounds, each summed over its nodes, the job's savings, and their plot."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
-from bofl.figures import pooled_saving_percent
+from bofl.figures.savings import Saving, training_saving
 from bofl.lab.plots import COLOURS, shade_phases
 
 NOT_PACED = "not paced"
-PACED, BASELINE = COLOURS["adaptive"], COLOURS["max"]
+PACED, TOP, GOVERNORS = COLOURS["adaptive"], COLOURS["max"], COLOURS["governor"]
 
 
 class DemoRound(NamedTuple):
@@ -21,19 +21,19 @@ class DemoRound(NamedTuple):
     phase: str  # of the node that is least far on
     deadline: float | None  # None while the nodes are being timed
     seconds: float  # from the send to the last reply
-    late: bool  # past the deadline, whatever the cause, and whether or not the updates were used
+    late: bool  # a reply came after it was due, whatever the cause, and whether or not it was used
     lost: int  # updates
     joules: float | None  # in training
     top_joules: float | None
     accuracy: float
+    governors_joules: float | None
 
 
 def demo_round(row: dict[str, Any]) -> DemoRound:
     """A round from the collector's row for it."""
-    same = {name: row[name] for name in ("round", "deadline", "lost", "top_joules", "accuracy")}
+    same = {name: row[name] for name in ("round", "deadline", "lost", "top_joules", "accuracy", "governors_joules")}
     phase, seconds = row["phase"] or NOT_PACED, row["reply_seconds"]
-    late = row["deadline"] is not None and seconds > row["deadline"]
-    return DemoRound(**same, phase=phase, seconds=seconds, late=late, joules=row["train_joules"])
+    return DemoRound(**same, phase=phase, seconds=seconds, late=bool(row["past_deadline"]), joules=row["train_joules"])
 
 
 def trouble_in(rounds: Sequence[DemoRound]) -> str | None:
@@ -43,9 +43,28 @@ def trouble_in(rounds: Sequence[DemoRound]) -> str | None:
     return "no round was paced" if all(one.phase == NOT_PACED for one in rounds) else None
 
 
+def savings_of(figures: Mapping[str, Any]) -> dict[str, float | None]:
+    """The server's four savings, from the collector's figures of the job. The whole job's come first."""
+    return {name: figures[name] for of in ("job", "training") for name in Saving().columns(of)}
+
+
+def savings_in_words(figures: Mapping[str, Any], rounds: Sequence[DemoRound]) -> str:
+    """The demo's result, in a line for each saving."""
+    whole, training = (Saving(*(figures[name] for name in Saving().columns(of))) for of in ("job", "training"))
+    lines = [f"The whole job's saving: {whole}{f' ({note})' if (note := figures['note']) else ''}."]
+    lines.append(f"The training's saving: {training}.")
+    if settled := [one for one in rounds if one.phase == "exploitation"]:
+        lines.append(f"The training's, once the search was over: {training_saving_of(settled)}.")
+    return "\n".join(lines)
+
+
+def training_saving_of(rounds: Sequence[DemoRound]) -> Saving:
+    return training_saving((one.joules, one.governors_joules, one.top_joules) for one in rounds)
+
+
 def saving_over(rounds: Sequence[DemoRound]) -> float | None:
-    """The percent saved against top clocks, over the rounds whose energy is known."""
-    return pooled_saving_percent((one.joules, one.top_joules) for one in rounds)
+    """The training's saving against top clocks."""
+    return training_saving_of(rounds).top
 
 
 def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
@@ -59,7 +78,8 @@ def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
     figure.suptitle(f"BoFL under Flower on two boards, {source}", parse_math=False, wrap=True)
     numbers = series("round")
     energy.bar(numbers, series("joules"), 0.6, color=PACED, label="paced")
-    energy.plot(numbers, series("top_joules"), "_", color=BASELINE, markersize=30, mew=2, label="at top clocks")
+    for name, colour, label in (("governors", GOVERNORS, "on the governors"), ("top", TOP, "at top clocks")):
+        energy.plot(numbers, series(f"{name}_joules"), "_", color=colour, markersize=30, mew=2, label=label)
     energy.set_ylabel("Training energy, both boards (J)")
     time.bar(numbers, series("seconds"), 0.6, color=PACED, label="send to last reply")
     time.plot(numbers, series("deadline"), "_", color="#c0392b", markersize=30, mew=2, label="deadline")
@@ -69,7 +89,7 @@ def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
     accuracy.locator_params("x", integer=True, nbins=20, min_n_ticks=1)
     for panel in (energy, time):
         panel.set_ylim(0, panel.get_ylim()[1] * 1.15)
-        panel.legend(loc="upper right", ncols=2, frameon=False, markerscale=0.6)
+        panel.legend(loc="upper right", ncols=3, frameon=False, markerscale=0.6)
     for panel in panels:
         shade_phases(panel, [one.phase for one in rounds])
     accuracy.legend(loc="lower right", ncols=3)
