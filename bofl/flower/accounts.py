@@ -8,6 +8,7 @@ start-up, transfer and aggregation, is the same in both jobs.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterable, NamedTuple, Sequence
@@ -40,7 +41,7 @@ class _Work(NamedTuple):
 
     def at(self, baseline: str) -> _Amount | None:
         """What the node says that it takes at a baseline, if there is a measurement to compare that with."""
-        seconds, joules = (getattr(self.row, f"{baseline}_{unit}") for unit in _Amount._fields)
+        seconds, joules = getattr(self.row, f"{baseline}_seconds"), getattr(self.row, f"{baseline}_joules")
         return _Amount(seconds, joules) if seconds and joules and self.row.joules else None
 
     def uncounted_seconds(self) -> float:
@@ -71,8 +72,9 @@ class _Board:
         seconds, joules, search = (
             sum(getattr(last, name) - getattr(first, name) for first, last in ends) for name in EnergyCount._fields[1:]
         )
-        possible = seconds <= most_seconds and 0 <= search <= joules <= messages.MOST_WATTS * seconds
-        return EnergyCount("", seconds, joules, search) if possible else None
+        possible = seconds <= most_seconds and 0 <= joules <= messages.MOST_WATTS * seconds
+        # A search that draws next to nothing is lost in the noise, and its count can fall.
+        return EnergyCount("", seconds, joules, min(max(0.0, search), joules)) if possible else None
 
 
 class JobAccounts:
@@ -81,22 +83,33 @@ class JobAccounts:
     def __init__(self, rounds: Sequence[ServerRound]) -> None:
         self._rounds = list(rounds)  # the report may be asked for in another thread
         self._ended = [one for one in self._rounds if one.seconds is not None]
-        self._works = [
-            _Work(one, one.rows[node], readings)
-            for one in self._ended
-            for node, readings in list(one.readings.items())
-            if node in one.rows
-        ]
-        self._governors_ratios = _governors_ratios(self._works)
 
     def report(self) -> FleetReport:
         trainings, evaluations = FleetReport(), FleetReport()
         for round_ in self._rounds:
             (trainings if round_.stage == TRAIN else evaluations).extend(list(round_.rows.values()))
-        trainings.evaluations, trainings.job = evaluations, self._figures() if self._ended else JobFigures()
+        trainings.evaluations, trainings.work_out_job = evaluations, self._figures
         return trainings
 
+    @functools.cached_property
+    def _works(self) -> list[_Work]:
+        reported = ((one, node, readings) for one in self._ended for node, readings in list(one.readings.items()))
+        return [_Work(one, one.rows[node], readings) for one, node, readings in reported]
+
+    @functools.cached_property
+    def _governors_ratios(self) -> dict[tuple[str, Node | None], _Amount]:
+        """The governors' time and energy over those of top clocks, by type of message and node. None is the fleet."""
+        pairs: dict[tuple[str, Node | None], list[tuple[_Amount, _Amount]]] = defaultdict(list)
+        for work in self._works:
+            if (governors := work.at("governors")) and (top := work.at("top")):
+                for node in (work.row.node, None):
+                    pairs[work.round.message_type, node].append((governors, top))
+        sums = {key: [_sum(side) for side in zip(*both)] for key, both in pairs.items()}
+        return {key: _Amount(one.seconds / top.seconds, one.joules / top.joules) for key, (one, top) in sums.items()}
+
     def _figures(self) -> JobFigures:
+        if not self._ended:
+            return JobFigures()
         began_at = self._ended[0].sent_at
         seconds = max(one.sent_at + (one.seconds or 0.0) for one in self._ended) - began_at
         lengths = {baseline: seconds + self._longer_by(baseline) for baseline in BASELINES}
@@ -180,17 +193,6 @@ class JobAccounts:
             more, told = self._more_at(work, baseline), getattr(work.row, f"{baseline}_seconds")
             by_round[id(work.round)][work.row.node] = more.seconds if more else (told or work.seconds) - work.seconds
         return sum(round_.longer_by(by_round[id(round_)]) for round_ in self._ended)
-
-
-def _governors_ratios(works: Iterable[_Work]) -> dict[tuple[str, Node | None], _Amount]:
-    """The governors' time and energy over those of top clocks, by type of message and node. None is the whole fleet."""
-    pairs: dict[tuple[str, Node | None], list[tuple[_Amount, _Amount]]] = defaultdict(list)
-    for work in works:
-        if (governors := work.at("governors")) and (top := work.at("top")):
-            for node in (work.row.node, None):
-                pairs[work.round.message_type, node].append((governors, top))
-    sums = {key: [_sum(side) for side in zip(*both)] for key, both in pairs.items()}
-    return {key: _Amount(one.seconds / top.seconds, one.joules / top.joules) for key, (one, top) in sums.items()}
 
 
 def _known_share(works: Iterable[_Work], baseline: str | None) -> float:

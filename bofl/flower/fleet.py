@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import logging
 import uuid
 from collections import defaultdict
@@ -13,7 +12,7 @@ from bofl.flower.accounts import JobAccounts
 from bofl.flower.deadlines import Deadline, DeadlineRule
 from bofl.flower.planner import Planner
 from bofl.flower.report import FleetReport, Node, NodeRound, Outcome, how_many_paced, why_no_update
-from bofl.flower.rounds import TRAIN, Readings, ServerRound
+from bofl.flower.rounds import EVALUATE, TRAIN, Readings, ServerRound
 from bofl.flower.sharing import CostRelay
 from bofl.hook import arguments
 from bofl.protocol import plain_text
@@ -74,11 +73,16 @@ class Fleet:
     def instruct(self, round_: ServerRound, now: float, *, wait_for_all: bool, hurry: bool = False) -> list[str]:
         """Each node's instruction, for a round whose messages leave `now`. A later call replaces an earlier one."""
         round_.sent_at, round_.enforced = now, round_.firm and not wait_for_all
-        times = self._planners[round_.message_type].instruct(round_, self._run, hurry=hurry)
+        times = self._planners[round_.message_type].instruct(round_, hurry=hurry)
         offers = self._relays[round_.message_type].offers(round_.nodes)
+        common: dict[str, Any] = {
+            "policy": self._policy,
+            "stage": round_.stage,
+            "pace_evaluation": round_.stage == EVALUATE,
+        }
         return [
-            messages.encode(dataclasses.replace(one, policy=self._policy, costs=costs, **self._label(round_, node)))
-            for node, one, costs in zip(round_.nodes, times, offers)
+            messages.encode(messages.Instruction(self._run, **common, **own, **self._label(round_, node), costs=costs))
+            for node, own, costs in zip(round_.nodes, times, offers)
         ]
 
     def replied(

@@ -160,8 +160,12 @@ _SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", 
 
 
 def encode(message: Instruction | NodeReport) -> str:
-    said = {name: value for name, value in vars(message).items() if value or name not in _SPARSE}
-    return json.dumps({"version": VERSION, **{_ROUNDS_KEY if name == "rounds" else name: said[name] for name in said}})
+    fields = {
+        _ROUNDS_KEY if name == "rounds" else name: value
+        for name, value in vars(message).items()
+        if value or name not in _SPARSE
+    }
+    return json.dumps({"version": VERSION, **fields})
 
 
 def decode_instruction(text: Any) -> Instruction | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Sequence
+from typing import Any, Sequence
 
 from bofl.flower import messages
 from bofl.flower.deadlines import DeadlineRule
 from bofl.flower.node_statistics import NodeStatistics
 from bofl.flower.report import Node
-from bofl.flower.rounds import EVALUATE, ServerRound
+from bofl.flower.rounds import ServerRound
 
 # The measured boards all gain from a fifth more time. Given more, the slowest may finish early, and the others'
 # waiting would then be what sets the round's length.
@@ -36,8 +36,8 @@ class Planner:
         slack = self._rule.slack
         return ServerRound(number, self._message_type, nodes, poll_seconds, rounds_left, deadline, firm, slack)
 
-    def instruct(self, round_: ServerRound, run: str, *, hurry: bool) -> list[messages.Instruction]:
-        """Each node's times, counted from the round's `sent_at`. With `hurry`, no node is given any to fill."""
+    def instruct(self, round_: ServerRound, *, hurry: bool) -> list[dict[str, Any]]:
+        """The times in each node's `Instruction`, from the round's `sent_at`. With `hurry`, none has any to fill."""
         now, round_.given_time, round_.exempt = round_.sent_at, set(), set()
         hurry |= len(set(round_.nodes)) < len(round_.nodes)  # a node's second message would wait for its first
         longest = max(map(self._need, round_.nodes), default=0.0)
@@ -53,21 +53,18 @@ class Planner:
                 round_.given_time.add(node)
             elif known.provisional and not round_.firm:
                 round_.exempt.add(node)
-            instruction = messages.Instruction(
-                run=run,
-                server_sent_at=now,
-                stale_seconds=stale_seconds,
-                seconds=seconds,
-                sent_at=known.sent_at(now),
-                usual_entry_at=known.usual_entry_at(now) if round_.firm else None,
-                expected=known.expected,
-                timed=known.timed,
-                count_wait=length_is_set and self._need(node) < longest,
-                rounds_left=rounds_left,
-                stage=round_.stage,
-                pace_evaluation=round_.stage == EVALUATE,
-            )
-            instructions.append(instruction)
+            times = {
+                "server_sent_at": now,
+                "stale_seconds": stale_seconds,
+                "seconds": seconds,
+                "sent_at": known.sent_at(now),
+                "usual_entry_at": known.usual_entry_at(now) if round_.firm else None,
+                "expected": known.expected,
+                "timed": known.timed,
+                "count_wait": length_is_set and self._need(node) < longest,
+                "rounds_left": rounds_left,
+            }
+            instructions.append(times)
         return instructions
 
     def learn(

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any, List, Literal, Mapping, Sequence, Union
+from typing import Any, Callable, List, Literal, Mapping, Sequence, Union
 
 from bofl.figures import sum_of_known
 from bofl.figures.savings import Energy, Saving, job_energy, job_saving, training_saving
@@ -143,8 +144,12 @@ class Totals:
 class FleetReport(List[NodeRound]):
     """A job's rows of training, with the job's figures in `total` and `by_node`. `evaluations` has the other rows."""
 
-    job = JobFigures()
     evaluations: Sequence[NodeRound] = ()
+    work_out_job: Callable[[], JobFigures] = JobFigures  # only when asked for, since it goes over every row
+
+    @functools.cached_property
+    def job(self) -> JobFigures:
+        return self.work_out_job()
 
     @property
     def total(self) -> Totals:

@@ -4,6 +4,7 @@ The baseline jobs know nothing of BoFL, and every job's true energy is the integ
 """
 
 import csv
+import pickle
 import random
 from dataclasses import dataclass, field, replace
 
@@ -107,17 +108,18 @@ def restarted(report, number):
 NO_ENERGY = {"joules": None, "top_joules": None, "governors_joules": None}
 NO_GOVERNORS = {"governors_joules": None, "governors_seconds": None}
 FIXED = [replace(board, edit=in_rounds(range(99), fixed_schedule=True)) for board in fleet_of()]
-# The boards, the job, and by how many points the savings may be off.
+# The boards, the job, and by how many points the savings may be off. Work that no report prices is taken to have saved
+# nothing, which is a tenth of one board's here.
 JOBS = {
     "every node": (fleet_of(), {}, 0.1),
     "half of the nodes in each round": (fleet_of(), {"chosen": 2}, 0.1),
     "a deadline that makes rounds longer": (fleet_of(), {"deadline": 70}, 0.1),
     "a deadline that the governors miss": (fleet_of(), {"deadline": 46}, 0.1),
     "late replies": (fleet_of(upload=lambda number: 1 if number % 7 else 12), {"deadline": 50}, 0.1),
-    "lost replies": (fleet_of(edit=lambda report, number: report if number % 7 else None), {"deadline": 60}, 0.5),
+    "lost replies": (fleet_of(edit=lambda report, number: report if number % 7 else None), {"deadline": 60}, 1),
     "a fixed schedule": (FIXED, {"deadline": 70, "period": 70}, 0.1),
     "a search that costs energy": (fleet_of(search_seconds=5), {}, 0.1),
-    "rounds of unknown energy": (fleet_of(edit=in_rounds({4, 9}, **NO_ENERGY, counts=())), {}, 0.5),
+    "rounds of unknown energy": (fleet_of(edit=in_rounds({4, 9}, **NO_ENERGY, counts=())), {}, 1),
     "rounds before the governors were measured": (fleet_of(edit=in_rounds({1, 2, 3}, **NO_GOVERNORS)), {}, 0.5),
     "a node of the last release": (fleet_of(edit=in_rounds(range(99), **NO_GOVERNORS, counts=())), {}, 2),
     "an agent that restarts": (fleet_of(edit=restarted), {}, 0.1),
@@ -158,6 +160,14 @@ def test_a_board_of_unknown_energy_is_left_out_of_the_jobs_figures_and_they_say_
     assert "(it leaves out 1 of 4 nodes, whose energy or idle power is unknown)" in str(report.total)
 
 
+def test_a_search_whose_count_falls_by_noise_is_taken_as_free():
+    def falling(report, number):
+        return replace(report, counts=[(*count[:3], 1 / number) for count in report.counts])
+
+    noisy, sound = (simulate(boards, "paced", rounds=5)[3].total for boards in (fleet_of(edit=falling), fleet_of()))
+    assert noisy.job_saving == pytest.approx(sound.job_saving)
+
+
 def test_a_baseline_that_the_nodes_never_measured_is_unknown():
     total = simulate([Board(40, 14, 4, in_rounds(range(99), **NO_GOVERNORS))], "paced")[3].total
     assert (total.job_saving.governors, total.job_governors_seconds, total.training_saving.governors) == (None,) * 3
@@ -182,6 +192,11 @@ def test_the_csv_has_the_rows_of_training_and_the_savings_of_the_total(tmp_path)
     assert {float(row["job_saving_top_percent"]) for row in rows} == {report.total.saving_percent}
     joules, top_joules = (sum(float(row[name]) for row in rows) for name in ("joules", "top_joules"))
     assert float(rows[0]["training_saving_top_percent"]) == pytest.approx(100 * (1 - joules / top_joules))
+
+
+def test_a_report_that_is_pickled_keeps_its_figures():
+    report = simulate(fleet_of(), "paced", rounds=4)[3]
+    assert pickle.loads(pickle.dumps(report)).total.job_joules == report.total.job_joules > 0
 
 
 def test_a_job_that_has_not_begun_has_no_figures():

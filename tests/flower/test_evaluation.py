@@ -11,6 +11,7 @@ from flwr.server import SimpleClientManager
 from flwr.server import strategy as older
 from flwr.serverapp import strategy
 
+from benchmarks.agents import wait_for
 from bofl.flower import Paced, messages
 from bofl.flower.transports.sizes import payload_bytes
 from flower.in_process import Grid, Proxy, older_server
@@ -117,6 +118,23 @@ def test_the_log_ends_with_the_whole_jobs_saving_and_then_the_trainings(caplog):
         "BoFL: the whole job's saving is 20.0% against the governors, 50.0% against top clocks. "
         "The training's is 20.0% against the governors, 50.0% against top clocks."
     )
+
+
+def test_the_collector_gets_the_reports_own_figures_and_each_job_only_its_own(collector, monkeypatch):
+    monkeypatch.setenv("BOFL_COLLECTOR", collector.address)
+    paced, totals = Paced(strategy.FedAvg()), []
+    for rounds in (2, 1):
+        paced.start(bare_grid([], governors_seconds=0.1, governors_joules=1.25), ArrayRecord(WEIGHTS), rounds)
+        totals.append(paced.report.total)
+    assert wait_for(lambda: len(collector.rows("SELECT * FROM jobs WHERE outcome = 'ended'")) == 2)
+    first, second = collector.rows("SELECT * FROM totals ORDER BY joules DESC")
+    shared = first.keys() & totals[0].columns().keys()
+    assert {"job_saving_governors_percent", "job_top_joules", "training_saving_top_percent"} < shared
+    assert {name: first[name] for name in shared} == {name: totals[0].columns()[name] for name in shared}
+    assert (first["joules"], second["joules"]) == (4, 2)
+    sent = collector.rows("SELECT * FROM messages")
+    assert sorted(row["stage"] for row in sent) == ["evaluate"] * 6 + ["train"] * 6
+    assert sum(row["upload_bytes"] for row in sent if row["stage"] == "train") == totals[1].upload_bytes
 
 
 def test_empty_values_have_a_size():
