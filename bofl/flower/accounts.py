@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Iterable, NamedTuple, Sequence
+from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from bofl.figures.savings import Energy, board_joules
 from bofl.flower import messages
@@ -44,12 +44,6 @@ class _Work(NamedTuple):
         seconds, joules = getattr(self.row, f"{baseline}_seconds"), getattr(self.row, f"{baseline}_joules")
         return _Amount(seconds, joules) if seconds and joules and self.row.joules else None
 
-    def uncounted_seconds(self) -> float:
-        """How much of it the agent's running count does not cover."""
-        counts = self.readings.counts
-        counted = counts[-1].seconds - counts[0].seconds if len({one.name for one in counts}) == 1 else 0.0
-        return min(self.seconds, max(0.0, self.readings.handler_seconds - counted))
-
 
 @dataclass(eq=False)
 class _Board:
@@ -61,6 +55,21 @@ class _Board:
     @property
     def idle_watts(self) -> float | None:
         return next((work.readings.idle_watts for work in reversed(self.works) if work.readings.idle_watts), None)
+
+    def uncounted(self) -> Iterator[tuple[_Work, float]]:
+        """Works, each with the seconds of it that no running count covers."""
+        pending: list[_Work] = []  # with no readings of their own: covered if the same count is read again
+        name = None
+        for work in self.works:
+            if not (counts := work.readings.counts):
+                pending.append(work)
+                continue
+            if counts[0].name != name:
+                yield from ((one, one.seconds) for one in pending)
+            pending, name = [], counts[-1].name
+            counted = counts[-1].seconds - counts[0].seconds if counts[0].name == name else 0.0
+            yield work, min(work.seconds, max(0.0, work.readings.handler_seconds - counted))
+        yield from ((one, one.seconds) for one in pending)
 
     def counted(self, most_seconds: float) -> EnergyCount | None:
         """What the running counts rose by during the job. None if that cannot be true."""
@@ -165,8 +174,8 @@ class JobAccounts:
             return None
         known_seconds, known_joules, metered_joules = counted.seconds, counted.joules, counted.joules
         usual_watts = measured.joules / measured.seconds if measured.seconds else idle_watts
-        for work in board.works:
-            if gap := work.uncounted_seconds():
+        for work, gap in board.uncounted():
+            if gap:
                 joules = gap * (work.row.joules / work.seconds if work.row.joules else usual_watts)
                 known_seconds, known_joules = known_seconds + gap, known_joules + joules
                 metered_joules += joules if work.row.joules else 0.0

@@ -120,6 +120,7 @@ JOBS = {
     "a fixed schedule": (FIXED, {"deadline": 70, "period": 70}, 0.1),
     "a search that costs energy": (fleet_of(search_seconds=5), {}, 0.1),
     "rounds of unknown energy": (fleet_of(edit=in_rounds({4, 9}, **NO_ENERGY, counts=())), {}, 1),
+    "reports with no readings, while the count runs on": (fleet_of(edit=in_rounds({1, 4, 20}, counts=())), {}, 0.1),
     "rounds before the governors were measured": (fleet_of(edit=in_rounds({1, 2, 3}, **NO_GOVERNORS)), {}, 0.5),
     "a node of the last release": (fleet_of(edit=in_rounds(range(99), **NO_GOVERNORS, counts=())), {}, 2),
     "an agent that restarts": (fleet_of(edit=restarted), {}, 0.1),
