@@ -52,6 +52,7 @@ def test_work_follows_the_clocks_and_the_sensor_lags_behind_it():
     files = emulate("orin-nano", clock=clock)
     board, load, top, slow = discover(files), files.start_load(), max(table), sorted(table)[len(table) // 2]
     idle, busy = files.physics.idle_watts, table[top].joules / table[top].seconds
+    board.pin(top.by_name())
     load.allow(1000)
     clock.now = 0.45
     assert board.meter.watts() == pytest.approx(busy - (busy - idle) / math.e, rel=0.03)
@@ -92,3 +93,46 @@ def test_a_bundle_that_the_first_release_wrote_comes_to_life():
     board, setting = discover(files), {"cpu": 921_600_000, "gpu": 460_800_000, "emc": 1_600_000_000}
     board.pin(setting)
     assert (board.name, board.problems, files.true_clocks(busy=False)) == ("nano", [], setting)
+
+
+def watts_over(files, clock, seconds):
+    with files.physics.now():
+        before = files.physics.joules
+    clock.now += seconds
+    with files.physics.now():
+        return (files.physics.joules - before) / seconds
+
+
+def test_the_governors_hold_the_memory_below_its_top_and_give_the_cpu_what_its_load_needs():
+    light, heavy = (emulate("orin-nano", workload).true_clocks(busy=True) for workload in ("resnet50", "lstm"))
+    assert (light["gpu"], light["emc"]) == (1_020_000_000, 2_133_000_000)
+    assert light["cpu"] < heavy["cpu"] < 1_728_000_000
+
+
+def test_pinned_clocks_raise_the_idle_power_as_on_a_measured_orin_nano_and_a_busy_host_raises_it_too():
+    files, watts = emulate("orin-nano", clock=(clock := Clock())), []
+    unpinned, board = watts_over(files, clock, 1), discover(files)
+    for emc in (665_600_000, 2_133_000_000, 3_199_000_000):
+        board.pin({"cpu": 1_728_000_000, "gpu": 1_020_000_000, "emc": emc})
+        watts.append(watts_over(files, clock, 1))
+    assert [one / watts[0] for one in watts] == pytest.approx([1, 5.8 / 5.5, 6.9 / 5.5], rel=0.05)
+    assert unpinned == pytest.approx(files.physics.idle_watts)
+    files.physics.host_busy = True
+    assert unpinned < watts[0] < watts[-1] < watts_over(files, clock, 1)
+
+
+def test_other_work_takes_the_clients_time_at_top_clocks_and_slows_by_a_factor_of_its_own():
+    table, seconds, joules = formula_table("orin-nano"), [], []
+    top = max(table)
+    for setting in (top, slow := top.replace(cpu=806_400_000, gpu=816_000_000)):
+        files = emulate("orin-nano", clock=(clock := Clock()))
+        discover(files).pin(setting.by_name())
+        (load := files.start_load()).stop_at(0, other_work=True)
+        watts = watts_over(files, clock, 2)
+        seconds.append(2 + load.end_other_work())
+        joules.append(watts * seconds[-1])
+        clock.now += seconds[-1] - 2 + 1e-6
+        assert (load.end_other_work(), files.physics.activity) == (0, "idle")
+    assert seconds[0] == pytest.approx(2)
+    assert seconds[1] / 2 > 1.1 * table[slow].seconds / table[top].seconds > 1.2
+    assert joules[1] < 0.95 * joules[0]

@@ -9,7 +9,7 @@ from bofl_sysfs import profiles
 from bofl_sysfs.bundle import RecordedFiles, read_bundle
 from bofl_sysfs.emulator.board import EmulatedBoard
 from bofl_sysfs.emulator.layout import WATTS, board_levels, lay_out
-from bofl_sysfs.emulator.load import CLOCKS, Formula, Levels, Workload, formula_workload, idle_watts
+from bofl_sysfs.emulator.workload import CLOCKS, Formula, Levels, Workload, formula_workload, idle_watts
 from bofl_sysfs.files import BoardError
 from bofl_sysfs.platforms.jetson import Jetson
 

@@ -10,7 +10,8 @@ from operator import setitem
 from bofl_sysfs.bundle import Contents, RecordedFiles
 from bofl_sysfs.emulator.kernel import LimitedClock, MemoryClock, OverrideClock
 from bofl_sysfs.emulator.layout import BPMP, DEBUG, DEVFREQ, power_modes
-from bofl_sysfs.emulator.load import CLOCKS, Levels, Load, Physics, Workload
+from bofl_sysfs.emulator.load import Load, Physics
+from bofl_sysfs.emulator.workload import CLOCKS, Activity, Costs, Levels, Rates, Workload
 from bofl_sysfs.files import failure, read_numbers
 
 READING_STEPS = {r"/curr\d_input": 8, r"/in_power\d_input": 40, "/power1_input": 1000}  # mA, mW and uW
@@ -34,7 +35,7 @@ class EmulatedBoard(RecordedFiles):
             if path.endswith("available_frequencies"):
                 self._add_limits(path.removesuffix("available_frequencies"))
             if path.endswith("/device/load"):
-                self._readers[path] = lambda: BUSY_GPU_LOAD * self.physics.busy
+                self._readers[path] = lambda: BUSY_GPU_LOAD * (self.physics.activity != "idle")
             for pattern, step in READING_STEPS.items():
                 if re.search(f"{pattern}$", path) and (numbers := self._numbers(path)):
                     self._readers[path] = partial(self._reading, numbers[0] / watts, step)
@@ -45,7 +46,11 @@ class EmulatedBoard(RecordedFiles):
             name: sorted({rate * one.unit_hz for one in clocks for rate in one.rates})
             for name, clocks in self.clocks.items()
         }
-        self.physics = Physics(workload(levels), lambda: self.true_clocks(busy=True).values(), clock)
+        costs = Costs(workload(levels), levels)
+        for name, clocks in self.clocks.items():
+            for one in clocks:
+                one.demands = {activity: hz / one.unit_hz for activity, hz in costs.demands_hz(name).items()}
+        self.physics = Physics(costs, self._rates, clock)
 
     def read(self, path: str) -> str:
         with self.physics.now():
@@ -61,8 +66,8 @@ class EmulatedBoard(RecordedFiles):
         return Load(self.physics)
 
     def true_clocks(self, *, busy: bool) -> dict[str, int]:
-        """What the hardware runs at, in Hz, whatever the files show."""
-        return {name: min(one.rate(busy) * one.unit_hz for one in clocks) for name, clocks in self.clocks.items()}
+        """What the hardware runs at while it trains or idles, in Hz, whatever the files show."""
+        return dict(zip(self.clocks, self._rates("training" if busy else "idle"), strict=True))
 
     def set(self, path: str, value: str | int) -> None:
         """Make a file hold this text, or fail to be read with this error."""
@@ -90,6 +95,9 @@ class EmulatedBoard(RecordedFiles):
             self.set("/etc/nvpmodel.conf", power_modes(mode, caps_hz))
             self.set("/var/lib/nvpmodel/status", f"pmode:{mode:04}")
 
+    def _rates(self, activity: Activity) -> Rates:
+        return tuple(min(one.rate(activity) * one.unit_hz for one in clocks) for clocks in self.clocks.values())
+
     def _numbers(self, path: str) -> list[int]:
         return read_numbers(RecordedFiles(self.contents), path)
 
@@ -105,7 +113,7 @@ class EmulatedBoard(RecordedFiles):
                 self.writers[f"{prefix}{limit}_freq"] = self._refuse_offline
             return
         clock = LimitedClock(rates, (lowest[0], highest[0]), self._clock, old_kernel=self._old_kernel, cpufreq=cpufreq)
-        self._readers[f"{prefix}cur_freq"] = lambda: clock.rate(self.physics.busy)
+        self._readers[f"{prefix}cur_freq"] = lambda: clock.rate(self.physics.activity)
         for limit in ("min", "max"):
             self._readers[f"{prefix}{limit}_freq"] = partial(clock.read, limit)
             self.writers[f"{prefix}{limit}_freq"] = partial(clock.write, limit)
@@ -124,7 +132,7 @@ class EmulatedBoard(RecordedFiles):
             self.contents[f"{folder}/{name}"] = "0"  # a bundle leaves the second out
             self._readers[f"{folder}/{name}"] = partial(emc.flags.get, "locked")
             self.writers[f"{folder}/{name}"] = writer
-        self._readers[f"{folder}/clk_rate"] = lambda: emc.shown_rate(self.physics.busy)
+        self._readers[f"{folder}/clk_rate"] = lambda: emc.shown_rate(self.physics.activity)
         return emc
 
     def _locked_clock(self) -> MemoryClock | None:
@@ -140,10 +148,10 @@ class EmulatedBoard(RecordedFiles):
             emc.flags[flag] = self._numbers(path)[0]
             self._readers[path], self.writers[path] = partial(emc.flags.get, flag), partial(setitem, emc.flags, flag)
         emc.request(next(iter(self._numbers(f"{folder}/rate")), 0))
-        self._readers[f"{folder}/rate"] = lambda: emc.shown_rate(self.physics.busy)
+        self._readers[f"{folder}/rate"] = lambda: emc.shown_rate(self.physics.activity)
         self.writers[f"{folder}/rate"] = emc.request
         if f"{folder}/pto_counter" in self.contents:
-            self._readers[f"{folder}/pto_counter"] = lambda: round(0.998 * emc.rate(self.physics.busy))
+            self._readers[f"{folder}/pto_counter"] = lambda: round(0.998 * emc.rate(self.physics.activity))
         return emc
 
     def _ends(self, prefix: str) -> list[int]:
@@ -152,7 +160,7 @@ class EmulatedBoard(RecordedFiles):
     def _add_memory(self, emc: MemoryClock) -> None:
         self.clocks["emc"].append(emc)
         # The newer file shows the highest rate now reachable, and the older one 0 for no cap.
-        caps = (lambda: emc.shown_rate(busy=True), lambda: 0 if emc.cap == emc.rates[-1] else emc.cap)
+        caps = (emc.reachable_rate, lambda: 0 if emc.cap == emc.rates[-1] else emc.cap)
         for path, reader in zip(EMC_CAPS, caps, strict=True):
             for cap in self._numbers(path):
                 emc.set_cap(cap)

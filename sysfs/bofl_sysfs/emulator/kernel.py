@@ -3,13 +3,14 @@
 import errno
 from collections.abc import Callable, Sequence
 
+from bofl_sysfs.emulator.workload import Activity
 from bofl_sysfs.files import failure
 
 WORK_QUEUE_SECONDS = 0.003  # from kernel 5.10, a CPU limit shows this long after it is written
 
 
 class LimitedClock:
-    """A cpufreq policy or a devfreq device, under a governor that goes to its upper limit when busy."""
+    """A cpufreq policy or a devfreq device, whose governor asks for one of `demands`, within the limits."""
 
     def __init__(
         self,
@@ -22,6 +23,7 @@ class LimitedClock:
     ) -> None:
         self.rates, self._clock, self._old_kernel = rates, clock, old_kernel
         self.unit_hz, self.cap = 1000 if cpufreq else 1, rates[-1]  # the cap is the thermal framework's
+        self.demands: dict[Activity, float] = {}
         self._delay = WORK_QUEUE_SECONDS if cpufreq and not old_kernel else 0.0
         self._requests = dict(zip(("min", "max"), limits, strict=True))
         self._stale, self._stale_until = dict(self._requests), 0.0
@@ -37,9 +39,10 @@ class LimitedClock:
         # Where crossed limits are accepted, the upper one wins.
         return self._stale[limit] if self._clock() < self._stale_until else self._effective(limit)
 
-    def rate(self, busy: bool) -> int:
+    def rate(self, activity: Activity) -> int:
         """A limit between two table entries is rounded up, even the upper one."""
-        return next(rate for rate in self.rates if rate >= self._effective("max" if busy else "min"))
+        wanted = max(self._effective("min"), min(self.demands.get(activity, 0), self._effective("max")))
+        return next(rate for rate in self.rates if rate >= wanted)
 
     def _effective(self, limit: str) -> int:
         return min(self._requests[limit], self._requests["max"], self.cap)
@@ -55,6 +58,7 @@ class MemoryClock:
         self.unit_hz, self.cap = 1, rates[-1]
         self.flags = {"locked": 0, "halted": 0}
         self.requested = rates[0]
+        self.demands: dict[Activity, float] = {}
 
     def request(self, hz: int) -> None:
         ceiling = self.cap if self.obeys_cap else self.rates[-1]
@@ -64,14 +68,17 @@ class MemoryClock:
         self.cap = max((rate for rate in self.rates if rate <= hz), default=self.rates[-1])
         self.request(self.requested)
 
-    def shown_rate(self, busy: bool) -> int:
+    def shown_rate(self, activity: Activity) -> int:
         """A locked clock echoes the request, whether or not it holds."""
-        return self.requested if self.flags["locked"] else self.rate(busy)
+        return self.requested if self.flags["locked"] else self.rate(activity)
 
-    def rate(self, busy: bool) -> int:
+    def reachable_rate(self) -> int:
+        return self.requested if self.flags["locked"] else self.cap
+
+    def rate(self, activity: Activity) -> int:
         if self.flags["locked"] and (self.flags["halted"] or not self._has_manager):
             return self.requested
-        return self.cap if busy else self.rates[0]
+        return min(self.cap, next(rate for rate in self.rates if rate >= self.demands.get(activity, 0)))
 
 
 class OverrideClock(MemoryClock):

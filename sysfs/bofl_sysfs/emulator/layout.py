@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bofl_sysfs.bundle import Contents
-from bofl_sysfs.emulator.load import Levels
+from bofl_sysfs.emulator.workload import Levels
 from bofl_sysfs.files import BoardError
 from bofl_sysfs.profiles import BoardProfile
 

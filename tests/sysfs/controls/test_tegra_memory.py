@@ -105,4 +105,4 @@ def test_a_low_rate_that_an_idle_board_showed_is_not_locked_on_the_way_back(idle
     board.pin({"emc": TOP})
     rates = rates_under_load(files)
     assert saved.restore()
-    assert (files.read(LOCK), set(rates)) == ("0", {1_866_000_000})  # unlocked, and following the load
+    assert (files.read(LOCK), set(rates)) == ("0", {1_600_000_000})  # unlocked, and following the load
