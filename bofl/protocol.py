@@ -1,6 +1,7 @@
 """The messages between the hook and the agent: one JSON object a line, and one reply to each request.
 
-A connection carries at most one round. docs/agent.md describes the exchange. Flower's messages share the validator.
+A connection carries at most one round, or one call of a Flower handler. docs/agent.md describes the exchange.
+Flower's messages share the validator.
 """
 
 from __future__ import annotations
@@ -86,9 +87,10 @@ REQUESTS: dict[str, dict[str, Check]] = {
         "job": optional(is_name),
         "round": optional(is_count),
         "done_before": optional(is_count),
+        "evaluation": optional(is_flag),
     },
-    "progress": {**_WORK, "done": is_count},
-    "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": is_flag},
+    "progress": {**_WORK, "done": is_count, "last": optional(is_flag)},
+    "pause": {"done": is_count, "seconds_ago": is_seconds, "broken": is_flag, "enclosed": optional(is_flag)},
     "resume": {},
     "peek": {},
     "hold": {"settings": _is_settings},
@@ -97,7 +99,13 @@ REQUESTS: dict[str, dict[str, Check]] = {
         "shrunk": optional(is_name),
         **dict.fromkeys(("irregular", "cancel"), optional(is_flag)),
     },
-    "enter": {},
+    "enter": {
+        **dict.fromkeys(("job", "node"), optional(is_name)),
+        **dict.fromkeys(("round", "client"), optional(is_count)),
+        "stage": lambda stage: stage in (None, "train", "evaluate"),
+        "startup_seconds": optional(number_within(0, LONGEST_SECONDS)),
+    },
+    "leave": {},
     "stage": {
         **dict.fromkeys(("job", "node", "stage"), is_name),
         **dict.fromkeys(("examples", "loss", "accuracy"), optional(_is_figure)),

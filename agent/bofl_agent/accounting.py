@@ -1,13 +1,15 @@
 """A round's time and energy, by setting and by stage."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, get_args
 
 from bofl.pacing import Cost, Setting
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
+from bofl.pacing.accounting import SENSOR_LAG_SECONDS, Baseline, EnergyIntegral
+from bofl_agent.spans import Spans, Stage
 
-Stage = Literal["start-up", "training", "validation", "wrap-up", "transfer", "waiting"]
+_RELEASED_COLUMNS = ("cpu_hz", "gpu_hz", "emc_hz")  # of the rows that the first release's hook reads, with 0 for none
 
 
 @dataclass
@@ -22,43 +24,47 @@ class Spent:
 class RoundAccount:
     """Follows a round from `start`, and puts each second and joule down to a setting and a stage."""
 
-    def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
-        self.meter, self.began_at = EnergyIntegral(start, lag_seconds), start
+    def __init__(self, start: float, spans: Spans, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
+        self.meter, self.began_at, self.spans = EnergyIntegral(start, lag_seconds), start, spans
         self._setting: Setting | None = None
-        self._stage: Stage = "start-up"
         self._booked_at, self._booked_joules = start, 0.0
         self._by_setting: dict[Setting | None, Spent] = defaultdict(Spent)
-        self._by_stage: dict[Stage, Spent] = defaultdict(Spent)
+        self._by_stage: dict[Stage | None, Spent] = defaultdict(Spent)
 
-    def follow(self, now: float, setting: Setting | None, stage: Stage = "training") -> None:
-        """From `now` on, the round is in this stage and the device at this setting. None is its own governors."""
-        if setting != self._setting or stage != self._stage:
+    def follow(self, now: float, setting: Setting | None, stage: Stage) -> None:
+        """From `now` on, the round is in this stage and at this setting, or with None at none of its choice."""
+        if setting != self._setting or stage != self.spans.stage:
             self._book(now)
-            self._setting, self._stage = setting, stage
+            self._setting = setting
+            self.spans.follow(now, stage)
 
     def count(self, batches: int) -> None:
         """So many more minibatches were done at the present setting."""
         self._by_setting[self._setting].batches += batches
 
-    def summary(self, now: float, top: Setting | None, top_cost: Cost | None) -> dict[str, Any]:
-        """The round until `now`. The estimates price the slowed minibatches at `top_cost`, and all else as it was."""
+    def summary(self, now: float, baselines: Mapping[Baseline, Cost]) -> dict[str, Any]:
+        """The round until `now`. `baselines` say how much more the same work would have taken at each."""
         self._book(now)
-        joules = self.meter.joules(now)
-        used = {one: spent for one, spent in self._by_setting.items() if one is not None and spent.seconds > 0}
-        slowed = [spent for setting, spent in used.items() if setting != top]
-        top_seconds = top_joules = None
-        if top is not None and (top_cost or not slowed):
-            cost = top_cost or Cost(0.0, 0.0)
-            top_seconds = now - self.began_at + sum(one.batches * cost.seconds - one.seconds for one in slowed)
-            top_joules = joules and max(0.0, joules + sum(one.batches * cost.joules - one.joules for one in slowed))
+        seconds, joules = now - self.began_at, self.meter.joules(now)
+        estimates: dict[str, float | None] = {}
+        for name in get_args(Baseline):
+            more = baselines.get(name)
+            estimates[f"{name}_seconds"] = _sum_if_sound(seconds, more and more.seconds)
+            estimates[f"{name}_joules"] = _sum_if_sound(joules, more and more.joules)
+        by_setting: list[dict[str, Any]] = [
+            {"knobs": setting.columns(), "batches": spent.batches, "seconds": spent.seconds}
+            for setting, spent in self._by_setting.items()
+            if setting is not None and spent.seconds > 0
+        ]
         return {
+            "seconds": seconds,
             "joules": joules,
             "energy_reason": self.meter.why_unknown(now),
-            "top_joules": top_joules,
-            "top_seconds": top_seconds,
-            "top_batch_seconds": top_cost.seconds if top_cost and slowed else None,
-            "by_setting": [
-                {"knobs": one.columns(), "batches": use.batches, "seconds": use.seconds} for one, use in used.items()
+            **estimates,
+            "by_setting": by_setting,
+            "settings": [
+                [*(use["knobs"].get(column, 0) for column in _RELEASED_COLUMNS), use["batches"], use["seconds"]]
+                for use in by_setting
             ],
             "stages": {
                 stage: {"seconds": spent.seconds, "joules": spent.joules if joules and spent.joules > 0 else None}
@@ -69,7 +75,11 @@ class RoundAccount:
 
     def _book(self, now: float) -> None:
         joules = self.meter.running_joules(now)
-        for spent in (self._by_setting[self._setting], self._by_stage[self._stage]):
+        for spent in (self._by_setting[self._setting], self._by_stage[self.spans.stage]):
             spent.seconds += now - self._booked_at
             spent.joules += joules - self._booked_joules
         self._booked_at, self._booked_joules = now, joules
+
+
+def _sum_if_sound(measured: float | None, more: float | None) -> float | None:
+    return measured + more if measured is not None and more is not None and measured + more > 0 else None

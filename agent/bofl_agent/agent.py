@@ -6,18 +6,25 @@ import time
 from pathlib import Path
 from typing import Any
 
+from bofl.protocol import anomalies
 from bofl.telemetry.channel import Endpoint
 from bofl_agent.accounting import RoundAccount
 from bofl_agent.actuator import Actuator
+from bofl_agent.calls import CallRequest, HandlerCall
 from bofl_agent.config import Config
-from bofl_agent.energy import EnergyAccounts, PowerSampler
+from bofl_agent.energy import EnergyAccounts
 from bofl_agent.profiles import ProfileStore, TaskRegistry
 from bofl_agent.round import Round, RoundRequest
+from bofl_agent.sampler import PowerSampler
 from bofl_agent.scheduler import Scheduler
 from bofl_agent.search import SearchRunner
+from bofl_agent.spans import Spans
+from bofl_agent.states import Event
 from bofl_agent.telemetry import Telemetry
 
 _log = logging.getLogger(__name__)
+_RECORDED = ("seconds", "late", "paced", "phase", "joules", "idle_watts")  # of a round's summary
+_RECORDED_ESTIMATES = ("top_seconds", "top_joules", "governors_seconds", "governors_joules")
 
 
 class Agent:
@@ -34,30 +41,66 @@ class Agent:
             verify=lambda: self.scheduler.inspect(),
         )
         self.scheduler: Scheduler = Scheduler(actuator, self.tasks)
-        self.energy: EnergyAccounts = EnergyAccounts(self.scheduler.rounds, lambda: self.sampler.wake())
+        self.calls: list[HandlerCall] = []  # of the Flower handlers that have yet to return
+        self.energy: EnergyAccounts = EnergyAccounts(
+            self.scheduler.rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
+        )
         self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self.energy.add_reading, self._tick)
-        self.search = SearchRunner(self.tasks, self.energy, config.search_user)
+        self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
+
+    def record(self, kind: str, fields: dict[str, Any]) -> None:
+        """Send a record to the collector, if there is one."""
+        if self.telemetry:
+            self.telemetry.record(kind, fields)
+
+    def begin_call(self, request: CallRequest) -> HandlerCall:
+        self.calls.append(call := HandlerCall(request, time.monotonic(), self.record))
+        return call
+
+    def end_call(self, call: HandlerCall) -> None:
+        """The handler has returned, raised or died."""
+        if call in self.calls:
+            self.calls.remove(call)
+            self.energy.work_ended()
 
     def begin_round(self, request: RoundRequest) -> Round:
-        account = RoundAccount(time.monotonic(), self.energy.lag_seconds)
+        spans = Spans(self.record, request.job, request.round)
+        account = RoundAccount(time.monotonic(), spans, self.energy.lag_seconds)
         self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
         self.sampler.wake()
+        for call in self._calls_around(round_):
+            call.round_began(round_)
         if self.telemetry:
             self.telemetry.follow(request.pid)
         return round_
 
+    def cancel_round(self, round_: Round) -> None:
+        """Forget a round that turned out to be none, such as a look at a loader's first batch."""
+        ended_at = round_.ended_at(time.monotonic())
+        round_.fire(Event.END)
+        self._remove(round_, ended_at, cancelled=True)
+
     def end_round(
         self, round_: Round, finished: bool, shrunk: str | None = None, irregular: bool = False
     ) -> dict[str, Any]:
-        """Restore the device, store and report what the round showed, and return its summary. See `Round.end`."""
+        """Restore the device, store and report what the round showed, and return its summary.
+
+        Args:
+            finished: False if the client vanished.
+            shrunk: how a coreset cut the work down, in the client's words.
+            irregular: the client says that this count of minibatches is not to be learnt.
+        """
+        ended_at = round_.ended_at(now := time.monotonic())
         try:
-            summary, record = round_.end(time.monotonic(), finished, shrunk, irregular)
+            summary = round_.end(now, finished, learn_count=not (shrunk or irregular))
         finally:
-            self.scheduler.remove(round_)
+            self._remove(round_, ended_at, cancelled=False)
         if task := round_.task:
             self.tasks.save(task)
             self.energy.lag_seconds = task.pacer.sensor_lag_seconds or self.energy.lag_seconds
+        record = _round_record(round_, ended_at, summary, shrunk)
         if self.telemetry:
+            self.telemetry.lag_seconds = self.energy.lag_seconds
             self.telemetry.record("training", record)
             if task:
                 self.telemetry.record_front(task, summary["phase"])
@@ -99,9 +142,36 @@ class Agent:
             if self.telemetry:
                 self.telemetry.close()
 
+    def _remove(self, round_: Round, ended_at: float, cancelled: bool) -> None:
+        self.scheduler.remove(round_)
+        round_.account.spans.follow(ended_at, None)
+        for call in self._calls_around(round_):
+            call.round_ended(round_, ended_at, cancelled)
+
+    def _calls_around(self, round_: Round) -> list[HandlerCall]:
+        return [call for call in self.calls if call.request.pid == round_.request.pid]
+
     def _tick(self, watts: float | None) -> bool:
         """Returns whether more ticks are needed."""
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()
         return bool(self.scheduler.rounds or self.search.busy or self.actuator.snapshot_path)
+
+
+def _round_record(round_: Round, ended_at: float, summary: dict[str, Any], shrunk: str | None) -> dict[str, Any]:
+    """A round for the collector. Its figures are those that the client was told."""
+    request = round_.request
+    odd = anomalies(round_.done + (request.done_before or 0), round_.declared, summary["energy_reason"])
+    return {
+        **{name: summary[name] for name in (*_RECORDED, *_RECORDED_ESTIMATES)},
+        "reason": "; ".join(filter(None, [*summary["reasons"], shrunk, *odd])) or None,
+        "job": request.job,
+        "round": request.round,
+        "stage": "evaluate" if request.evaluation else "train",
+        "at": ended_at,
+        "task": round_.name,
+        "policy": round_.policy,
+        "batches": round_.done,
+        "deadline": request.seconds,
+    }

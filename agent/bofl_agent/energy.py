@@ -1,36 +1,64 @@
-"""Reads the device's power, and charges each joule once: to the rounds, to the search, or to nobody."""
+"""Charges each joule of the device once: to the rounds, to the search, or to nobody. It also counts them all."""
 
 import asyncio
 import contextlib
-import math
-import os
-import struct
-import threading
 import time
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
 from bofl_agent.round import Round
 
-SAMPLE_SECONDS = 0.1
-LATE_SECONDS = 0.05  # the guard needs its tick, with or without a reading
 # After work, the sensor needs 2 s to come to rest. The later readings see past an upload or an evaluation.
 IDLE_READINGS_AFTER_SECONDS = (2.5, 5.0, 10.0)
 FIRST_IDLE_READING_SECONDS = 3.5  # one more while the idle power is unknown, so that 5 s of rest show it
 IDLE_READINGS_KEPT, LEAST_IDLE_READINGS = 60, 3
-_READING = struct.Struct("ddd")  # when the read began and ended, and watts or NaN
+COUNT_READING_SECONDS = 1.0  # outside rounds: about twice a sensor's lag, so that no burst of work goes unseen
+LONGEST_COUNT_GAP_SECONDS = 5.0  # without a reading; a board that is short of memory can stall for a few
+# No node hears of its job's end, and one that is seldom chosen waits for many rounds.
+JOB_OVER_AFTER_SECONDS = 3600.0
+
+
+class RunningCount:
+    """The whole device's energy since `start`, for as long as readings keep coming."""
+
+    def __init__(self, start: float, lag_seconds: float) -> None:
+        self._name, self._began_at, self._meter = uuid.uuid4().hex, start, EnergyIntegral(start, lag_seconds)
+        self._read_at, self._joules, self._search_joules = start, 0.0, 0.0
+
+    def has_lapsed(self, now: float) -> bool:
+        return now > self._read_at + LONGEST_COUNT_GAP_SECONDS
+
+    def add(self, at: float, watts: float, watts_without_search: float | None) -> None:
+        """Take a reading. `watts_without_search` is given if only the search has run since the last."""
+        self._meter.add(at, watts)
+        joules = self._meter.running_joules(at)
+        if watts_without_search is not None:
+            self._search_joules += joules - self._joules - watts_without_search * (at - self._read_at)
+        self._read_at, self._joules = at, joules
+
+    def reading(self, now: float) -> dict[str, Any]:
+        """The count so far. Only readings with one name can be subtracted."""
+        amounts = {"joules": self._meter.running_joules(now), "search_joules": self._search_joules}
+        return {"name": self._name, "seconds": now - self._began_at, **{key: max(0.0, amounts[key]) for key in amounts}}
 
 
 class EnergyAccounts:
-    """Shares the readings out among the open `rounds`, a list that the scheduler keeps, and learns the idle power."""
+    """Shares the readings out among the open `rounds`, a list that the scheduler keeps, and learns the idle power.
 
-    def __init__(self, rounds: list[Round], take_reading: Callable[[], None]) -> None:
-        self._rounds, self._take_reading = rounds, take_reading
+    `in_handler` says whether a Flower handler runs, so that the device is not idle even with no round.
+    """
+
+    def __init__(self, rounds: list[Round], in_handler: Callable[[], bool], take_reading: Callable[[], None]) -> None:
+        self._rounds, self._in_handler, self._take_reading = rounds, in_handler, take_reading
         self.latest_reading: tuple[float, float] | None = None  # when, and watts
         self.search_joules = 0.0  # the whole device's, while it searched and no round was open
         self.lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this sensor's own
         self._search: EnergyIntegral | None = None
+        self._count: RunningCount | None = None  # only while a Flower job is live
+        self._job_seen_at = 0.0
         self._idle_readings: deque[float] = deque(maxlen=IDLE_READINGS_KEPT)
         self._timers: list[asyncio.TimerHandle] = []
         self.work_ended()
@@ -46,10 +74,23 @@ class EnergyAccounts:
         charged = [round_ for round_ in self._rounds if round_.running(at)] or self._rounds
         for round_ in self._rounds:
             round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
+        unused = not charged and not self._in_handler()
         if self._search:
             self._search.add(at, 0.0 if charged else watts)
-        elif not charged and at >= self._rested_at:
+        elif unused and at >= self._rested_at:
             self._idle_readings.append(watts)
+        if self._count:
+            if self._count.has_lapsed(at):
+                self._count = RunningCount(at, self.lag_seconds)
+            self._count.add(at, watts, self.idle_watts if self._search and unused else None)
+
+    def job_count(self, now: float) -> dict[str, Any] | None:
+        """A Flower job is live, so count from now on if need be. Returns the count, or None while readings fail."""
+        self._job_seen_at = now
+        if self._count is None:
+            self._count = RunningCount(now, self.lag_seconds)
+            self._keep_counting()
+        return None if self._count.has_lapsed(now) else self._count.reading(now)
 
     @contextlib.contextmanager
     def searching(self) -> Iterator[None]:
@@ -70,63 +111,9 @@ class EnergyAccounts:
         waits = [*IDLE_READINGS_AFTER_SECONDS, *([FIRST_IDLE_READING_SECONDS] if self.idle_watts is None else [])]
         self._timers = [loop.call_later(seconds, self._take_reading) for seconds in waits]
 
-
-class PowerSampler:
-    """Reads the power ten times a second, in a thread of its own, since a read takes milliseconds and can hang.
-
-    Args:
-        on_reading: gets every reading's time and watts, however late it comes: that is enough to sum energy.
-        on_tick: gets only fresh readings, and otherwise None, since they are put down to the setting in force.
-            When it returns False, the sampler sleeps until `wake` is called.
-    """
-
-    def __init__(
-        self,
-        read_watts: Callable[[], float | None],
-        on_reading: Callable[[float, float], None],
-        on_tick: Callable[[float | None], bool],
-    ) -> None:
-        self._read_watts, self._on_reading, self._on_tick = read_watts, on_reading, on_tick
-        self._awake, self._loop = threading.Event(), asyncio.get_running_loop()
-        self._overdue: asyncio.TimerHandle | None = None
-        self._failure: asyncio.Future[None] = self._loop.create_future()
-
-    def wake(self) -> None:
-        if not self._awake.is_set():
-            self._awake.set()
-            self._overdue = self._loop.call_later(SAMPLE_SECONDS, self._tick, None)
-
-    async def run(self) -> None:
-        """Sample until cancelled, or raise the error of a tick."""
-        ours, theirs = os.pipe()  # it wakes the loop for less than `call_soon_threadsafe` does
-        threading.Thread(target=self._read_forever, args=[theirs], name="sampler", daemon=True).start()
-        self._loop.add_reader(ours, self._take, ours)
-        try:
-            await self._failure
-        finally:
-            self._awake.clear()
-
-    def _read_forever(self, pipe: int) -> None:
-        while self._awake.is_set() or self._awake.wait():
-            began, watts = time.monotonic(), self._read_watts()
-            os.write(pipe, _READING.pack(began, ended := time.monotonic(), math.nan if watts is None else watts))
-            time.sleep(max(0.0, began + SAMPLE_SECONDS - ended))
-
-    def _take(self, pipe: int) -> None:
-        began, ended, watts = _READING.unpack(os.read(pipe, _READING.size))
-        if (known := not math.isnan(watts)) and self._awake.is_set():
-            self._on_reading((began + ended) / 2, watts)
-        if time.monotonic() - began < SAMPLE_SECONDS:
-            self._tick(watts if known else None)
-
-    def _tick(self, watts: float | None) -> None:
-        if self._overdue is not None:
-            self._overdue.cancel()
-        try:
-            if self._awake.is_set() and self._on_tick(watts):
-                self._overdue = self._loop.call_later(SAMPLE_SECONDS + LATE_SECONDS, self._tick, None)
-            else:
-                self._awake.clear()
-        except Exception as error:
-            self._awake.clear()
-            self._failure.set_exception(error)
+    def _keep_counting(self) -> None:
+        if self._in_handler() or time.monotonic() < self._job_seen_at + JOB_OVER_AFTER_SECONDS:
+            self._take_reading()
+            asyncio.get_running_loop().call_later(COUNT_READING_SECONDS, self._keep_counting)
+        else:
+            self._count = None

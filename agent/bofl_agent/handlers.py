@@ -1,9 +1,10 @@
 """Answers one connection's requests, with a method for each type that `bofl.protocol` lists and has checked."""
 
 import base64
+import contextlib
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from bofl import protocol
@@ -12,45 +13,15 @@ from bofl.pacing import Setting
 from bofl.protocol import ProtocolError
 from bofl.tables import TableError, profiles
 from bofl_agent.agent import Agent
-from bofl_agent.round import Event, Round, RoundRequest
+from bofl_agent.calls import CallRequest, HandlerCall
+from bofl_agent.round import Round, RoundRequest
+from bofl_agent.schedule import KeepAlive
+from bofl_agent.schedule import ReportSchedule as ReportSchedule
+from bofl_agent.states import Event
 
 Reply = dict[str, Any]
 IN_A_ROUND = ("progress", "resume", "pause", "peek", "hold", "end")
 _OUT_OF_ORDER = "a round starts with one begin, and a connection holds one round at a time"
-REPORT_SECONDS = 0.1
-# Once the search is over, and until the round's last seconds, fewer reports do as well and cost a third as much.
-SPARSE_REPORT_SECONDS, LAST_SECONDS = 0.3, 3.0
-KeepAlive = Callable[[], Awaitable[None]]
-
-
-class ReportSchedule:
-    """Tells a client when to report next: evenly in time, by the rate at which its round's minibatches come."""
-
-    def __init__(self) -> None:
-        self._last_report: tuple[float, int] | None = None  # when, and the minibatches done by then
-
-    async def wait_until_done(self, done: int, keep_alive: KeepAlive) -> None:
-        """Return once the device has run `done` minibatches, which a real one has when its client says so.
-
-        A schedule that takes longer awaits `keep_alive` meanwhile, which tells the client that its reply will come.
-        """
-
-    def next_report(self, now: float, done: int, sparse_until: int) -> dict[str, int]:
-        """The reply to a report. `sparse_until` is the round's count of minibatches if its search is over, else 0."""
-        stride, (reported_at, reported) = 1, self._last_report or (now, done)
-        if done > reported and now > reported_at:
-            rate = (done - reported) / (now - reported_at)
-            sparse = sparse_until - done > rate * LAST_SECONDS
-            stride = math.ceil(rate * (SPARSE_REPORT_SECONDS if sparse else REPORT_SECONDS))
-        self._last_report = (now, done)
-        return {"next": done + stride, "stride": stride}  # with a stride, the client need not wait for replies
-
-    def pause(self, done: int) -> None:
-        """Minibatches have stopped after `done`."""
-        self._last_report = None
-
-    def close(self) -> None:
-        """The round is over."""
 
 
 class Handlers:
@@ -62,7 +33,13 @@ class Handlers:
         self._agent, self._pid, self._uid = agent, pid, uid
         self._new_schedule, self._keep_alive = new_schedule, keep_alive
         self.round: Round | None = None
+        self._call: HandlerCall | None = None
         self._schedule, self._upload = ReportSchedule(), bytearray()
+
+    @property
+    def in_use(self) -> bool:
+        """Whether the connection holds a round or a Flower handler, so that its silence is no reason to end it."""
+        return self.round is not None or self._call in self._agent.calls
 
     async def answer(self, kind: str, request: dict[str, Any]) -> Reply:
         """Raises ProtocolError if the request is refused, or BoardError if the device cannot be read for it."""
@@ -77,7 +54,10 @@ class Handlers:
     def close(self) -> None:
         """The connection has ended. A round that is still open has lost its client."""
         if self.round:
-            self._agent.end_round(self._leave(self.round), finished=False)
+            self._agent.end_round(self._give_up(self.round), finished=False)
+        if self._call:
+            self._agent.end_call(self._call)
+            self._call.close(time.monotonic())
 
     async def _begin(self, **fields: Any) -> Reply:
         if self.round is not None:
@@ -89,23 +69,28 @@ class Handlers:
         return await self._resume(self.round)
 
     async def _resume(self, round_: Round) -> Reply:
-        return await self._progress(round_, round_.name, round_.declared, round_.done)
+        return await self._progress(round_, round_.name, round_.declared, round_.done, last=False)
 
-    async def _progress(self, round_: Round, task: str | None, batches: int | None, done: int) -> Reply:
-        round_.resume(time.monotonic())
-        round_.describe(task, batches)
-        round_.heard_at = math.inf  # a client that waits for its reply is not silent
-        await self._schedule.wait_until_done(max(done, round_.done), self._keep_alive)
-        round_.heard_at = now = time.monotonic()
-        round_.progress(now, done)
+    async def _progress(self, round_: Round, task: str | None, batches: int | None, done: int, last: bool) -> Reply:
+        with _waiting(round_):
+            await self._schedule.wait_for_other_work(self._keep_alive)
+            round_.resume(time.monotonic())
+            round_.describe(task, batches)
+            await self._schedule.wait_until_done(max(done, round_.done), self._keep_alive)
+        round_.progress(now := time.monotonic(), done, bool(last))
         self._agent.scheduler.update()
         exploiting = round_.pacer is not None and round_.pacer.phase == "exploitation"
         reply = self._schedule.next_report(now, round_.done, (round_.planned or 0) if exploiting else 0)
+        if round_.in_other_work:
+            self._schedule.pause(round_.done, other_work=True)
         return {**reply, "pause": 0.0, "expected": round_.expected}
 
-    async def _pause(self, round_: Round, done: int, seconds_ago: float, broken: bool) -> Reply:
-        self._schedule.pause(done)
-        round_.pause(time.monotonic(), done, seconds_ago, broken)
+    async def _pause(self, round_: Round, done: int, seconds_ago: float, broken: bool, enclosed: bool) -> Reply:
+        if not broken:
+            with _waiting(round_):
+                await self._schedule.wait_until_done(done, self._keep_alive)
+        round_.pause(time.monotonic(), done, seconds_ago, broken, bool(enclosed))
+        self._schedule.pause(done, round_.in_other_work)
         self._agent.scheduler.update()
         return await self._peek(round_)
 
@@ -128,24 +113,38 @@ class Handlers:
         return {"reason": round_.reason or heat, **actuator.read_back(), "reading": self._agent.energy.latest_reading}
 
     async def _end(self, round_: Round, done: int, shrunk: str | None, irregular: bool, cancel: bool) -> Reply:
-        """`cancel` forgets a round that turned out to be none, such as a look at a loader's first batch."""
         if cancel:
-            round_.fire(Event.END)
-            self._agent.scheduler.remove(self._leave(round_))
+            self._agent.cancel_round(self._give_up(round_))
             return {}
-        round_.progress(time.monotonic(), done)
-        return self._agent.end_round(self._leave(round_), finished=True, shrunk=shrunk, irregular=irregular)
+        if round_.stage != "validation":  # a round that ends in a pause has ended already
+            with _waiting(round_):
+                await self._schedule.wait_for_other_work(self._keep_alive)
+        if done > round_.done:
+            round_.progress(time.monotonic(), done)
+        return self._agent.end_round(self._give_up(round_), finished=True, shrunk=shrunk, irregular=irregular)
 
-    async def _enter(self) -> Reply:
-        """A Flower handler begins."""
+    async def _enter(self, stage: str | None, **fields: Any) -> Reply:
+        """A Flower handler begins. The first release's hook names no stage, and hangs up at once."""
+        if self._call is not None:
+            raise ProtocolError("a connection holds one Flower handler")
         if self._agent.telemetry:
             self._agent.telemetry.follow(self._pid)
-        return {}
+        if stage is None:
+            return {}
+        self._call = self._agent.begin_call(CallRequest(self._pid, stage, **fields))
+        return {"count": self._agent.energy.job_count(time.monotonic())}
+
+    async def _leave(self) -> Reply:
+        """The handler has returned."""
+        if self._call is None or self._call.returned:
+            raise ProtocolError("a handler leaves once, after it has entered")
+        self._call.leave(now := time.monotonic())
+        self._agent.end_call(self._call)
+        return {"count": self._agent.energy.job_count(now)}
 
     async def _stage(self, **fields: Any) -> Reply:
-        """A Flower handler has returned."""
-        if self._agent.telemetry:
-            self._agent.telemetry.record("stage", fields)
+        """What a handler returned, for the collector."""
+        self._agent.record("stage", fields)
         return {}
 
     async def _status(self) -> Reply:
@@ -193,7 +192,7 @@ class Handlers:
         except ValueError:
             raise ProtocolError(refusal) from None
 
-    def _leave(self, round_: Round) -> Round:
+    def _give_up(self, round_: Round) -> Round:
         self.round = None
         self._schedule.close()
         return round_
@@ -209,3 +208,13 @@ class Handlers:
         if keys := [one["key"] for one in own if task in (one["name"], one["key"][: protocol.SHORT_KEY])]:
             return keys
         raise ProtocolError(f"this user has no task named {task!r}; bofl profiles lists them")
+
+
+@contextlib.contextmanager
+def _waiting(round_: Round) -> Iterator[None]:
+    """A client that waits for its reply is not silent."""
+    round_.heard_at = math.inf
+    try:
+        yield
+    finally:
+        round_.heard_at = time.monotonic()

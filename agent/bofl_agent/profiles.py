@@ -7,7 +7,7 @@ import hashlib
 import json
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,11 +36,13 @@ class Task:
     key: str
     header: LearntProfile
     pacer: Pacer
+    longest_other_work_seconds: float = 0.0  # of the stretches that were seen to end, since it was loaded
 
-    def add_to_totals(self, late: bool, joules: float | None, top_joules: float | None) -> None:
-        totals = self.header.totals
+    def add_to_totals(self, summary: Mapping[str, Any]) -> None:
+        """Count a round, from its summary."""
+        totals, joules, top_joules = self.header.totals, summary["joules"], summary["top_joules"]
         totals.rounds += 1
-        totals.late_rounds += late
+        totals.late_rounds += summary["late"]
         if joules and top_joules:
             totals.joules = (totals.joules or 0.0) + joules
             totals.top_joules = (totals.top_joules or 0.0) + top_joules

@@ -1,64 +1,26 @@
 """One client's round: it follows the client's reports, asks for a setting, and sums up its time and energy.
 
-Theory of operation. A round's `State` says who chooses the device's setting. It begins as WAITING if it can be paced,
-and otherwise as MEASURING. Only an `Event` changes it, as `TRANSITIONS` says; one that is not listed for the present
-state is refused, and changes nothing. The usual life is WAITING -> PACED -> ENDED.
-
-A round's stage says what the client is doing, in any state, and follows from its reports (see `Round.stage`). A round
-never touches the device: the scheduler reads `wanted_setting` after every event.
+Its state (see `states`) says who chooses the setting. Its stage says what the client is doing, in any state, and
+follows from the reports. A round never touches the device: the scheduler reads `wanted_setting` after every event.
 """
 
-import enum
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bofl.pacing import DEFAULT_POLICY, Pacer, Setting
-from bofl.protocol import anomalies
-from bofl_agent.accounting import RoundAccount, Stage
+from bofl.pacing import DEFAULT_POLICY, Cost, Pacer, Setting
+from bofl.pacing.accounting import Baseline
+from bofl_agent.accounting import RoundAccount
 from bofl_agent.profiles import Task
+from bofl_agent.spans import Stage
+from bofl_agent.states import TRANSITIONS, Event, State
 
 EXCHANGE_SECONDS = 0.1  # held back for the last messages, and for a board too busy to run the agent at once
 LONGEST_SILENCE_SECONDS = 300.0  # a stopped process must not hold the device for a long deadline
-_RELEASED_COLUMNS = ("cpu_hz", "gpu_hz", "emc_hz")  # of the rows that the first release's hook reads, with 0 for none
-
-
-class State(enum.Enum):
-    """Who chooses the setting."""
-
-    MEASURING = "the governors: the round has no deadline, or its policy is governor"
-    WAITING = "the governors, until the round has a name and a count of minibatches, and the device is cool"
-    PACED = "the task's pacer"
-    TOP = "nobody: the top setting, with nothing learnt, since another round ran beside this one"
-    HELD = "the client, which is bofl doctor"
-    FAULT = "the governors, for a reason that the user should mend"
-    ENDED = "the governors, or another round"
-
-
-class Event(enum.Enum):
-    """What can change a round's state."""
-
-    PACE = "all that pacing needs is known"
-    HOLD = "the client names a setting"
-    RELEASE = "the client names none"
-    OVERLAP = "another round runs"
-    KNOB_FAILED = "one knob does not obey, so the others need another pacer"
-    DEVICE_FAILED = "the device cannot be set, or has no meter"
-    END = "the client has finished, cancelled or vanished"
-
-
-TRANSITIONS: dict[Event, dict[State, State]] = {
-    Event.PACE: {State.WAITING: State.PACED},
-    Event.HOLD: {State.MEASURING: State.HELD, State.HELD: State.HELD},
-    Event.RELEASE: {State.HELD: State.MEASURING},
-    Event.OVERLAP: {State.PACED: State.TOP, State.HELD: State.FAULT},
-    Event.KNOB_FAILED: {
-        **dict.fromkeys([State.WAITING, State.PACED, State.TOP], State.WAITING),
-        State.HELD: State.FAULT,
-    },
-    Event.DEVICE_FAILED: dict.fromkeys([State.WAITING, State.PACED, State.TOP, State.HELD], State.FAULT),
-    Event.END: {state: State.ENDED for state in State if state is not State.ENDED},
-}
+# Times the task's longest stretch of other work, after which one is taken to have stopped. The cheapest settings of
+# real boards take up to twice as long as the top one.
+OTHER_WORK_PATIENCE = 3.0
 
 
 class RoundRequest(NamedTuple):
@@ -72,11 +34,12 @@ class RoundRequest(NamedTuple):
     passes: int
     rounds_left: int | None
     policy: str | None
-    hurry: bool  # it is to run at the top setting, and be measured as a paced round is
+    hurry: bool  # it is to run as fast as it can, and be measured as a paced round is
     count_wait: bool | None  # the device stays on until the deadline, so the wait's energy counts
     job: str | None
     round: int | None
     done_before: int | None  # it goes on with the task's last round, which had seemed to end after so many
+    evaluation: bool | None  # it has no minibatches, and is one stretch of other work
 
 
 @dataclass
@@ -92,8 +55,9 @@ class _Pause(NamedTuple):
     """What exists only while minibatches have stopped for other work."""
 
     began_at: float
-    keeps_setting: bool  # until the deadline, since the round is short of time
-    summary: dict[str, Any]  # a round that ends in a pause ended when the pause began
+    paced_until: float  # after this, the loop may have ended for good
+    broken: bool  # the loop has left its pass, and nothing else is sure to end the round
+    summary: dict[str, Any]  # of the round up to the pause
 
 
 class Round:
@@ -119,18 +83,30 @@ class Round:
         self.heard_at = account.began_at
         self._due_at = math.inf if request.seconds is None else account.began_at + request.seconds
         self._silence_seconds, self._idle_watts = silence_seconds, idle_watts
-        self._wait_watts = (idle_watts or 0.0) if request.count_wait else 0.0
         self._setting: Setting | None = None  # only when PACED, TOP or HELD
         self._pacing: _Pacing | None = None
         self._pause: _Pause | None = None
+        self._steps_over = bool(request.evaluation)  # the client has said that no more will come
         self._phase: str | None = None  # the policy's, when pacing began
+        account.follow(account.began_at, None, self.stage)
 
     @property
     def stage(self) -> Stage:
-        """Start-up lasts until the first minibatch is reported, and wrap-up from the last one that was planned."""
+        """Loading lasts until the first minibatch is reported, and wrap-up from the last one."""
+        if self.request.evaluation:
+            return "evaluation"
         if self._pause:
             return "validation"
-        return "start-up" if not self.done else "wrap-up" if self.done == self.planned else "training"
+        if self._steps_over or (self.done and self.done == self.planned):
+            return "wrap-up"
+        return "training" if self.done else "loading"
+
+    @property
+    def in_other_work(self) -> bool:
+        """Whether the client is taken to be busy with something other than minibatches."""
+        if pause := self._pause:
+            return pause.paced_until == math.inf or not (pause.broken or self.done == self.planned)
+        return self.stage in ("wrap-up", "evaluation")
 
     @property
     def planned(self) -> int | None:
@@ -145,20 +121,32 @@ class Round:
     @property
     def ready(self) -> bool:
         """Whether it can be paced, or can join its task, which may know the count that it lacks."""
-        return self.state is State.WAITING and bool(self.name) and (not self.task or (self.planned or 0) > self.done)
+        if self.state is not State.WAITING or not self.name:
+            return False
+        return bool(
+            not self.task or self.request.evaluation or (not self._steps_over and (self.planned or 0) > self.done)
+        )
 
     def silent(self, now: float) -> bool:
         """Whether the client has lost the device, until it speaks again."""
-        patience = self._silence_seconds if self.state is State.HELD else LONGEST_SILENCE_SECONDS
+        longest = max(LONGEST_SILENCE_SECONDS, self._patience_seconds())
+        patience = self._silence_seconds if self.state is State.HELD else longest
         return now > min(self.heard_at + patience, max(self._due_at, self.heard_at) + self._silence_seconds)
 
     def running(self, now: float) -> bool:
         return not self._pause and not self.silent(now)
 
-    def wanted_setting(self, now: float, hot: bool) -> Setting | None:
-        """None leaves the device to its governors. So does a pause, since the loop may have ended for good."""
-        if self.silent(now) or (self._pause and not (self._pause.keeps_setting and now < self._due_at)):
+    def wanted_setting(self, now: float, hot: bool, alone: bool = True) -> Setting | None:
+        """None leaves the device to its governors, or to another round. `alone` says that no other one is running.
+
+        A pause loses the device once the loop may have ended for good, unless the round is short of time.
+        """
+        if self.silent(now):
             return None
+        if (pause := self._pause) and not (alone and now < pause.paced_until):
+            short_of_time = not self._pacing or self._pacing.pacer.hurried
+            if pause.broken or not short_of_time or now >= self._due_at:
+                return None
         # The pacer's margins do not hold on a device that is throttling, so it gets all the speed that is left.
         return self._pacing.pacer.top if hot and self._pacing else self._setting
 
@@ -190,7 +178,7 @@ class Round:
                 seconds=0.0 if request.hurry else self._due_at - now - EXCHANGE_SECONDS,
                 rounds_left=request.rounds_left,
                 passes=max(1, request.passes),
-                idle_watts=self._wait_watts,
+                idle_watts=(self._idle_watts or 0.0) if request.count_wait else 0.0,
             )
 
     def note_pin(self, why_not: str | None) -> None:
@@ -214,65 +202,78 @@ class Round:
             if self.task:
                 self.join(self.task)
 
-    def progress(self, now: float, done: int) -> None:
+    def progress(self, now: float, done: int, last: bool = False) -> None:
+        """`last` says that the loop is over, though the round is not."""
         self._count(done)
+        self._steps_over |= last
         if pacing := self._pacing:
             total = None if self.planned is None else self.planned - pacing.done_at_start
             self._setting = pacing.pacer.progress(now, self.done - pacing.done_at_start, total)
+            if last and self.done < (self.planned or 0):
+                self._setting = pacing.pacer.pause(now, self.done - pacing.done_at_start)
 
-    def pause(self, now: float, done: int, seconds_ago: float, broken: bool) -> None:
-        """Minibatches stopped `seconds_ago`. `broken` says that the loop left its pass, perhaps for good."""
-        self._count(done)
-        began_at, pacing = max(self.account.began_at, now - max(0.0, seconds_ago)), self._pacing
-        keeps_setting = not broken and (not pacing or pacing.pacer.hurried)
-        if pacing:
-            self._setting = pacing.pacer.pause(now, self.done - pacing.done_at_start)
-        self._pause = _Pause(began_at, keeps_setting, self.summary(began_at))
-        self.follow(began_at, None)
-
-    def resume(self, now: float) -> None:
-        self._pause = None
-        if self._pacing:
-            self._setting = self._pacing.pacer.resume(now)
-
-    def follow(self, now: float, setting: Setting | None) -> None:
-        """Charge the time from `now` to the present stage, and outside a pause to the device's `setting`."""
-        self.account.follow(now, None if self._pause else setting, self.stage)
-
-    def end(self, now: float, finished: bool, shrunk: str | None, irregular: bool) -> tuple[dict[str, Any], ...]:
-        """Let the task learn from the round, and return the client's summary and the collector's record.
+    def pause(self, now: float, done: int, seconds_ago: float, broken: bool, enclosed: bool = False) -> None:
+        """Minibatches stopped `seconds_ago`.
 
         Args:
-            finished: False if the client vanished.
-            shrunk: how a coreset cut the work down, in the client's words.
-            irregular: the client says that this count of minibatches is not to be learnt.
+            broken: the loop left its pass, perhaps for good.
+            enclosed: the client will end the round however its loop goes, so the pause cannot be its end.
         """
-        summary, ended_at = self.summary(now), self._pause.began_at if self._pause else now
-        record, done_before = self._record(ended_at, summary, shrunk), self.request.done_before or 0
+        self._count(done)
+        began_at, pacing, before = max(self.account.began_at, now - max(0.0, seconds_ago)), self._pacing, self._setting
+        if pacing:
+            self._setting = pacing.pacer.pause(now, self.done - pacing.done_at_start)
+        patience = math.inf if enclosed else 0.0 if broken or self.done == self.planned else self._patience_seconds()
+        self._pause = _Pause(began_at, began_at + patience, broken and not enclosed, self.summary(began_at))
+        self.account.follow(began_at, before, self.stage)
+
+    def resume(self, now: float) -> None:
+        if self._pause:
+            self._learn_stretch(now)
+            self._pause = None
+            if self._pacing:
+                self._setting = self._pacing.pacer.resume(now)
+
+    def follow(self, now: float, in_force: Setting | None) -> None:
+        """Charge the time from `now` to the present stage, and to the setting unless a pause has given that up."""
+        self.account.follow(now, None if self._pause and in_force != self._setting else in_force, self.stage)
+
+    def ended_at(self, now: float) -> float:
+        """When a round that is told to end `now` ended: in a pause, that is when the pause began."""
+        return self._pause.began_at if self._pause else now
+
+    def end(self, now: float, finished: bool, learn_count: bool) -> dict[str, Any]:
+        """Let the task learn from the round, and return its summary. `finished` is False if the client vanished."""
+        done_before, baselines = self.request.done_before or 0, None
         # Minibatches beyond the plan are learnt as a count. As overhead too, they would be reserved twice.
         if self._pacing and finished and not done_before and self.done <= (self.planned or 0):
-            self._pacing.pacer.end_round(ended_at)
+            baselines = self._pacing.pacer.end_round(self.ended_at(now)).baselines
+        summary = self.summary(now, baselines)
+        if finished and self.stage in ("wrap-up", "evaluation"):
+            self._learn_stretch(now)
         self.fire(Event.END)
         if self.task:
-            self.task.add_to_totals(record["late"], record["joules"], record["top_joules"])
-            if finished and not (shrunk or irregular):
+            self.task.add_to_totals(summary)
+            if finished and learn_count:
                 self.task.pacer.counts.add(self.declared or 0, done_before + self.done, instead_of=done_before)
-        return summary, record
+        return summary
 
-    def summary(self, now: float) -> dict[str, Any]:
-        """The round so far, as the client is told it."""
+    def summary(self, now: float, baselines: Mapping[Baseline, Cost] | None = None) -> dict[str, Any]:
+        """The round so far, as the client is told it. `baselines` are the pacer's, if it has ended the round."""
         if self._pause:
             return self._pause.summary
-        pacer = self.task.pacer if self.task and self.state in (State.PACED, State.TOP) else None
-        figures = self.account.summary(now, *((pacer.top, pacer.costs.get(pacer.top)) if pacer else (None, None)))
+        pacer = self._pacing.pacer if self._pacing and self._pacing.pinned else None
+        figures = self.account.summary(
+            now, {} if not pacer else pacer.baselines(now) if baselines is None else baselines
+        )
+        slowed = pacer and any(use["knobs"] != pacer.top.columns() for use in figures["by_setting"])
+        top_cost = pacer.costs.get(pacer.top) if pacer and slowed else None
         return {
             **figures,
-            "settings": [
-                [*(use["knobs"].get(column, 0) for column in _RELEASED_COLUMNS), use["batches"], use["seconds"]]
-                for use in figures["by_setting"]
-            ],
+            "late": now > self._due_at,
+            "top_batch_seconds": top_cost and top_cost.seconds,
             "idle_watts": self._idle_watts,
-            "paced": self._pacing is not None and self._pacing.pinned,
+            "paced": pacer is not None,
             "phase": self._phase,
             "reasons": (reasons := self._reasons()),
             "reason": "; ".join(reasons) or None,
@@ -294,6 +295,15 @@ class Round:
         self.account.count(max(0, done - self.done))
         self.done = max(done, self.done)
 
+    def _patience_seconds(self) -> float:
+        return OTHER_WORK_PATIENCE * self.task.longest_other_work_seconds if self.task else 0.0
+
+    def _learn_stretch(self, now: float) -> None:
+        """The present stage was other work, and is seen to end."""
+        if self.task:
+            seconds = now - self.account.spans.began_at
+            self.task.longest_other_work_seconds = max(self.task.longest_other_work_seconds, seconds)
+
     def _reasons(self) -> list[str]:
         if self.state not in (State.PACED, State.TOP):
             lack = "count of minibatches" if self.state is State.WAITING else "deadline"
@@ -304,23 +314,3 @@ class Round:
             more = ", and hurried when more came" if self.done > (self.planned or 0) else ""
             reasons.append(f"planned for {self.planned} minibatches, as in earlier rounds{more}")
         return reasons
-
-    def _record(self, ended_at: float, summary: dict[str, Any], shrunk: str | None) -> dict[str, Any]:
-        seconds, top_joules = ended_at - self.account.began_at, summary["top_joules"]
-        odd = anomalies(self.done + (self.request.done_before or 0), self.declared, summary["energy_reason"])
-        if top_joules:  # the top setting would have ended sooner, and then waited
-            top_joules += self._wait_watts * max(0.0, seconds - summary["top_seconds"])
-        return {
-            **{name: summary[name] for name in ("paced", "phase", "joules", "idle_watts", "stages")},
-            "reason": "; ".join(filter(None, [*summary["reasons"], shrunk, *odd])) or None,
-            "job": self.request.job,
-            "round": self.request.round,
-            "at": ended_at,
-            "seconds": seconds,
-            "task": self.name,
-            "policy": self.policy,
-            "batches": self.done,
-            "deadline": self.request.seconds,
-            "late": ended_at > self._due_at,
-            "top_joules": top_joules,
-        }

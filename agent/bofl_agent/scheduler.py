@@ -5,7 +5,8 @@ import time
 
 from bofl_agent.actuator import Actuator
 from bofl_agent.profiles import TaskRegistry
-from bofl_agent.round import Event, Round, State
+from bofl_agent.round import Round
+from bofl_agent.states import Event, State
 from bofl_sysfs import BoardError, KnobError
 
 _log = logging.getLogger(__name__)
@@ -56,10 +57,11 @@ class Scheduler:
         for round_ in self.rounds:
             if round_.ready:
                 self._start_pacing(now, round_)
-        if len(self.rounds) > 1 and len(running := [one for one in self.rounds if one.running(now)]) > 1:
+        running = [one for one in self.rounds if one.running(now)] if len(self.rounds) > 1 else []
+        if len(running) > 1:
             for round_ in running:
                 round_.fire(Event.OVERLAP, _OVERLAP)
-        self._set_device(now)
+        self._set_device(now, alone=not running)
         for round_ in self.rounds:
             round_.follow(now, self._actuator.setting)
 
@@ -77,9 +79,10 @@ class Scheduler:
                         other.fire(Event.OVERLAP, _OVERLAP)
                 round_.pace(now)
 
-    def _set_device(self, now: float) -> None:
+    def _set_device(self, now: float, alone: bool) -> None:
+        """`alone` says that no round runs beside those that pause."""
         hot = bool(self._actuator.heat)
-        wanted = {one: setting for one in self.rounds if (setting := one.wanted_setting(now, hot))}
+        wanted = {one: setting for one in self.rounds if (setting := one.wanted_setting(now, hot, alone))}
         if not wanted:
             self._restore(now)
             return

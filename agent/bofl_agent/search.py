@@ -8,6 +8,7 @@ import time
 
 from bofl_agent.energy import EnergyAccounts
 from bofl_agent.profiles import Task, TaskRegistry
+from bofl_agent.spans import Spans
 from bofl_agent.workers import Worker
 
 _log = logging.getLogger(__name__)
@@ -20,8 +21,9 @@ LARGEST_ANSWER_BYTES = 2**23
 class SearchRunner:
     """Serves one search at a time, as `user`. Rounds go on meanwhile."""
 
-    def __init__(self, tasks: TaskRegistry, energy: EnergyAccounts, user: str) -> None:
-        self._tasks, self._energy, self._worker = tasks, energy, Worker("search", user, LARGEST_ANSWER_BYTES)
+    def __init__(self, tasks: TaskRegistry, energy: EnergyAccounts, spans: Spans, user: str) -> None:
+        self._tasks, self._energy, self._spans = tasks, energy, spans
+        self._worker = Worker("search", user, LARGEST_ANSWER_BYTES)
         self.busy, self._needed = False, asyncio.Event()
         self._searches, self._failed, self._idle_until = 0, False, 0.0
 
@@ -58,6 +60,7 @@ class SearchRunner:
         if (request := task.pacer.search_request()) is None:
             return
         self.busy = True
+        self._spans.follow(time.monotonic(), "search")
         with self._energy.searching():
             try:
                 answer = asyncio.to_thread(self._worker.exchange, json.dumps(request).encode())
@@ -70,3 +73,4 @@ class SearchRunner:
                 await asyncio.to_thread(self._worker.stop)
             finally:
                 self.busy, self._idle_until = False, time.monotonic() + LONGEST_IDLE_SECONDS
+                self._spans.follow(time.monotonic(), None)

@@ -9,8 +9,9 @@ import signal
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Sequence
 from pathlib import Path
+from typing import Any
 
 from bofl import protocol
 from bofl.protocol import ProtocolError
@@ -18,16 +19,18 @@ from bofl.telemetry.channel import Endpoint
 from bofl_agent.actuator import Actuator
 from bofl_agent.agent import Agent
 from bofl_agent.config import Config, StartError
-from bofl_agent.handlers import Handlers, ReportSchedule
+from bofl_agent.handlers import Handlers
+from bofl_agent.schedule import ReportSchedule
 from bofl_agent.systemd import report_alive
 from bofl_sysfs import BoardError
 
 _log = logging.getLogger(__name__)
 CONNECTIONS_OF_A_USER = 32
 WATCH_SECONDS = 1.0
-IDLE_SECONDS = 60.0  # for a connection with no round
+IDLE_SECONDS = 60.0  # for a connection with no round or Flower handler
 REQUESTS_A_SECOND, REQUESTS_AT_ONCE = 100, 1000  # the hook sends ten a second, and the largest profile has 700 parts
 _CREDENTIALS = struct.Struct("iII")  # struct ucred: pid, uid, gid
+Companion = Callable[[Agent], Coroutine[Any, Any, None]]
 
 
 async def serve(
@@ -37,8 +40,12 @@ async def serve(
     config: Config,
     collector: Endpoint | None,
     new_schedule: Callable[[], ReportSchedule],
+    companions: Sequence[Companion],
 ) -> None:
-    """Listen on `path` until a signal says stop or a part fails, and then restore the device."""
+    """Listen on `path` until a signal says stop or a part fails, and then restore the device.
+
+    Each of the `companions` is given the agent, and runs beside its parts.
+    """
     agent, stop = Agent(actuator, state_dir, config, collector), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -58,6 +65,7 @@ async def serve(
     server = await asyncio.start_unix_server(connected, sock=listener, limit=protocol.LARGEST_REQUEST_BYTES)
     _log.info("listening on %s", path)
     parts = list(map(asyncio.create_task, [stop.wait(), agent.sampler.run(), agent.search.run(), report_alive()]))
+    parts += [asyncio.create_task(companion(agent)) for companion in companions]
     try:
         ended, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
         ended.pop().result()
@@ -119,7 +127,7 @@ class Connection:
     async def _watch(self, handlers: Handlers) -> None:
         """Hang up on a client that is dead or idle. Its socket may outlive it, in the loader's workers."""
         while self._started is None or _start_time(self.pid) == self._started:
-            if not handlers.round and time.monotonic() > self._asked_at + IDLE_SECONDS:
+            if not handlers.in_use and time.monotonic() > self._asked_at + IDLE_SECONDS:
                 break
             await asyncio.sleep(WATCH_SECONDS)
         self._writer.transport.abort()

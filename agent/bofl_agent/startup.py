@@ -53,8 +53,8 @@ def restore(options: argparse.Namespace) -> None:
 def run(options: argparse.Namespace) -> None:
     """Serve rounds until the agent is told to stop."""
     from bofl_agent.actuator import Actuator
-    from bofl_agent.handlers import ReportSchedule
-    from bofl_agent.server import serve
+    from bofl_agent.schedule import ReportSchedule
+    from bofl_agent.server import Companion, serve
 
     # The installed agent's file is not for an emulated board, which would take its socket and its state.
     config = Config() if options.emulate and not options.config else read_config(options.config)
@@ -64,12 +64,14 @@ def run(options: argparse.Namespace) -> None:
     collector = Endpoint.named(config.collector) if config.collector else None
     files: Files = RealFiles(options.root)
     new_schedule: Callable[[], ReportSchedule] = ReportSchedule
+    companions: list[Companion] = []
     if options.emulate:
         from bofl.lab.emulation import Emulation
-        from bofl_agent.emulated_clients import EmulatedSchedule
+        from bofl_agent.emulated_clients import EmulatedSchedule, follow_host_load
 
         files = emulator = Emulation.parse(options.emulate).start()
         new_schedule = functools.partial(EmulatedSchedule, emulator)
+        companions.append(functools.partial(follow_host_load, emulator))
     try:
         device = discover(files, emulated=bool(options.emulate))  # before anything is made on an unknown machine
     except BoardError as error:
@@ -91,7 +93,7 @@ def run(options: argparse.Namespace) -> None:
         _log.info("%s, with %s levels", actuator.title, counts or "no")
         for problem in actuator.problems:
             _log.warning("%s", problem)
-        asyncio.run(serve(actuator, socket, state_dir, config, collector, new_schedule))
+        asyncio.run(serve(actuator, socket, state_dir, config, collector, new_schedule, companions))
 
 
 def _check_accounts(config: Config) -> None:

@@ -77,6 +77,8 @@ class _ShrinkingPasses(Passes):
             self._shrinking.close_pass()
 
     def _begin(self, loader: Any, round_: LoaderRound) -> Shrinking | None:
+        # The passes are cut to end at the deadline, so the server must keep time for the work that follows them.
+        round_.terms = round_.terms._replace(until_return=False)
         if round_.terms.firm_deadline is None:
             return None
         due = round_.started_at + round_.terms.firm_deadline

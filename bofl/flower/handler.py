@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
 import time
 from typing import Any, Callable, Mapping, MutableMapping, Sequence, TypeVar
 
 from bofl import protocol
 from bofl.figures import sum_if_all_known
-from bofl.flower import messages, metrics
+from bofl.flower import messages
+from bofl.flower.call import Call
 from bofl.flower.messages import Instruction, NodeReport, RoundTimes
 from bofl.hook.budget import Terms, current_budget
+from bofl.hook.evaluation import EvaluationRound
 from bofl.hook.link import warn_once
 from bofl.hook.round import Round
 
@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 Memory = MutableMapping[str, Any]  # it lasts from one message to the next
 UPLOAD_SLOWNESS = 2.0  # a message that came late says that the link is slow, and an upload suffers more
 UNKNOWN_OVERHEAD_SECONDS = 15.0  # a SuperNode takes up to 8 s to reach the handler, and 4.5 s more to reply
-WRAP_UP_ROOM = 1.25  # on what followed each round before; saving and validation vary from run to run
+WRAP_UP_ROOM = 1.25  # on what followed a round that ended with its loop; saving and validation vary from run to run
 # A model that reaches a new size in so many messages in a row grows. One that is drawn from a few sizes seldom does.
 GROWING_MESSAGES = 3
 NO_ROUND = "no loop ran in a bofl.Round or over a paced loader: call bofl.paced after any library that rebuilds it"
@@ -31,11 +31,12 @@ class StaleError(Exception):
 
 
 class HandlerBudget:
-    """The hook's `Budget` for one training message: it shares the instruction's time among the handler's rounds."""
+    """The hook's `Budget` for one message: it shares the instruction's time among the handler's rounds."""
 
     def __init__(self, instruction: Instruction, entered_at: float, memory: Memory, arrays: Sequence[Any] = ()) -> None:
-        self._instruction, self._entered_at = instruction, entered_at
-        self.memory, self.model_name = memory, _model_name(arrays, memory)
+        self._instruction, self._entered_at, self.memory = instruction, entered_at, memory
+        # Only training shows whether a model grows, since an evaluation has the model of the next training.
+        self.model_name = _model_name(arrays, memory if instruction.stage == "train" else {**memory})
         self.rounds: list[Round] = []
         sent_at, seconds = instruction.sent_at, instruction.seconds
         self._timed = instruction.timed and (sent_at is None or sent_at <= entered_at)  # not so just after a reboot
@@ -50,8 +51,8 @@ class HandlerBudget:
         """The terms for a round that starts `now`. Its share of the time left is by its length at top clocks."""
         told = self._instruction
         ahead, firm = told.expected[len(self.rounds) :], told.stale_seconds is not None
-        why = None if ahead and self._timed else "top clocks, while the Flower handler is timed"
-        terms = Terms(None, None, why, told.policy, told.count_wait, told.rounds_left, told.job, told.round)
+        why = None if ahead and self._timed else "as fast as top clocks, while the Flower handler is timed"
+        terms = Terms(None, None, why, told.policy, told.count_wait, told.rounds_left, told.job, told.round, True)
         if self.due is not None:
             needed = sum(times.top_seconds for times in ahead)
             left = self.due - now - WRAP_UP_ROOM * sum(times.wrap_up_seconds for times in ahead)
@@ -59,7 +60,7 @@ class HandlerBudget:
             if firm or left > needed:
                 seconds = max(0.0, left) * (ahead[0].top_seconds / needed if needed else 1 / max(1, len(ahead)))
                 return terms._replace(deadline=seconds, firm_deadline=seconds - self._doubt_seconds if firm else None)
-        return terms._replace(why_top_clocks=why or "top clocks, since the fleet waits for this node")
+        return terms._replace(why_top_clocks=why or "as fast as top clocks, since the fleet waits for this node")
 
     def admit(self, round_: Round) -> Terms:
         terms = self.next_terms(round_.started_at)
@@ -69,7 +70,7 @@ class HandlerBudget:
     def withdraw(self, round_: Round) -> None:
         self.rounds.remove(round_)
 
-    def node_report(self, returned_at: float) -> NodeReport:
+    def node_report(self, returned_at: float, call: Call) -> NodeReport:
         reports = [report for report in (round_.report for round_ in self.rounds) if report is not None]
         starts = [round_.started_at for round_ in self.rounds] + [returned_at]
         reasons = dict.fromkeys(report.reason for report in reports if report.reason)
@@ -88,6 +89,10 @@ class HandlerBudget:
             share=min((report.share for report in reports), default=1.0),
             phase=reports[0].phase if reports else None,
             reason=("; ".join(reasons) or None) if reports else NO_ROUND,
+            governors_seconds=sum_if_all_known(report.governors_seconds for report in reports),
+            governors_joules=sum_if_all_known(report.governors_joules for report in reports),
+            fixed_schedule=any(round_.options.fixed_schedule for round_ in self.rounds),
+            counts=call.counts if len(call.counts) == 2 else (),
         )
 
 
@@ -98,27 +103,47 @@ def handle(
     handler: Callable[[], Result],
     metrics_of: Callable[[Result], Mapping[str, Any]],
 ) -> tuple[Result, str | None]:
-    """Run `handler` under the instruction in `text`. Returns its result and, after training, the encoded report."""
+    """Run `handler` under the instruction in `text`. Returns its result and the encoded report, if one is due."""
     instruction = messages.decode_instruction(text)
     if instruction is None:
         warn_once("the server's deadline is not understood: give server and node the same release of BoFL")
         return handler(), None
-    entered_at, budget = time.monotonic(), None
-    if instruction.stage == "train":
-        if is_stale(instruction, memory, entered_at):
-            raise StaleError
-        budget = HandlerBudget(instruction, entered_at, memory, arrays)
-    recorded = instruction.job is not None and _tell_agent("enter")
+    entered_at, training = time.monotonic(), instruction.stage == "train"
+    if training and is_stale(instruction, memory, entered_at):
+        raise StaleError
+    budget, call = HandlerBudget(instruction, entered_at, memory, arrays), Call(instruction)
+    try:
+        result = _train(budget, handler) if training else _evaluate(budget, handler, instruction.pace_evaluation)
+    except BaseException:
+        call.close()
+        raise
+    call.leave(time.monotonic() - entered_at, metrics_of(result) if instruction.job else {})
+    if not (training or instruction.pace_evaluation):
+        return result, None
+    return result, messages.encode(budget.node_report(time.monotonic(), call))
+
+
+def _train(budget: HandlerBudget, handler: Callable[[], Result]) -> Result:
     token = current_budget.set(budget)
     try:
-        result = handler()
+        return handler()
     finally:
         current_budget.reset(token)
-        for round_ in budget.rounds if budget else ():
-            round_.finish()
-    if recorded:
-        _record_stage(instruction, time.monotonic() - entered_at, metrics_of(result))
-    return result, messages.encode(budget.node_report(time.monotonic())) if budget else None
+        for round_ in budget.rounds:
+            round_.end_with_handler()
+            budget.memory["policy"] = round_.options.policy or ""
+
+
+def _evaluate(budget: HandlerBudget, handler: Callable[[], Result], paced: bool) -> Result:
+    """The whole handler is one round. Any that it begins itself, as to fine-tune, gets no time from the budget."""
+    round_, token = EvaluationRound(budget, budget.memory.get("policy") or None), current_budget.set(None)
+    try:
+        if paced:
+            round_.start()
+        return handler()
+    finally:
+        current_budget.reset(token)
+        round_.end_with_handler()
 
 
 def is_stale(instruction: Instruction, memory: Memory, now: float) -> bool:
@@ -140,21 +165,3 @@ def _model_name(arrays: Sequence[Any], memory: Memory) -> str | None:
         grown = grown + 1 if 0 < largest < weights else 0
     memory.update(most_weights=max(largest, int(weights)), times_grown=grown)
     return f"weights={weights}" if weights and grown < GROWING_MESSAGES else None
-
-
-def _record_stage(instruction: Instruction, seconds: float, figures: Mapping[str, Any]) -> None:
-    client = os.environ.get("COLEXT_CLIENT_ID", "")
-    _tell_agent(
-        "stage",
-        **{name: getattr(instruction, name) for name in ("job", "round", "node", "stage")},
-        **{kind: metrics.find(figures, kind) for kind in ("examples", "loss", "accuracy")},
-        seconds=seconds,
-        client=int(client) if client.isdecimal() else None,
-    )
-
-
-def _tell_agent(kind: str, **fields: Any) -> bool:
-    with contextlib.suppress(protocol.AgentError):  # the hook says why there is none
-        protocol.ask_once(protocol.socket_path(), kind, **fields)
-        return True
-    return False

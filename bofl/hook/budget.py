@@ -22,6 +22,7 @@ class Terms(NamedTuple):
     rounds_left: int | None = None
     job: str | None = None  # and its round, as the collector knows them
     round: int | None = None
+    until_return: bool = False  # the deadline is for the work after the loop too, up to the handler's return
 
 
 class Budget(Protocol):
@@ -44,7 +45,10 @@ current_budget: ContextVar[Budget | None] = ContextVar("bofl_budget", default=No
 def settle(call: Options, server: Terms, environment: Options) -> Terms:
     """The environment outranks the server, and the server the call, but of those two the earlier deadline holds."""
     policy, count_wait = environment.policy or server.policy or call.policy, server.count_wait or call.fixed_schedule
-    terms = server._replace(policy=policy, count_wait=count_wait)
+    until_return = (
+        server.until_return and call.deadline is None and environment.deadline is None
+    )  # those are the loop's
+    terms = server._replace(policy=policy, count_wait=count_wait, until_return=until_return)
     if environment.deadline is not None:
         return terms._replace(deadline=environment.deadline, firm_deadline=environment.deadline, why_top_clocks=None)
     deadline, firm_deadline = (_earlier(call.deadline, one) for one in (server.deadline, server.firm_deadline))

@@ -12,7 +12,17 @@ from bofl.hook.devices import wait_for_devices
 from bofl.hook.link import warn_once
 from bofl.hook.report import Report
 from bofl.hook.round import Round
-from bofl.hook.states import PAUSES, Ended, Fetching, Holding, HoldingLast, Machine, PassDue, Paused, PresumedDone
+from bofl.hook.states import (
+    PAST_THE_STEPS,
+    PAUSES,
+    Fetching,
+    Holding,
+    HoldingLast,
+    Machine,
+    PassDue,
+    Paused,
+    PresumedDone,
+)
 from bofl.hook.triggers import Alarm
 
 # A loop that calls `next` itself never says that its last batch is done. After so many usual steps and seconds more,
@@ -30,13 +40,13 @@ class LoaderRound(Round):
         self.caller, self.passes = caller, passes  # by its start, the caller may be a progress bar or a trainer
         self._first: LoaderRound | None = None  # the round that this one continues
         self._done_before = 0
-        self._thread = threading.get_ident()
         self._loop, self._last_batch_alarm = Machine(_FETCHING), Alarm(self._link.lock)
         self._timed_from: tuple[float, int] | None = None  # the first step after the warm-up or a pause: when, which
 
     @property
     def ended(self) -> bool:
-        return isinstance(self._machine.state, Ended)
+        """Whether no more steps count."""
+        return isinstance(self._machine.state, PAST_THE_STEPS)
 
     @property
     def has_usual_count(self) -> bool:
@@ -79,7 +89,7 @@ class LoaderRound(Round):
             why = "top clocks, since more passes came than were planned"
         seconds_left = None if deadline is None else self.started_at + deadline - more.started_at
         more.terms = more.terms._replace(deadline=seconds_left, why_top_clocks=why)
-        more._begin(1, more._done_before)
+        more._begin(1, done_before=more._done_before)
         return more
 
     def top_batch_seconds(self) -> float | None:
@@ -146,7 +156,7 @@ class LoaderRound(Round):
                 self._loop.move(_HOLDING)
             elif isinstance(self._loop.state, PresumedDone):
                 self.resume()  # a `for` leaves as soon as it is done, so the last step was slower than presumed
-            at_once = self._pause_summary is None and self._link.take_spare_request()
+            at_once = self._pause_summary is None and not self._enclosed and self._link.take_spare_request()
             try:
                 wait_for_devices()
                 if at_once and self.done > self._link.reported:
@@ -169,12 +179,12 @@ class LoaderRound(Round):
                     self._budget.withdraw(self)
 
     def finish(self) -> None:
-        """End the round. Unlike a `Round`, it ends with its last minibatch, however long it has been left since."""
+        """End the round. Outside Flower it ends with its last minibatch, however long it has been left since."""
         if self._running:
             with self._link.lock:
                 pass_was_due = isinstance(self._loop.state, PassDue)
                 self._count_held_batch()
-                self._end(irregular=pass_was_due or self.done == 1)
+                self._finish(irregular=pass_was_due or self.done == 1)
             if pass_was_due:
                 warn_once(
                     "the loop took fewer batches than batches= says: correct that, or if it goes over them again "
@@ -183,7 +193,11 @@ class LoaderRound(Round):
 
     @property
     def _counted(self) -> int:
-        return self.done + isinstance(self._loop.state, _HELD)
+        return self.done + (isinstance(self._loop.state, _HELD) and not self.ended)
+
+    @property
+    def _enclosed(self) -> bool:
+        return self._budget is not None
 
     def _count_held_batch(self) -> None:
         self.done = self._counted
@@ -206,11 +220,11 @@ class LoaderRound(Round):
                     self.finish()
         super()._make_way()
 
-    def _wrap_up(self) -> None:
+    def _catch_up(self) -> None:
         if isinstance(self._machine.state, PAUSES):
             self._announce_pause(broken=True)
         else:
-            super()._wrap_up()
+            super()._catch_up()
 
 
 def _in_for_loop() -> bool:

@@ -44,11 +44,18 @@ class Report:
     energy_reason: str | None = None  # why the agent does not know `joules`
     # The "seconds" and "joules" of each stage that the agent saw, such as stages["training"]["joules"].
     stages: dict[str, dict[str, float | None]] = field(default_factory=dict, hash=False)
+    governors_joules: float | None = None  # estimates for the same round under the board's own governors
+    governors_seconds: float | None = None
 
     @property
     def saving_percent(self) -> float | None:
         """The energy saved, against the estimate for top clocks."""
         return saving_percent(self.joules, self.top_joules)
+
+    @property
+    def governors_saving_percent(self) -> float | None:
+        """The energy saved, against the estimate for the board's own governors."""
+        return saving_percent(self.joules, self.governors_joules)
 
     def __str__(self) -> str:
         """One line for people. `repr` has every field."""
@@ -57,8 +64,12 @@ class Report:
         parts.append("unknown energy" if self.joules is None else f"{self.joules:.0f} J")
         if self.energy_reason and self.energy_reason not in (self.reason or ""):
             parts[-1] += f" ({self.energy_reason})"
-        if self.saving_percent is not None:
-            parts.append(f"{round(self.saving_percent, 1) + 0.0:.1f}% saved against top clocks")  # never -0.0
+        for baseline, percent in (
+            ("the governors", self.governors_saving_percent),
+            ("top clocks", self.saving_percent),
+        ):
+            if percent is not None:
+                parts.append(f"{round(percent, 1) + 0.0:.1f}% saved against {baseline}")  # never -0.0
         return "; ".join(filter(None, [", ".join(parts), self.phase, self.reason]))
 
 

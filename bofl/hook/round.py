@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import math
+import threading
 import time
 import weakref
 from typing import Any, Callable
@@ -14,13 +15,13 @@ from bofl.hook.budget import Budget, Terms, current_budget, settle
 from bofl.hook.devices import wait_for_devices
 from bofl.hook.link import Link, warn_once
 from bofl.hook.report import Report, SettingUse, record
-from bofl.hook.states import PAUSES, Announced, Ended, Machine, New, Paused, Training
+from bofl.hook.states import PAST_THE_STEPS, PAUSES, Announced, Ended, Machine, New, Paused, Training, WrappingUp
 from bofl.hook.triggers import Alarm
 
 # A shorter pause passes for part of a minibatch, so that short epochs add no messages.
 SHORTEST_PAUSE_SECONDS = 0.2
 MEASURABLE_SECONDS = 1.0  # in a shorter round, unknown energy is nothing out of the ordinary
-_open: set[weakref.ref[Round]] = set()  # a WeakSet cannot be copied while another thread changes it
+_begun: set[weakref.ref[Round]] = set()  # a WeakSet cannot be copied while another thread changes it
 
 
 class Round:
@@ -49,6 +50,7 @@ class Round:
         self.done, self._batches = 0, arguments.count_if_known(batches)
         self._machine, self._link = Machine(New()), Link()
         self._pause_alarm = Alarm(self._link.lock)
+        self._pauses_last = False  # the latest one did, so the next is announced at once
         self._last_peek: dict[str, Any] | None = None  # the summary that `report` last got
         self.caller = naming.caller_name()
         self.batch_name: str | None = None  # with `caller`, for the task's default name
@@ -58,12 +60,13 @@ class Round:
         self.started_at, self.terms = math.nan, Terms()
         self._task: str | None = None
         self._budget: Budget | None = None
+        self._thread: int | None = None
 
     def __enter__(self) -> Round:
         return self.start()
 
     def __exit__(self, error_type: object, *_: object) -> None:
-        self._end(irregular=error_type is not None)
+        self._finish(irregular=error_type is not None)
 
     def start(self) -> Round:
         """Start the round. With `finish`, it is for callbacks, where `with` does not fit."""
@@ -75,7 +78,7 @@ class Round:
     def step(self, total: float | None = None) -> None:
         """Count one more step as done. `total` gives or corrects the round's count, unless it says "unknown"."""
         if not isinstance(state := self._machine.state, Training):
-            if isinstance(state, Ended):
+            if isinstance(state, PAST_THE_STEPS):
                 return
             if isinstance(state, New):
                 raise RuntimeError("this round has not started: use `with bofl.Round(...) as pace:`, or call start()")
@@ -96,6 +99,8 @@ class Round:
                     wait_for_devices()
                 finally:
                     self._machine.move(Paused(time.monotonic()))
+                    if self._pauses_last and self._link.take_spare_request():
+                        self._announce_pause()
                     self._announce_pause_later()
 
     def resume(self) -> None:
@@ -106,20 +111,31 @@ class Round:
             self._leave_pause()
 
     def finish(self) -> None:
-        """End the round, which puts the clocks back. Calling it again does nothing."""
-        self._end(irregular=False)
+        """End the round, which puts the clocks back. Under Flower, it goes on to pace the rest of the handler."""
+        self._finish(irregular=False)
+
+    def end_with_handler(self) -> None:
+        """For `bofl.flower`: end the round for good."""
+        self.finish()
+        if isinstance(state := self._machine.state, WrappingUp):
+            self._end(state.irregular)
 
     @property
     def report(self) -> Report | None:
         """What the round took: None before the start, and the round so far until it has finished."""
         with self._link.lock:
-            if not self._running:
+            if not self._open:
                 return state.report if isinstance(state := self._machine.state, Ended) else None
             if self._last_peek is None or (self._pause_summary is None and self._link.take_spare_request()):
                 self._announce_pause()
                 self._last_peek = self._pause_summary or self._link.ask("peek")
             summary = self._pause_summary or self._last_peek
-            return self._make_report(self._seconds(), summary if self._link.up else None, finished=False)
+            return self._make_report(self._seconds(), summary if self._link.up else None, finished=not self._running)
+
+    @property
+    def options(self) -> arguments.Options:
+        """What the call asked for."""
+        return self._options
 
     @property
     def _planned(self) -> int | None:
@@ -131,8 +147,18 @@ class Round:
         return self.done
 
     @property
-    def _running(self) -> bool:
+    def _open(self) -> bool:
         return not isinstance(self._machine.state, (New, Ended)) and self._link.ours
+
+    @property
+    def _running(self) -> bool:
+        """Whether it is open, and more steps may come."""
+        return self._open and not isinstance(self._machine.state, WrappingUp)
+
+    @property
+    def _enclosed(self) -> bool:
+        """Whether something will end the round however its loop goes, so that a pause cannot be its end."""
+        return True
 
     @property
     def _pause_summary(self) -> dict[str, Any] | None:
@@ -144,19 +170,23 @@ class Round:
         if not isinstance(self._machine.state, New):
             raise RuntimeError("a Round runs once: make a new one for each round")
         environment = arguments.environment_options()
-        self.started_at, self._budget = time.monotonic(), current_budget.get()
+        self._start_clock()
+        self._budget = current_budget.get()
         self.terms = settle(self._options, self._budget.admit(self) if self._budget else Terms(), environment)
         self._task = environment.task or self._options.task
+
+    def _start_clock(self) -> None:
+        for other in _open_rounds():
+            other._make_way()
+        self.started_at, self._thread = time.monotonic(), threading.get_ident()
 
     def _name_task(self) -> None:
         if self._task is None:
             model_name = self._budget.model_name if self._budget else naming.model_name()
             self._task = " ".join(filter(None, [self.caller, model_name, self.batch_name]))
 
-    def _begin(self, passes: int, done_before: int | None = None) -> None:
-        for other in _open_rounds():
-            other._make_way()
-        _open.add(weakref.ref(self, _open.discard))
+    def _begin(self, passes: int, **more: Any) -> None:
+        _begun.add(weakref.ref(self, _begun.discard))
         self._link.connect()
         self._machine.move(Training())
         self._link.report(
@@ -166,12 +196,14 @@ class Round:
             seconds=self.terms.deadline and self.terms.deadline - self._seconds(),
             passes=passes,
             hurry=self.terms.why_top_clocks is not None,
-            done_before=done_before,
+            **more,
             **{name: getattr(self.terms, name) for name in ("rounds_left", "policy", "count_wait", "job", "round")},
         )
 
     def _make_way(self) -> None:
-        """Another round begins, and one that was left between passes must not seem to overlap it."""
+        """Another round begins, and one that was left between passes or is wrapping up must not seem to overlap it."""
+        if isinstance(state := self._machine.state, WrappingUp) and self._thread == threading.get_ident():
+            self._end(state.irregular)
         self._announce_pause()
 
     # Training
@@ -194,45 +226,66 @@ class Round:
         if self._running:
             with self._link.lock:
                 if isinstance(state := self._machine.state, Paused):
-                    seconds_ago = time.monotonic() - state.since
-                    if summary := self._link.ask("pause", done=self.done, seconds_ago=seconds_ago, broken=broken):
+                    how: dict[str, Any] = {"seconds_ago": time.monotonic() - state.since, "broken": broken}
+                    if summary := self._link.ask("pause", done=self.done, enclosed=self._enclosed, **how):
                         self._machine.move(Announced(state.since, summary))
 
     def _leave_pause(self) -> None:
         state = self._machine.state
-        if isinstance(state, PAUSES) and self._machine.move(Training()) and isinstance(state, Announced):
-            self._link.report("resume")
+        if isinstance(state, PAUSES) and self._machine.move(Training()):
+            self._pauses_last = time.monotonic() - state.since >= SHORTEST_PAUSE_SECONDS
+            if isinstance(state, Announced):
+                self._link.report("resume")
 
-    # -> Ended
+    # -> WrappingUp -> Ended
 
-    def _end(self, irregular: bool) -> None:
-        """End the round and make its report. `irregular` says that its count tells nothing of other rounds."""
+    def _finish(self, irregular: bool) -> None:
+        """The loop is over. `irregular` says that its count tells nothing of other rounds."""
         if not self._running:
+            return
+        if not self.terms.until_return:
+            self._end(irregular)
             return
         with self._link.lock:
             try:
-                self._wrap_up()
+                wait_for_devices(at_any_cost=True)
+            finally:
+                self._leave_pause()
+                if self._machine.move(WrappingUp(irregular)):
+                    self._link.report("progress", done=self.done, batches=self._batches, task=self._task, last=True)
+                    self._last_peek = None
+
+    def _end(self, irregular: bool) -> None:
+        """End the round and make its report."""
+        if not self._open:
+            return
+        with self._link.lock:
+            try:
+                self._catch_up()
             finally:
                 seconds, shrunk = self._seconds(), self.shrunk and self.shrunk()[0]
                 summary = self._link.ask("end", done=self._counted, shrunk=shrunk, irregular=irregular)
                 if self._close(report := self._make_report(seconds, summary, finished=True)):
-                    record(report)
+                    self._record(report)
         if summary is not None and not report.paced and report.batches and self.terms.policy != "governor":
             warn_once(self._advice(summary))
 
-    def _wrap_up(self) -> None:
+    def _catch_up(self) -> None:
         """Bring the agent up to date. The other work of a last pause lies inside the round."""
         wait_for_devices(at_any_cost=True)
         self._leave_pause()
         if self.done > self._link.reported:
             self._report_progress(device_is_idle=True)
 
+    def _record(self, report: Report) -> None:
+        record(report)
+
     def _close(self, report: Report) -> bool:
         """Keep the report and hang up. Returns False if another thread or a signal's handler got there first."""
         ended = self._machine.move(Ended(report))
         self._link.close()
         self.shrunk = None  # it refers back to this round, and holds the model
-        _open.discard(weakref.ref(self))
+        _begun.discard(weakref.ref(self))
         return ended
 
     # The report
@@ -244,6 +297,7 @@ class Round:
 
     def _make_report(self, seconds: float, summary: dict[str, Any] | None, finished: bool) -> Report:
         summary = summary or {"paced": False, "reason": self._link.failure or "a signal's handler cut in on the hook"}
+        seconds = max(seconds, summary.get("seconds", 0.0))  # a round is not over until the agent has seen it end
         if summary.get("fault"):
             warn_once(self._advice(summary))
         how_shrunk, coreset = self.shrunk() if self.shrunk else (None, None)
@@ -251,7 +305,8 @@ class Round:
         reasons = [summary["reason"], how_shrunk, summary["paced"] and self.terms.why_top_clocks]
         reasons += protocol.anomalies(self._counted, self._batches, energy_reason, finished)
         knobs = (use["knobs"] for use in summary.get("by_setting", ()))
-        figures = ("paced", "phase", "joules", "top_joules", "top_seconds", "idle_watts", "energy_reason", "stages")
+        figures = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages"]
+        figures += [f"{baseline}_{unit}" for baseline in ("top", "governors") for unit in ("joules", "seconds")]
         return Report(
             seconds=seconds,
             deadline=self.terms.deadline,
@@ -282,11 +337,11 @@ class Round:
 
 
 def _open_rounds() -> list[Round]:
-    return [round_ for round_ in (reference() for reference in _open.copy()) if round_ is not None]
+    return [round_ for round_ in (reference() for reference in _begun.copy()) if round_ is not None]
 
 
 @atexit.register
 def _finish_open_rounds() -> None:
     """End the rounds that are open at exit, while they can still be reported."""
     for round_ in _open_rounds():
-        round_.finish()
+        round_.end_with_handler()

@@ -2,8 +2,9 @@
 
 Theory of operation
 -------------------
-A `Round` counts steps and tells the agent of them over a `Link`. While it is `Training`, its stage is start-up until
-the first step, then training, and wrap-up after the last. An `Announced` pause is the stage validation.
+A `Round` counts steps and tells the agent of them over a `Link`. While it is `Training`, its stage is loading until
+the first step, then training, and wrap-up after the last. An `Announced` pause is the stage validation. Under Flower,
+a round whose loop is over is `WrappingUp` until its handler returns, so that the work in between is paced too.
 A paced loader is told of no steps, so `LoaderRound` infers them from the batches that the loop takes, and `Passes`
 decides which passes over the loader belong to the round.
 
@@ -39,6 +40,12 @@ class Announced(NamedTuple):
 
     since: float
     summary: dict[str, Any]
+
+
+class WrappingUp(NamedTuple):
+    """No more steps count, and the round lasts until its handler returns or begins another."""
+
+    irregular: bool  # its count tells nothing of other rounds
 
 
 class Ended(NamedTuple):
@@ -100,13 +107,14 @@ class Over:
     """The pass has run out, or is none of the hook's business."""
 
 
-PAUSES = (Paused, Announced)
+PAUSES, PAST_THE_STEPS = (Paused, Announced), (WrappingUp, Ended)
 TRANSITIONS: dict[type, tuple[type, ...]] = {
     New: (Training, Idle, Closed, MaybePeek, Over),  # the first move of a round, a link or a pass
     # A round.
-    Training: (Paused, Ended),
+    Training: (Paused, WrappingUp, Ended),
     Paused: (Announced, Training, Ended),  # announced once it has lasted, or at once if the loop broke off
     Announced: (Training, Ended),
+    WrappingUp: (Ended,),
     Ended: (),
     # Its link. It is never opened again, since the agent ends a round with its connection.
     Idle: (Busy, Closed),

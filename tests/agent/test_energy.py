@@ -6,7 +6,6 @@ import pytest
 
 import bofl
 from bofl.tables import read_table
-from bofl_sysfs.emulator import idle_watts
 from rigs import needs_fuse
 
 
@@ -63,9 +62,10 @@ def test_each_stage_has_its_own_time_and_energy(emulated_agent, quick_table):
             reply = client.ask("resume")
         summary = client.ask("end", done=200)
     stages = summary["stages"]
-    assert list(stages) == ["start-up", "training", "validation", "wrap-up"]
+    assert list(stages) == ["loading", "training", "validation", "wrap-up"]
     assert sum(stage["joules"] for stage in stages.values()) == pytest.approx(summary["joules"])
-    trained = stages["start-up"]["joules"] + stages["training"]["joules"]
+    trained = stages["loading"]["joules"] + stages["training"]["joules"]
     assert trained == pytest.approx(200 * table[max(table)].joules, rel=0.1)
     assert stages["validation"]["seconds"] >= 2
-    assert stages["validation"]["joules"] / stages["validation"]["seconds"] == pytest.approx(idle_watts(table), rel=0.4)
+    validation_watts = stages["validation"]["joules"] / stages["validation"]["seconds"]
+    assert validation_watts == pytest.approx(0.85 * table[max(table)].joules / table[max(table)].seconds, rel=0.1)

@@ -6,7 +6,9 @@ from bofl.pacing import Pacer, Space
 from bofl.tables.profiles import LearntProfile, TaskTotals
 from bofl_agent.accounting import RoundAccount
 from bofl_agent.profiles import Task
-from bofl_agent.round import LONGEST_SILENCE_SECONDS, Event, Round, RoundRequest, State
+from bofl_agent.round import LONGEST_SILENCE_SECONDS, Round, RoundRequest
+from bofl_agent.spans import Spans
+from bofl_agent.states import Event, State
 
 SPACE = Space.of({"gpu": [300, 900], "mem": [100, 200]})
 LOW = SPACE.settings[0]
@@ -32,10 +34,10 @@ WAYS_IN = {
 }
 
 
-def new_round(**fields):
+def new_round(record=lambda kind, fields: None, **fields):
     asked = {"pid": 1, "uid": 0, "task": "t", "batches": 10, "seconds": 60, "passes": 1, **fields}
     request = RoundRequest(**{**dict.fromkeys(RoundRequest._fields), **asked})
-    round_ = Round(request, RoundAccount(0.0, lag_seconds=0.0), silence_seconds=5.0, idle_watts=None)
+    round_ = Round(request, RoundAccount(0.0, Spans(record), lag_seconds=0.0), silence_seconds=5.0, idle_watts=None)
     if round_.ready:
         header = LearntProfile(board="b", task="t", policy="adaptive", knobs=SPACE.knobs, totals=TaskTotals(), state={})
         round_.join(Task(0, "key", header, Pacer(SPACE, inline_search=False)))
@@ -132,20 +134,20 @@ def run(round_, events, until):
 def test_time_and_energy_are_kept_by_stage_and_a_pause_counts_from_when_it_began():
     round_ = round_in("TOP")
     run(round_, {2: ("progress", 1), 6: ("pause", 5, 1.0, False), 9: ("resume",), 14: ("progress", 10)}, until=15)
-    summary, record = round_.end(15.0, finished=True, shrunk=None, irregular=False)
-    seconds = {"start-up": 2, "training": 8, "validation": 4, "wrap-up": 1}
+    summary = round_.end(15.0, finished=True, learn_count=True)
+    seconds = {"loading": 2, "training": 8, "validation": 4, "wrap-up": 1}
     assert summary["stages"] == {name: pytest.approx({"seconds": s, "joules": 10 * s}) for name, s in seconds.items()}
-    assert summary["by_setting"] == [{"knobs": {"gpu_hz": 900, "mem_hz": 200}, "batches": 10, "seconds": 11}]
-    assert (record["stages"], record["joules"]) == (summary["stages"], pytest.approx(150))
+    assert summary["by_setting"] == [{"knobs": {"gpu_hz": 900, "mem_hz": 200}, "batches": 10, "seconds": 15}]
+    assert summary["joules"] == pytest.approx(150)
 
 
 def test_a_round_that_ends_in_a_pause_ended_when_the_pause_began():
     round_ = round_in("PACED")
     run(round_, {1: ("progress", 1), 4: ("pause", 10, 1.0, True)}, until=70)
-    summary, record = round_.end(70.0, finished=True, shrunk=None, irregular=False)
-    assert (list(summary["stages"]), record["seconds"], record["late"]) == (["start-up", "training"], 3, False)
+    summary = round_.end(70.0, finished=True, learn_count=True)
+    assert (list(summary["stages"]), summary["seconds"], summary["late"]) == (["loading", "training"], 3, False)
     assert summary["joules"] == pytest.approx(30)
 
 
 def test_a_stages_energy_is_unknown_without_readings():
-    assert round_in("PACED").summary(3.0)["stages"] == {"start-up": {"seconds": 3.0, "joules": None}}
+    assert round_in("PACED").summary(3.0)["stages"] == {"loading": {"seconds": 3.0, "joules": None}}

@@ -11,12 +11,6 @@ from benchmarks.agents import wait_for
 from rigs import command, needs_fuse, read_tree
 
 
-def steps(pace, count):
-    for _ in range(count):
-        time.sleep(0.1)
-        pace.step()
-
-
 def test_a_round_pins_the_clocks_with_the_boards_own_saved_and_puts_them_back(agent, tree):
     with bofl.Round(batches=5, deadline=60, task="t") as pace:
         status = agent.status()
@@ -125,18 +119,18 @@ def test_a_clock_that_does_not_hold_is_not_measured(agent, tree):
 @pytest.mark.parametrize("cools", [False, True])
 def test_a_board_that_heats_in_a_pause_is_not_called_paced_until_it_is_pinned_again(served, start_agent, cools):
     agent = start_agent("--root", served.root)
-    with bofl.Round(batches=4, deadline=600) as pace:
-        steps(pace, 2)
-        pace.pause()
-        wait_for(lambda: agent.status()["pinned"] is None)
+    with agent.connect() as client:
+        client.ask("begin", task="t", batches=4, seconds=600, passes=2, hurry=False)
+        client.ask("pause", done=2, seconds_ago=0, broken=True)
+        assert agent.status()["pinned"] is None
         served.board.heat(True)
-        pace.resume()
-        assert (agent.status()["pinned"], pace.report.paced) == (None, False)
+        client.ask("resume")
+        assert (agent.status()["pinned"], client.ask("peek")["paced"]) == (None, False)
         if cools:
             served.board.heat(False)
             wait_for(lambda: agent.status()["pinned"])
-        steps(pace, 2)
-    assert (pace.report.paced, "throttling for heat" in pace.report.reason) == (cools, True)
+        summary = client.ask("end", done=4)
+    assert (summary["paced"], "throttling for heat" in summary["reason"]) == (cools, True)
 
 
 def test_rounds_that_overlap_get_the_top_of_a_knob_that_only_the_later_one_has(agent, tree, tmp_path):

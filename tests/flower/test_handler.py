@@ -43,7 +43,8 @@ def test_a_handler_that_has_not_been_timed_runs_at_top_clocks(emulated_agent, ex
     told = handle(lambda: (list(loader), time.sleep(0.2)), expected, sent_ago=sent_ago)
     assert len(loader.report.settings) == 1
     assert "top clocks" in told.reason
-    assert told.rounds[0].wrap_up_seconds >= 0.2
+    assert told.top_seconds > 150 * 0.0195 + 0.2
+    assert loader.report.stages["wrap-up"]["seconds"] >= 0.2
 
 
 def test_a_round_left_open_ends_with_its_handler_and_a_kept_loader_is_paced_in_the_next(agent, tree):

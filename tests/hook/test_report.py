@@ -28,7 +28,7 @@ def test_a_report_names_the_knobs_of_each_setting_and_has_the_stages(agent, monk
     report = train()
     (use,) = report.settings
     assert (use.batches, use.knobs["gpu_hz"], use.gpu) == (3, ORIN_NANO_AT_TOP, ORIN_NANO_AT_TOP)
-    assert {"start-up", "training", "validation"} <= report.stages.keys()
+    assert {"loading", "training", "validation"} <= report.stages.keys()
     assert report.stages["training"].keys() == {"seconds", "joules"}
     written = json.loads((tmp_path / "reports").read_text())
     assert (written["settings"][0]["knobs"], written["stages"]) == (use.knobs, report.stages)

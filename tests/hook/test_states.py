@@ -10,7 +10,7 @@ from bofl import protocol
 from bofl.hook import loader_round, states
 from bofl.hook import round as round_module
 
-ROUND = {"Training", "Paused", "Announced", "Ended"}
+ROUND = {"Training", "Paused", "Announced", "WrappingUp", "Ended"}
 LINK = {"Idle", "Busy", "Closed"}
 LOOP = {"Fetching", "Holding", "HoldingLast", "PresumedDone", "PassDue"}
 PASS = {"MaybePeek", "Epoch", "Over"}
