@@ -13,9 +13,10 @@ import sys
 from bofl.cli import dependencies
 from bofl.cli.errors import CommandError
 
-COMMANDS = ["demo", "doctor", "status", "profiles", "pareto", "experiment", "sweep"]
+COMMANDS = ["demo", "doctor", "status", "profiles", "node", "pareto", "experiment", "sweep"]
 COMMANDS += ["collector", "keys", "launch", "export"]  # the testbed's
 INTERMIXED = ("keys", "launch", "profiles")  # their arguments may stand among their options
+PASSED_ON = ("node",)  # their arguments are another program's
 INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 
 
@@ -40,7 +41,9 @@ def main() -> int:
         command.set_defaults(module=module)
         module.add_arguments(command)
     name, *words = sys.argv[1:] or [""]
-    if name in INTERMIXED:
+    if name in PASSED_ON:
+        options = commands.choices[name].parse_args([], argparse.Namespace(command=name, words=words))
+    elif name in INTERMIXED:
         options = commands.choices[name].parse_intermixed_args(words, argparse.Namespace(command=name))
     else:
         options = parser.parse_args()

@@ -5,7 +5,7 @@ import json
 import re
 import shutil
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,11 @@ class Deployment:
         endpoint_of: as in `CollectorLink`.
         say: takes warnings and news.
     """
+
+    NODE: Sequence[str] = ("bofl", "node")
+    # How often a node looks for a message to start: the one poll that Flower has a setting for, and 1.30 has none.
+    # Each look costs the board 5 ms of processor time, so a shorter one would take more energy than it saves.
+    POLLS: Mapping[str, str] = {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25"}
 
     def __init__(
         self,
@@ -229,7 +234,7 @@ class Deployment:
         flags = own if self._one_port else [f"--clientappio-api-address={LOOPBACK}:{own_port}"]
         config = {"partition-id": node, "num-partitions": len(self._job.boards), **board.node_config}
         flags += ["--superlink", address, "--node-config", _toml(config, " ")]
-        return ["flower-supernode", "--insecure", *flags], env
+        return [*self.NODE, "--insecure", *flags], {**self.POLLS, **env}
 
     def _env_of(self, board: Board) -> dict[str, str]:
         return {**self._env, **_text(board.env)}

@@ -29,7 +29,7 @@ from bofl.testbed.launch import machine
 from bofl.testbed.processes import POLL_SECONDS, Children, own_path
 from bofl.testbed.signals import on_stop
 
-VERSION = 3  # of requests and replies
+VERSION = 4  # of requests and replies
 GRACE_SECONDS = 3.0  # for a node to end, which is less than the launcher waits for this program
 STARTED = b"bofl: started on the board\n"  # the reply follows it; a login script may print before it
 PID_FILE = ".pid"  # in a node's folder, and locked while the node runs
