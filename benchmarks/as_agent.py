@@ -7,8 +7,8 @@ from typing import Any
 
 from bofl.lab.replay import TICK_SECONDS, Outcome, Replay, Work
 from bofl.pacing.search import search
-from bofl_agent.handlers import ReportSchedule
 from bofl_agent.round import EXCHANGE_SECONDS
+from bofl_agent.schedule import ReportSchedule
 
 # The published BoFL's search took 10 to 14 s and 54 to 65 J a call.
 LATE_SECONDS = 10.0

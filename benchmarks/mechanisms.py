@@ -72,7 +72,7 @@ ABLATIONS = {
     "A margin for stalls": Ablation("rough", {"overhead.Overhead._learn_stalls": lambda *_: None}),
     "Drift is followed": Ablation("rough", {"cost_model.LEAST_OUTLIER": math.inf, "cost_model.DRIFT_STEP": 0.0}),
     "Overhead is reserved": Ablation(
-        "validation unannounced", {"overhead.Overhead.forecast": lambda *_: Forecast(0, 0, 0)}
+        "validation unannounced", {"overhead.Overhead.forecast": lambda *_: Forecast(0, 0, 0, 0, 0)}
     ),
     "A known setting between probes": Ablation(
         "later epochs cost half more", {"policies.adaptive.PROBES_BETWEEN_CHECKS": math.inf}

@@ -101,7 +101,7 @@ def _time_sensor(socket: str) -> tuple[float | None, float | None]:
     watts, sensor = statistics.fmean(reading for _, reading in quiet), Sensor()
     if statistics.fmean(reading for _, reading in loaded[-READINGS_AT_REST:]) < (1 + LEAST_STEP) * watts:
         return watts, None
-    sensor.log_watts([(0.0, watts), *loaded])
+    sensor.fit([(0.0, watts), *loaded])
     return watts, round(sensor.lag_seconds, 3)
 
 

@@ -5,6 +5,6 @@ Read `pacer` and `round` first. docs/method.md explains the method.
 
 from bofl.pacing.pacer import Pacer
 from bofl.pacing.policies import DEFAULT_POLICY, POLICIES
-from bofl.pacing.space import Cost, Knob, Setting, Space
+from bofl.pacing.space import GOVERNORS, Cost, Knob, Setting, Space
 
-__all__ = ["DEFAULT_POLICY", "POLICIES", "Cost", "Knob", "Pacer", "Setting", "Space"]
+__all__ = ["DEFAULT_POLICY", "GOVERNORS", "POLICIES", "Cost", "Knob", "Pacer", "Setting", "Space"]

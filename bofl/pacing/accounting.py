@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from bofl.pacing.space import Cost
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS as SENSOR_LAG_SECONDS
+from bofl.pacing.space import Cost, Setting
 
 Baseline = Literal["top", "governors"]
-SENSOR_LAG_SECONDS = 0.45  # of a Jetson's power sensor, assumed until a device has shown its own
 LONGEST_GAP_SECONDS = 1.0  # without a reading; after a longer one the energy is unknown
 
 
@@ -42,6 +42,32 @@ class EnergyIntegral:
         return None if self.running_joules(now) > 0 else "the power readings add up to nothing"
 
 
+class Usage:
+    """The work that one round has done at each setting, from which its cost at a baseline follows."""
+
+    def __init__(self, earlier: "Usage | None" = None) -> None:
+        # Seconds, size, and joules as roughly read.
+        self._used: dict[Setting, tuple[float, float, float]] = dict(earlier._used) if earlier else {}
+
+    def add(self, setting: Setting, seconds: float, size: float, watts: float) -> None:
+        """Work of the expected `size` took `seconds`, waits aside."""
+        old = self._used.get(setting, (0.0, 0.0, 0.0))
+        self._used[setting] = (old[0] + seconds, old[1] + size, old[2] + seconds * watts)
+
+    def more_at(self, baseline: Setting, costs: Mapping[Setting, Cost]) -> Cost | None:
+        """How much more the work would have taken at `baseline`, or None if that has not been measured."""
+        more_seconds = more_joules = 0.0
+        for setting, (seconds, size, joules) in self._used.items():
+            if setting != baseline and seconds > 0:
+                if baseline not in costs:
+                    return None
+                if own := costs.get(setting):  # the time tells how much work there was, however uneven
+                    size, joules = seconds / own.seconds, seconds * own.joules / own.seconds
+                more_seconds += size * costs[baseline].seconds - seconds
+                more_joules += size * costs[baseline].joules - joules
+        return Cost(more_seconds, more_joules)
+
+
 class Summary(NamedTuple):
     """What a round took. A figure that is unknown is None."""
 
@@ -58,3 +84,8 @@ class Summary(NamedTuple):
     @property
     def top_joules(self) -> float | None:
         return self.joules + more.joules if self.joules and (more := self.baselines.get("top")) else None
+
+    @property
+    def governors_joules(self) -> float | None:
+        """The estimate for the same round under the device's own governors."""
+        return self.joules + more.joules if self.joules and (more := self.baselines.get("governors")) else None

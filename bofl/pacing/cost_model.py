@@ -67,6 +67,7 @@ class CostModel:
         self.windows: Counter[Setting] = Counter()  # measurements of each; all three hold the same settings
         self.top_is_due = True  # the top setting must be measured next
         self.unconfirmed: list[Setting] = []  # first measured since a known setting last showed that nothing had moved
+        self.checked = False  # a known setting has shown that in this round
         self._workload_changed = False
         self._doubted: Setting | None = None
         self._trusted: set[Setting] = set()  # measured since the last contradiction
@@ -104,11 +105,19 @@ class CostModel:
                 self._workload_changed |= max(gaps) > WORKLOAD_CHANGE and self.windows[setting] >= LONG_RECORD_WINDOWS
                 self._forget([setting])
         self.unconfirmed = [] if known or setting == self.top else [*self.unconfirmed, setting]
+        self.checked |= not self.unconfirmed
         self.windows[setting] += 1
         self._trusted.add(setting)
         self.seconds.add(setting, seconds)
         if watts is not None:
             self.watts.add(setting, watts)
+
+    def doubt_times(self, variance: float) -> None:
+        """Every time on record may be off by this much, since the minibatches' sizes were not what was assumed."""
+        self.seconds.at = {one: Estimate(mean, own + variance) for one, (mean, own) in self.seconds.at.items()}
+        self.top_is_due = True
+        self._trusted.clear()
+        self._workload_changed |= variance > WORKLOAD_CHANGE**2
 
     def take_workload_change(self) -> bool:
         """Whether the workload has changed since the last call."""

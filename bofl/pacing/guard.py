@@ -8,8 +8,9 @@ import math
 from typing import NamedTuple
 
 from bofl.pacing.cost_model import CostModel
-from bofl.pacing.overhead import Overhead
+from bofl.pacing.overhead import Forecast, Overhead
 from bofl.pacing.progress import Progress
+from bofl.pacing.sizes import Sizes
 from bofl.pacing.space import Setting
 from bofl.pacing.window import Jitter
 
@@ -33,21 +34,30 @@ class Outlook(NamedTuple):
 class Guard:
     """Keeps one round's deadline: it knows how long the rest needs, and so how much time can be spent."""
 
-    def __init__(self, progress: Progress, overhead: Overhead, model: CostModel, jitter: Jitter) -> None:
-        self._progress, self._overhead, self._model, self._jitter = progress, overhead, model, jitter
-        self._top_seconds = self._work_seconds = self._overhead_seconds = 0.0
-        self._needed_seconds = math.inf
+    def __init__(self, progress: Progress, overhead: Overhead, sizes: Sizes, model: CostModel, jitter: Jitter) -> None:
+        self._progress, self._overhead, self._sizes, self._model, self._jitter = (
+            progress,
+            overhead,
+            sizes,
+            model,
+            jitter,
+        )
+        self._top_seconds = self._step_seconds = 0.0  # of an average minibatch, and of all that are left
+        self._forecast, self._next_size = Forecast(0.0, 0.0, 0.0, 0.0, 0.0), 1.0
+        self.needed_seconds = math.inf  # for the rest of the round, with its margin; infinite until the top is measured
 
-    def review(self) -> None:
-        """Work out what the rest of the round needs. Call it after each report."""
-        self._top_seconds, left = self._model.batch_seconds(self._model.top) or 0.0, self._progress.batches_left
+    def review(self, after_seconds: float = 0.0) -> None:
+        """Work out what the rest of the round needs, after a pause of so many seconds. Call it after each report."""
+        progress, self._top_seconds = self._progress, self._model.batch_seconds(self._model.top) or 0.0
         if not self._top_seconds:
             return
-        forecast = self._overhead.forecast(self._top_seconds)
-        self._work_seconds = left * max(self._top_seconds, forecast.batch_seconds)
-        self._overhead_seconds = forecast.usual_seconds
+        forecast = self._forecast = self._overhead.forecast(self._top_seconds, after_seconds)
+        done, left = progress.done, progress.batches_left
+        self._next_size = self._sizes.between(done, done + 1)
+        size = self._sizes.between(done, done + left)
+        self._step_seconds = max(size * self._top_seconds, left * forecast.batch_seconds)
         margin = max(self._margin_seconds(left), forecast.worst_seconds - forecast.usual_seconds)
-        self._needed_seconds = self._work_seconds + self._overhead_seconds + margin
+        self.needed_seconds = self._step_seconds + forecast.usual_seconds + margin
 
     def spare_seconds(self, now: float, setting: Setting | None = None) -> float:
         """The time that can still be lost at `setting`, or at any setting. Minus infinity until the top is measured."""
@@ -55,22 +65,25 @@ class Guard:
         if batch_seconds := None if setting is None else self._model.trusted_seconds(setting):
             # Work since the last report counts, but less and less of it once the next report is overdue.
             unreported = (now - self._progress.reported_at) / batch_seconds
-            credit = max(0.0, min(unreported, 2 * self._progress.stride - unreported)) * self._top_seconds
+            expected = self._progress.stride * self._next_size
+            credit = max(0.0, min(unreported, 2 * expected - unreported)) * self._top_seconds
             # Until the guard can react, a known setting loses only what it lacks of top speed.
             lost_share = max(0.0, 1 - self._top_seconds / batch_seconds)
-        return self._progress.due_at - now - self._needed_seconds + credit - REACTION_SECONDS * lost_share
+        return self._progress.due_at - now - self.needed_seconds + credit - REACTION_SECONDS * lost_share
 
     def outlook(self, now: float) -> Outlook:
-        """What a policy may plan with. Ask only while there is time to spare."""
-        margin = self._margin_seconds(max(1.0, PLANNED_MARGIN_SHARE * self._progress.batches_left))
-        seconds = self._progress.due_at - now - self._overhead_seconds - margin
-        seconds -= REACTION_SECONDS * max(0.0, 1 - self._work_seconds / seconds)
-        return Outlook(self._progress.batches_left, seconds / self._work_seconds, self.spare_seconds(now))
+        """What a policy may plan with: an even share of the spare time. Ask only while there is some."""
+        left, work = self._progress.batches_left, self._step_seconds + self._forecast.work_seconds
+        margin = self._margin_seconds(max(1.0, PLANNED_MARGIN_SHARE * left))
+        seconds = max(work, self._progress.due_at - now - self._forecast.wait_seconds - margin)
+        seconds -= REACTION_SECONDS * (1 - work / seconds)
+        return Outlook(left, seconds / work, self.spare_seconds(now))
 
     def _margin_seconds(self, batches: float) -> float:
         # Each minibatch varies on its own, and the error in the measured mean is common to them all.
         known, overhead = self._model.seconds, self._overhead
         error = known.at[self._model.top].variance + known.drift.variance
-        jitter = self._top_seconds * math.sqrt(self._jitter.variance * batches + error * batches**2)
+        batch_seconds = self._step_seconds / max(1, self._progress.batches_left)
+        jitter = batch_seconds * math.sqrt(self._jitter.variance * batches + error * batches**2)
         stalls = overhead.stall_seconds + STALL_MARGIN_DEVIATIONS * math.sqrt(overhead.stall_variance * batches)
-        return LEAST_MARGIN_SECONDS + max(JITTER_DEVIATIONS * jitter, stalls)
+        return LEAST_MARGIN_SECONDS + max(JITTER_DEVIATIONS * jitter, stalls * bool(batches))

@@ -1,9 +1,11 @@
-"""The overhead model: the time in a round that steady minibatches do not explain, such as warm-up and validation.
+"""The overhead model: the time in a round that usual minibatches do not explain, such as warm-up and validation.
 
 A round is cut into slots by how far through it is: the first step, equal shares of the rest, and the work after
 the last step. Each slot keeps its overhead in seconds at the top setting, and how long a minibatch took there.
-What comes back in the same place round after round is expected. What does not is a stall.
+What comes back in the same place round after round is expected. What does not is kept back as a margin.
 """
+
+from __future__ import annotations
 
 from collections import deque
 from typing import NamedTuple
@@ -23,20 +25,36 @@ MOST_GROWTH = 10.0  # of the work amid a shorter round's steps; beyond that, its
 UNSEEN_SHARE_OF_WORK, UNSEEN_SHARE_OF_SPARE = 0.25, 0.5
 
 
+class Extra(NamedTuple):
+    """Some overhead, in seconds at the top setting. The last two add up to the first, or to a little less."""
+
+    reserved: float  # what the guard allows for it
+    waits: float  # what takes as long at any setting
+    work: float  # what a slower setting stretches
+
+    @classmethod
+    def fixed(cls, seconds: float) -> Extra:
+        return cls(seconds, seconds, 0.0)
+
+
 class PastRound(NamedTuple):
-    """One round's overhead, by slot."""
+    """One round's overhead, by slot. The lists of seconds are the parts of `Extra`."""
 
     batches: int
     overhead_seconds: list[float]
     batch_seconds: list[float]  # at the top setting; 0 where unknown
+    wait_seconds: list[float]
+    work_seconds: list[float]
 
 
 class Forecast(NamedTuple):
     """What the rest of a round holds, in seconds at the top setting."""
 
-    batch_seconds: float  # of a steady minibatch in the rest of the last round
-    usual_seconds: float  # of overhead
+    batch_seconds: float  # of a usual minibatch in the rest of the last round
+    usual_seconds: float  # of overhead, as the guard counts it
     worst_seconds: float
+    wait_seconds: float  # the usual overhead, as a plan counts it
+    work_seconds: float
 
 
 class OverheadHistory:
@@ -53,65 +71,77 @@ class Overhead:
 
     def __init__(self, history: OverheadHistory, progress: Progress) -> None:
         self._history, self._progress = history, progress
-        self._seconds, self._batch_seconds = [0.0] * SLOTS, [0.0] * SLOTS
-        self._unpriced = [0] * SLOTS  # minibatches whose own time is in `_seconds`, since the top setting's was unknown
+        self._extras, self._batch_seconds = [Extra.fixed(0.0)] * SLOTS, [0.0] * SLOTS
+        self._unpriced = [0] * SLOTS  # minibatches whose own time is in `_extras`, since the top setting's was unknown
+        self._paused = (WARM_UP, 0.0)  # the slot of the last pause, and the seconds of the pauses in it
         self.like_rounds = [past for past in history.rounds if self._is_like(past.batches)]
         self._seen_to_the_end = any(map(self._is_like, history.finished))
-        self._forecasts = [Forecast(0.0, 0.0, 0.0)] * SLOTS
+        self._forecasts = [Forecast(0.0, 0.0, 0.0, 0.0, 0.0)] * (SLOTS + 1)
         self.stall_seconds = self.stall_variance = 0.0  # a large stall's length, and the variance of a minibatch
         if rounds := self.like_rounds or list(history.rounds):
-            seconds = np.array([past.overhead_seconds for past in rounds])
-            self._learn_forecasts(seconds, rounds)
-            self._learn_stalls(seconds, sum(past.batches for past in rounds))
+            self._learn_forecasts(rounds[-ROUNDS_RESERVED:])
+            self._learn_stalls(np.array([past.overhead_seconds for past in rounds]), sum(one.batches for one in rounds))
 
-    def forecast(self, top_seconds: float) -> Forecast:
-        """For the rest of the round, whose minibatches take `top_seconds` each at the top setting."""
-        progress = self._progress
-        known = self._forecasts[self._slot(progress.done)]
+    def forecast(self, top_seconds: float, after_seconds: float = 0.0) -> Forecast:
+        """For the rest of the round, less a pause of `after_seconds` that begins now.
+
+        `top_seconds` is a minibatch's time at the top setting.
+        """
+        progress, slot = self._progress, self._slot(self._progress.done)
+        known, later = self._forecasts[slot : slot + 2]
+        if gone := after_seconds + (self._paused[1] if self._paused[0] == slot else 0.0):
+            rest = (max(now - gone, then) for now, then in zip(known[1:], later[1:], strict=True))
+            known = Forecast(known.batch_seconds, *rest)
         if self._seen_to_the_end:
             return known
-        work = progress.batches * top_seconds
-        overrun = max(0.0, sum(self._seconds[1:])) * progress.batches_left / max(progress.done, 1)
-        guess = overrun + max(UNSEEN_SHARE_OF_WORK * work, UNSEEN_SHARE_OF_SPARE * (progress.seconds - work))
-        return Forecast(known.batch_seconds, max(guess, known.usual_seconds), max(guess, known.worst_seconds))
+        work, so_far = progress.batches * top_seconds, sum(extra.reserved for extra in self._extras[1:])
+        guess = max(0.0, so_far) * progress.batches_left / max(progress.done, 1)
+        guess += max(UNSEEN_SHARE_OF_WORK * work, UNSEEN_SHARE_OF_SPARE * (progress.seconds - work))
+        usual = max(guess, known.usual_seconds)
+        return Forecast(known.batch_seconds, usual, max(guess, known.worst_seconds), usual, 0.0)
 
-    def add(self, seconds: float, done_before: int, batches: int = 0, batch_seconds: float = 0.0) -> None:
-        """Tally `seconds` of overhead, in a pause or among `batches` minibatches that should take `batch_seconds`."""
+    def add(self, extra: Extra, done_before: int, batches: int = 0, batch_seconds: float = 0.0) -> None:
+        """Tally overhead, in a pause or among `batches` minibatches that should take `batch_seconds` each."""
         slot = WARM_UP if done_before == 0 else self._slot(done_before + max(0, batches - 1))
-        self._seconds[slot] += seconds
+        old = self._extras[slot]
+        self._extras[slot] = Extra(old.reserved + extra.reserved, old.waits + extra.waits, old.work + extra.work)
         self._unpriced[slot] += 0 if batch_seconds or slot == WARM_UP else batches
-        self._batch_seconds[slot] = max(self._batch_seconds[slot], batch_seconds)
+        self._batch_seconds[slot] = max(self._batch_seconds[slot], batch_seconds * bool(batches))
+        if not batches:
+            self._paused = (slot, extra.reserved + (self._paused[1] if self._paused[0] == slot else 0.0))
 
     def end(self, top_seconds: float | None) -> None:
         """Keep the round, if a minibatch's time is known. One that stopped short takes the rest from the one before."""
         progress = self._progress
         if progress.done == 0 or not top_seconds:
             return
-        seconds = [tally - count * top_seconds for tally, count in zip(self._seconds, self._unpriced, strict=True)]
+        parts = np.transpose(self._extras) - np.outer(Extra.fixed(top_seconds), self._unpriced)
         if not progress.batches_left:
             self._history.finished.append(progress.batches)
         elif self.like_rounds:
             here = self._slot(progress.done) + 1
-            seconds[here:] = self.like_rounds[-1].overhead_seconds[here:]
-        self._history.rounds.append(PastRound(progress.batches, seconds, self._batch_seconds))
+            parts[:, here:] = _parts(self.like_rounds[-1])[:, here:]
+        seconds, waits, work = parts.round(4).tolist()
+        self._history.rounds.append(PastRound(progress.batches, seconds, self._batch_seconds, waits, work))
 
     def _is_like(self, batches: int) -> bool:
-        return 1 / ALIKE_RATIO <= batches / self._progress.batches <= ALIKE_RATIO
+        return batches / ALIKE_RATIO <= self._progress.batches <= batches * ALIKE_RATIO
 
     def _slot(self, done: int) -> int:
         """The slot of what comes after `done` minibatches."""
-        return WARM_UP if done == 0 else min(TAIL, 1 + done * (SLOTS - 2) // self._progress.batches)
+        return WARM_UP if done == 0 else min(TAIL, 1 + done * (SLOTS - 2) // max(1, self._progress.batches))
 
-    def _learn_forecasts(self, seconds: Array, rounds: list[PastRound]) -> None:
-        """`seconds` is rounds x slots."""
+    def _learn_forecasts(self, rounds: list[PastRound]) -> None:
         growth = np.clip([[self._progress.batches / past.batches] * SLOTS for past in rounds], 1.0, MOST_GROWTH)
         if not self.like_rounds:
             growth[:, [WARM_UP, TAIL]] = 1.0  # they come once a round, however long it is
-        rest = np.maximum(0.0, np.cumsum((seconds * growth)[-ROUNDS_RESERVED:, ::-1], axis=1)[:, ::-1])
+        parts = np.stack([_parts(past) for past in rounds], axis=1) * growth  # parts x rounds x slots
+        rest = np.maximum(0.0, np.cumsum(parts[:, :, ::-1], axis=2)[:, :, ::-1])
         paces = np.array(rounds[-1].batch_seconds[::-1])
         pace = (np.cumsum(paces) / np.maximum(1, np.cumsum(paces > 0)))[::-1]
-        columns = (pace, np.median(rest, axis=0), rest.max(axis=0))
-        self._forecasts = [Forecast(*row) for row in np.column_stack(columns).tolist()]
+        usual, waits, work = np.median(rest, axis=1)
+        rows = np.column_stack((pace, usual, rest[0].max(axis=0), waits, work)).tolist()
+        self._forecasts[:SLOTS] = [Forecast(*row) for row in rows]
 
     def _learn_stalls(self, seconds: Array, batches: int) -> None:
         """`seconds` is rounds x slots, and `batches` the sum of those rounds' minibatches."""
@@ -121,3 +151,8 @@ class Overhead:
         stalls = np.sort(np.maximum(0.0, seconds[:, 1:-1] - np.maximum(0.0, nearby)), axis=None)
         self.stall_seconds = stalls[-1] = float(stalls[-2])  # the very worst may have been a one-off
         self.stall_variance = float(stalls @ stalls) / batches
+
+
+def _parts(past: PastRound) -> Array:
+    """The parts of `Extra`, by slot."""
+    return np.array([past.overhead_seconds, past.wait_seconds, past.work_seconds])

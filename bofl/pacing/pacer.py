@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 from bofl.pacing import state as stored
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, Baseline, EnergyIntegral, Summary
+from bofl.pacing.accounting import Baseline, EnergyIntegral, Summary
 from bofl.pacing.guard import Outlook
-from bofl.pacing.learnt import Learnt, Phase
+from bofl.pacing.learnt import Learnt, OtherStage, Phase
+from bofl.pacing.other_work import OtherWork
 from bofl.pacing.policies import DEFAULT_POLICY, POLICIES
-from bofl.pacing.policies.base import Segment
+from bofl.pacing.policies.base import Policy, Segment
+from bofl.pacing.policies.baselines import MaxPolicy
 from bofl.pacing.progress import Counts, Progress
-from bofl.pacing.round import PacedRound, State
+from bofl.pacing.round import PacedRound
+from bofl.pacing.sensor import ReadingFilter
 from bofl.pacing.space import MOST_SETTINGS, Cost, Setting, Space
 
 
@@ -26,6 +29,7 @@ class Pacer:
         idle_watts: subtracted from every setting's power, which suits only a round whose length others set.
         seed: for the starting points and the search.
         window_seconds: how long a probe lasts, if not as long as the policy chooses.
+        governors: the device can be left to its own governors, so the setting `GOVERNORS` may be returned.
         inline_search: run the search inside the call that needs it. In real time, turn this off and answer
             `search_request` elsewhere.
         verify: called before a window is filed. It returns False if the setting did not hold.
@@ -39,6 +43,7 @@ class Pacer:
         seed: int = 0,
         *,
         window_seconds: float | None = None,
+        governors: bool = False,
         inline_search: bool = True,
         verify: Callable[[], bool] = lambda: True,
     ) -> None:
@@ -50,15 +55,20 @@ class Pacer:
         if self.space.size > MOST_SETTINGS:
             raise ValueError(f"there are {self.space.size} settings, and may be {MOST_SETTINGS}: leave out some levels")
         self.top, self._inline_search, self._verify = self.space.top, inline_search, verify
-        self._learnt = Learnt(self.space)
-        self._policy = POLICIES[policy](self._learnt, seed, idle_watts, window_seconds)
+        self._policy_type, self._options = POLICIES[policy], (seed, idle_watts, window_seconds, governors)
+        self._began_at, self._meter, self._readings = 0.0, EnergyIntegral(0.0), ReadingFilter()
+        self._sensor_fault: str | None = None  # in this round
         self._round: PacedRound | None = None
-        self._began_at, self._meter = 0.0, EnergyIntegral(0.0)
+        self._start_from(Learnt(self.space))
 
     @property
     def phase(self) -> Phase:
-        """The paper's phase that the search is in, or "top" for a policy that does not search."""
-        return self._learnt.record.phase
+        """The paper's phase that the search is in, or "top" for a policy that does not search.
+
+        It is construction while that of any of the task's work is, and otherwise that of its main work.
+        """
+        phases = [policy.record.phase for policy in self._policies().values() if policy.learnt.model.windows]
+        return "construction" if "construction" in phases else next(iter(phases), self._learnt.record.phase)
 
     @property
     def costs(self) -> dict[Setting, Cost]:
@@ -78,17 +88,17 @@ class Pacer:
     @property
     def sensor_lag_seconds(self) -> float | None:
         """The power sensor's time constant, once steps of load have shown it."""
-        return self._learnt.sensor.known_lag_seconds()
+        return self._learnt.sensor.known_lag_seconds
 
     @property
     def searching(self) -> bool:
         """Whether the policy waits for an answer to `search_request`."""
-        return self._policy.searching
+        return any(policy.searching for policy in self._policies().values())
 
     @property
     def hurried(self) -> bool:
-        """Whether the guard holds the present round at the top setting."""
-        return self._round is not None and self._round.state is State.GUARDED
+        """Whether the present round has no time to spare."""
+        return self._round is not None and self._round.hurried
 
     def begin_round(
         self,
@@ -99,35 +109,47 @@ class Pacer:
         *,
         passes: int = 1,
         idle_watts: float | None = None,
+        hurry: bool = False,
     ) -> Setting:
         """Start a round.
 
         Args:
-            batches: its minibatches.
+            batches: its minibatches. With 0, it is all one stretch of other work, such as an evaluation.
             seconds: until its deadline.
             rounds_left: after this one, if known. Probes must pay back within them.
             passes: equal parts of it, such as epochs, between which other work may lie.
             idle_watts: takes the place of the pacer's own from this round on.
+            hurry: ignore `seconds`, and run at the top setting, or under the governors if they are as fast and cheaper.
         """
-        if batches < 1 or passes < 1 or not math.isfinite(seconds):
-            raise ValueError("a round needs at least one minibatch and one pass, and a finite number of seconds")
+        if batches < 0 or passes < 1 or not math.isfinite(seconds):
+            raise ValueError("a round needs 0 minibatches or more, at least one pass, and a finite number of seconds")
         self.abandon_round()
         if idle_watts is not None:
-            self._policy.idle_watts = idle_watts
+            for policy in self._policies().values():
+                policy.idle_watts = idle_watts
         self._policy.begin_round(batches, seconds, rounds_left)
-        self._began_at, self._meter = now, EnergyIntegral(now, self.sensor_lag_seconds or SENSOR_LAG_SECONDS)
-        progress = Progress(batches, seconds, due_at=now + seconds, reported_at=now)
-        self._round = PacedRound(progress, passes, self._learnt, self._policy, self._ask_policy, self._verify)
+        for stage, work in self._other_work.items():
+            work.begin_round(passes - 1 if stage == "validation" else 1, rounds_left)
+        self._began_at, self._meter = now, EnergyIntegral(now, self._learnt.sensor.assumed_lag_seconds)
+        self._sensor_fault = None
+        progress = Progress(batches, seconds, due_at=math.inf if hurry else now + seconds, reported_at=now)
+        self._round = PacedRound(
+            progress, passes, self._learnt, self._policy, self._other_work, self._ask, self._verify
+        )
         return self._answer()
 
     def power(self, now: float, watts: float | None) -> Setting:
         """Take a raw reading of the whole device's power, or None. Call it every 0.1 s: the guard acts then."""
         if self._round is not None:
             if watts is not None and 0 < watts < math.inf:
-                self._meter.add(now, watts)
-            else:
-                watts = None
-            self._round.tick(now, watts)
+                believed = self._readings.take(now, watts, self._learnt.sensor.assumed_lag_seconds, self._round.setting)
+                if not believed and not self._sensor_fault and self._readings.fault:
+                    self._sensor_fault = self._readings.fault
+                    self._round.discard_window()
+                for reading in believed:
+                    self._meter.add(*reading)
+                    self._round.add_reading(*reading)
+            self._round.tick(now)
         return self._answer()
 
     def progress(self, now: float, done: int, total: int | None = None) -> Setting:
@@ -137,8 +159,8 @@ class Pacer:
         return self._answer()
 
     def pause(self, now: float, done: int) -> Setting:
-        """Report that other work, such as validation, begins after `done` minibatches. It is timed and never probed."""
-        if self._round is not None and not self._round.progress.paused:
+        """Report that other work, such as validation, begins after `done` minibatches. It has costs of its own."""
+        if self._round is not None and not self._round.paused:
             self._round.pause(now, done)
         return self._answer()
 
@@ -155,16 +177,18 @@ class Pacer:
 
     def baselines(self, now: float) -> dict[Baseline, Cost]:
         """How much more the open round's work so far would have taken at each baseline that is known."""
-        return self._round.baselines() if self._round else {}
+        return self._round.baselines(now) if self._round else {}
 
     def end_round(self, now: float) -> Summary:
         """End the round, and return its energy and the estimate for the top setting. With no round, all is unknown."""
         if self._round is None:
             return Summary()
         self._round.end(now)
+        reason = self._sensor_fault or self._meter.why_unknown(now)
         summary = Summary(
-            now - self._began_at, self._meter.joules(now), self._meter.why_unknown(now), self.baselines(now)
+            now - self._began_at, None if reason else self._meter.joules(now), reason, self.baselines(now)
         )
+        self._round.learn_sizes()
         self.abandon_round()
         return summary
 
@@ -173,16 +197,37 @@ class Pacer:
         if self._round is not None:
             self._round = None
             self._policy.end_round()
+            for work in self._other_work.values():
+                work.end_round()
 
     def search_request(self) -> dict[str, Any] | None:
         """Plain data for `bofl.pacing.search.search`, while the pacer waits for an answer. Rounds go on meanwhile."""
-        return self._policy.search_request() if self.searching else None
+        waiting = ((stage, policy) for stage, policy in self._policies().items() if policy.searching)
+        return next(({**policy.search_request(), "stage": stage} for stage, policy in waiting), None)
 
     def search_answer(self, answer: Mapping[str, Any]) -> None:
         """Take what the search returned. Raises ValueError if it names a setting that the device lacks."""
-        self._policy.search_answer(answer)
+        self._policies()[answer.get("stage", "training")].search_answer(answer)
         if self._round is not None:
             self._round.plan_again()
+
+    def shared_costs(self) -> dict[str, Any] | None:
+        """What a like board could start from, as under 3,000 bytes of plain data. A greater "weight" is worth more.
+
+        It is of the task's main work, and None until a search has run.
+        """
+        found = ((stage, policy.shared_costs()) for stage, policy in self._policies().items())
+        return next(({**costs, "stage": stage} for stage, costs in found if costs), None)
+
+    def take_shared_costs(self, data: Any) -> None:
+        """Take a like board's `shared_costs` as a prior, unless this pacer knows better. No deadline rests on them.
+
+        Raises ValueError if they are malformed, or belong to other knobs or levels.
+        """
+        stage = data.get("stage") if isinstance(data, Mapping) else None
+        if not isinstance(stage, str) or stage not in (policies := self._policies()):
+            raise ValueError("the shared costs do not name their stage")
+        policies[stage].take_shared_costs(data)
 
     def state(self) -> dict[str, Any]:
         """All that has been learnt, as plain data."""
@@ -190,17 +235,28 @@ class Pacer:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Take over the `state` of a pacer with the same knobs and policy. Raises ValueError if it does not fit."""
-        self._learnt, self._round, old = stored.load(state, self.space), None, self._policy
-        self._policy = type(old)(self._learnt, old.seed, old.idle_watts, old.window_seconds)
+        self._start_from(stored.load(state, self.space))
+
+    def _start_from(self, learnt: Learnt) -> None:
+        self._learnt, self._policy = learnt, self._policy_type(learnt, *self._options)
+        self._round = None
+        self._other_work: dict[OtherStage, OtherWork] = {}
+        for stage in get_args(OtherStage):
+            own = learnt.other_work.setdefault(stage, Learnt(self.space))
+            policy = (self._policy_type if self._policy.paces_other_work else MaxPolicy)(own, *self._options)
+            self._other_work[stage] = OtherWork(own, policy, self._ask)
+
+    def _policies(self) -> dict[str, Policy]:
+        return {"training": self._policy, **{stage: work.policy for stage, work in self._other_work.items()}}
 
     def _answer(self) -> Setting:
         return self._round.setting if self._round else self.top
 
-    def _ask_policy(self, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
-        segments = self._policy.next_segments(outlook, probe_seconds)
-        if self._inline_search and (request := self.search_request()):
+    def _ask(self, policy: Policy, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
+        segments = policy.next_segments(outlook, probe_seconds)
+        if self._inline_search and policy.searching:
             from bofl.pacing.search import search  # torch takes seconds to import, and the agent never does
 
-            self._policy.search_answer(search(request))
-            return self._ask_policy(outlook, probe_seconds)
+            policy.search_answer(search(policy.search_request()))
+            return self._ask(policy, outlook, probe_seconds)
         return segments

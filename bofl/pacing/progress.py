@@ -15,6 +15,7 @@ class Interval(NamedTuple):
     seconds: float
     done_before: int  # minibatches
     batches: int
+    size: float  # that they are expected to have, in average minibatches
 
 
 @dataclass
@@ -27,15 +28,14 @@ class Progress:
     reported_at: float
     done: int = 0
     stride: int = 1  # minibatches in the last interval
-    paused: bool = False
 
     @property
     def batches_left(self) -> int:
         return max(0, self.batches - self.done)
 
-    def advance(self, now: float, done: int) -> Interval:
+    def advance(self, now: float, done: int, size: float) -> Interval:
         """Take a report, and return the interval that it ends."""
-        interval = Interval(self.reported_at, now - self.reported_at, self.done, done - self.done)
+        interval = Interval(self.reported_at, now - self.reported_at, self.done, done - self.done, size)
         self.stride = max(1, interval.batches) if self.done else 1
         self.reported_at, self.done = now, done
         return interval

@@ -1,6 +1,6 @@
 """One paced round: it runs the policy's segments, has the profiler measure them, and lets the guard overrule them.
 
-A round is always in one state, which says who chose the setting in force:
+A round's minibatches are always in one state, which says who chose their setting:
 
     from               to                 when
     UNPLANNED          PROBING, PLANNED   a report comes with time to spare, and the policy names a segment
@@ -10,21 +10,25 @@ A round is always in one state, which says who chose the setting in force:
     GUARDED            UNPLANNED          enough time is spare again
 
 Settings change at reports, so that each interval belongs to one setting. Only a rise to the top setting may come at a
-tick, in mid-minibatch.
+tick, in mid-minibatch. In a pause and after the last step, `OtherWork` chooses the setting.
 """
 
 import enum
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from bofl.pacing.accounting import Baseline
 from bofl.pacing.guard import REACTION_SECONDS, Guard, Outlook
-from bofl.pacing.learnt import Learnt
-from bofl.pacing.overhead import Overhead
+from bofl.pacing.learnt import Learnt, OtherStage
+from bofl.pacing.other_work import OtherWork
+from bofl.pacing.overhead import Extra, Overhead
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.profiler import Profiler
 from bofl.pacing.progress import Progress
-from bofl.pacing.space import Cost, Setting
+from bofl.pacing.sizes import Sizes
+from bofl.pacing.space import GOVERNORS, Cost, Setting
 
 WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
@@ -32,19 +36,23 @@ PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to s
 # The slowest settings of real boards take 15 times as long as the top.
 PROBE_PATIENCE = (4, 45)
 RELIEF_SECONDS = 2 * REACTION_SECONDS  # of spare time, to leave the guard without coming straight back
+CHECKED_ROUND_WINDOWS = 5  # a round with room for so many measures a known setting before any new one
 
 
 class State(enum.Enum):
-    """Who chose the setting in force."""
+    """Who chose the minibatches' setting."""
 
-    UNPLANNED = "nobody: the top setting, in the warm-up, after the last step, and while it is measured"
+    UNPLANNED = "nobody: the top setting while it is measured, and a fast one in the warm-up and in a hurry"
     PROBING = "the policy, to measure it for one window"
     PLANNED = "the policy, for so many minibatches"
     GUARDED = "the guard: the top setting, since the deadline needs it"
 
 
 class PacedRound:
-    """Chooses the settings of one round. `ask_policy` is `Policy.next_segments`, with any search that it needs."""
+    """Chooses the settings of one round. `ask` is `Policy.next_segments`, with any search that it needs.
+
+    A round that must hurry has an infinite `progress.due_at`.
+    """
 
     def __init__(
         self,
@@ -52,44 +60,70 @@ class PacedRound:
         passes: int,
         learnt: Learnt,
         policy: Policy,
-        ask_policy: Callable[[Outlook, float | None], list[Segment]],
+        other_work: Mapping[OtherStage, OtherWork],
+        ask: Callable[[Policy, Outlook, float | None], list[Segment]],
         verify: Callable[[], bool],
     ) -> None:
-        self.progress, self.state = progress, State.UNPLANNED
-        self._learnt, self._model, self._policy, self._ask_policy = learnt, learnt.model, policy, ask_policy
+        self.progress, self.state, self.paused = progress, State.UNPLANNED, False
+        self._learnt, self._model, self._policy, self._ask, self._verify = learnt, learnt.model, policy, ask, verify
+        self._other_work, self._other = other_work, None if progress.batches else other_work["wrap-up"]
         self._overhead = Overhead(learnt.overheads, progress)
-        self._profiler = Profiler(learnt, self._overhead, verify, policy.measured)
-        self._guard = Guard(progress, self._overhead, learnt.model, learnt.jitter)
+        self._sizes = Sizes(learnt.sizes, max(1.0, progress.batches / passes))
+        self._profiler = Profiler(learnt, self._overhead, self._sizes, verify, policy.measured)
+        self._guard = Guard(progress, self._overhead, self._sizes, learnt.model, learnt.jitter)
         self._segments: list[Segment] = []
         self._segment_began = (0.0, 0)  # time, minibatches done
         # The first round shows what lies between its passes before any time is spent.
         first_pass = progress.batches // passes + 1 if passes > 1 else 1
         self._at_top_until = 0 if self._overhead.like_rounds else first_pass
-        self._choose(progress.reported_at)
+        # The work may have grown since the last round, and at a new setting that would pass for the setting's fault.
+        window = max(self._window_seconds(), learnt.jitter.least_intervals * self._top_seconds())
+        self._model.checked = progress.batches * self._top_seconds() < CHECKED_ROUND_WINDOWS * window
+        if self._other:
+            self._begin_other_work(progress.reported_at)
+        else:
+            self._choose(progress.reported_at)
 
     @property
     def setting(self) -> Setting:
         """The setting that the device should be at."""
-        return self._model.top if self.progress.paused else self._profiler.setting
+        return (self._other or self._profiler).setting
 
-    def tick(self, now: float, watts: float | None) -> None:
-        """Take a power reading, and rise to the top setting if the deadline needs it or a probe has hung."""
-        if self.progress.paused:
-            return
-        if watts is not None:
+    @property
+    def hurried(self) -> bool:
+        """Whether the round has no time to spare."""
+        return (
+            self.progress.due_at == math.inf or self.state is State.GUARDED or bool(self._other and self._other.hurried)
+        )
+
+    def add_reading(self, now: float, watts: float) -> None:
+        if self._other:
+            self._other.add_reading(now, watts)
+            self._profiler.last_reading = (now, watts)
+        else:
             self._profiler.add_reading(now, watts)
-        if self.setting == self._model.top:
-            return
-        probing = self.state is State.PROBING
-        out_of_time = self._guard.spare_seconds(now, self.setting) < 0
-        if out_of_time or (probing and now - self._segment_began[0] > self._patience_seconds()):
-            self._profiler.interrupt(raised_at=now)
-            self._end_segments(blame_probe=probing)
-            self._enter(now, State.GUARDED if out_of_time else State.UNPLANNED)
+
+    def tick(self, now: float) -> None:
+        """Rise to the top setting if the deadline needs it or a probe has hung."""
+        if self._other:
+            self._other.tick(now)
+        elif self.setting != self._model.top:
+            probing = self.state is State.PROBING
+            out_of_time = self._guard.spare_seconds(now, self.setting) < 0
+            if out_of_time or (probing and now - self._segment_began[0] > self._patience_seconds()):
+                self._profiler.interrupt(raised_at=now)
+                self._end_segments(blame_probe=probing)
+                self._enter(now, State.GUARDED if out_of_time else State.UNPLANNED)
 
     def report(self, now: float, done: int, total: int | None) -> None:
         """Take a progress report, and choose the setting of the next interval."""
         self.resume(now)
+        if self._other:  # what seemed to be the wrap-up was more minibatches
+            self._other.spoil()
+            self._other.end(self.progress.reported_at, self._verify)
+            self._other = None
+            self._profiler.interrupt()
+        had_left = self.progress.batches_left
         self._end_interval(now, done)
         if total is not None and total != self.progress.batches:
             self.progress.batches = max(1, total)
@@ -101,26 +135,33 @@ class PacedRound:
         elif self._profiler.window_is_full(seconds if self._model.top_is_due else max(seconds, PLANNED_WINDOW_SECONDS)):
             self._profiler.end_window()
         self._choose(now)
+        if had_left and done == self.progress.batches:
+            self._begin_other_work(now)
 
     def pause(self, now: float, done: int) -> None:
         """Other work begins. A plan goes on after it, and a probe does not."""
-        if not self.progress.paused:
+        if done > self.progress.done or not self._other:
             self._profiler.interrupt()
-            self._end_interval(now, max(done, self.progress.done))
-            self._profiler.interrupt()
-            self.progress.paused = True
-            if self.state is State.PROBING:
-                self._end_segments()
+            if self._other:
+                self.report(now, done, None)
+            else:
+                self._end_interval(now, max(done, self.progress.done))
+            if self.progress.done <= self.progress.batches:
+                self._begin_other_work(now)
+        self.paused = True
 
     def resume(self, now: float) -> None:
-        if self.progress.paused:
-            self._overhead.add(now - self.progress.reported_at, self.progress.done)
-            self.progress.reported_at, self.progress.paused = now, False
+        """Minibatches go on after a pause, unless none is left."""
+        if self.paused and self.progress.batches_left:
+            self._end_other_work(now)
             self._choose(now)
+        self.paused = False
 
     def discard_window(self) -> None:
         self._profiler.end_window(spoilt=True)
         self._profiler.interrupt()
+        if self._other:
+            self._other.spoil()
 
     def plan_again(self) -> None:
         """The policy knows more, so it is asked again at the next report."""
@@ -128,33 +169,80 @@ class PacedRound:
             self.state, self._segments = State.UNPLANNED, []
 
     def end(self, now: float) -> None:
-        """File the last window, and keep the round's overhead."""
+        """File the last measurement, and keep the round's overhead and sizes."""
         self._end_segments()
-        self._overhead.add(now - self.progress.reported_at, self.progress.done)
-        self._overhead.end(self._model.batch_seconds(self._model.top))
+        if self._other and self.progress.batches_left:  # the loop broke off, so this was not its usual validation
+            self._other.spoil()
+        self._end_other_work(now)
+        self._overhead.end(self._top_seconds())
 
-    def baselines(self) -> dict[Baseline, Cost]:
+    def learn_sizes(self) -> None:
+        """Keep the ended round's sizes. That can put the costs in doubt, so it comes after `baselines`."""
+        if change := self._sizes.end(self._learnt.jitter.variance):
+            self._model.doubt_times(change)
+
+    def baselines(self, now: float) -> dict[Baseline, Cost]:
         """How much more the round so far would have taken at each baseline that is known."""
-        costs, top = self._policy.costs(), self._model.top
-        slowed = [(costs.get(one) or costs[top], *spent) for one, spent in self._profiler.slowed.items()]
-        seconds = sum(batches * costs[top].seconds - took for _, took, batches in slowed)
-        joules = sum(batches * costs[top].joules - took * own.joules / own.seconds for own, took, batches in slowed)
-        return {"top": Cost(seconds, joules)}
+        works = [(self._profiler.usage(), training := self._policy.costs())]
+        for work in self._other_work.values():
+            costs, top = work.policy.costs(), self._model.top
+            if GOVERNORS in training and top in costs:  # until it shows its own, its governors are like the training's
+                like = np.multiply(costs[top], training[GOVERNORS]) / training[top]
+                costs.setdefault(GOVERNORS, Cost(*like.tolist()))
+            works.append((work.usage_until(now), costs))
+        settings: dict[Baseline, Setting] = {"top": self._model.top, "governors": GOVERNORS}
+        found = {}
+        for name, setting in settings.items():
+            parts = [more for usage, costs in works if (more := usage.more_at(setting, costs))]
+            if len(parts) == len(works) and (name == "top" or any(setting in costs for _, costs in works)):
+                found[name] = Cost(*map(sum, zip(*parts, strict=True)))
+        return found
+
+    def _begin_other_work(self, now: float) -> None:
+        if self.state is State.PROBING:
+            self._end_segments()
+        self._profiler.end_window()
+        self._profiler.interrupt()
+        progress, guard = self.progress, self._guard
+        work = self._other = self._other_work["validation" if progress.batches_left else "wrap-up"]
+        due_at, slowdown = progress.due_at, math.inf
+        if progress.batches_left and due_at < math.inf:
+            guard.review()
+            slowdown = guard.outlook(now).slowdown if guard.spare_seconds(now) > 0 else 1.0
+            guard.review(after_seconds=work.top_seconds)
+            due_at -= guard.needed_seconds
+        work.begin(now, due_at, slowdown, self._profiler.last_reading, self._learnt.sensor.assumed_lag_seconds)
+
+    def _end_other_work(self, now: float) -> None:
+        extra = self._other.end(now, self._verify) if self._other else Extra.fixed(now - self.progress.reported_at)
+        if self.progress.batches:
+            self._overhead.add(extra, self.progress.done)
+        self.progress.reported_at, self._other = now, None
 
     def _choose(self, now: float) -> None:
         """Pick the state and the setting of the interval that starts now."""
+        progress, model = self.progress, self._model
         self._guard.review()
-        spare = self._guard.spare_seconds(now, self.setting)
+        hurry = progress.due_at == math.inf
+        spare = math.inf if hurry else self._guard.spare_seconds(now, self.setting)
         out_of_time = -math.inf < spare < (RELIEF_SECONDS if self.state is State.GUARDED else 0.0)
-        done, (_, done_at_start) = self.progress.done, self._segment_began
-        if out_of_time or self._model.top_is_due or not self._at_top_until <= done < self.progress.batches:
+        done, (_, done_at_start) = progress.done, self._segment_began
+        if out_of_time or model.top_is_due or not progress.batches_left or (done < self._at_top_until and not hurry):
             if self._segments:
                 self._end_segments(blame_probe=out_of_time and self.state is State.PROBING)
             self._enter(now, State.GUARDED if out_of_time else State.UNPLANNED)
         elif not self._segments or done - done_at_start >= (self._segments[0].batches or math.inf):
-            probe_seconds = self._window_seconds() if self._profiler.steady else None
-            segments = self._segments[1:] or self._ask_policy(self._guard.outlook(now), probe_seconds)
+            segments = self._segments[1:] or self._next_segments(now, hurry)
+            if segments[0].setting not in model.windows and not model.checked:
+                segments = [Segment.probe(model.top)]
             self._enter(now, State.PLANNED if segments[0].batches else State.PROBING, segments)
+
+    def _next_segments(self, now: float, hurry: bool) -> list[Segment]:
+        if hurry:
+            setting = self._policy.fast_setting()
+            return [Segment.probe(setting) if self._profiler.steady else Segment(self._policy.fast_setting(False), 1)]
+        probe_seconds = self._window_seconds() if self._profiler.steady else None
+        return self._ask(self._policy, self._guard.outlook(now), probe_seconds)
 
     def _enter(self, now: float, state: State, segments: list[Segment] | None = None) -> None:
         """Without segments, the setting is the top one."""
@@ -170,15 +258,18 @@ class PacedRound:
 
     def _end_interval(self, now: float, done: int) -> None:
         beyond_the_count = not self.progress.batches_left
-        interval = self.progress.advance(now, done)
+        interval = self.progress.advance(now, done, self._sizes.between(self.progress.done, done))
         if beyond_the_count:
-            self._overhead.add(interval.seconds, interval.done_before)
+            self._overhead.add(Extra.fixed(interval.seconds), interval.done_before)
         else:
             self._profiler.add_interval(interval)
+
+    def _top_seconds(self) -> float:
+        return self._model.batch_seconds(self._model.top) or 0.0
 
     def _window_seconds(self) -> float:
         return self._policy.window_seconds or WINDOW_SECONDS + WINDOW_LAGS * self._learnt.sensor.lag_seconds
 
     def _patience_seconds(self) -> float:
         windows, minibatches = PROBE_PATIENCE
-        return max(windows * self._window_seconds(), minibatches * (self._model.batch_seconds(self._model.top) or 0.0))
+        return max(windows * self._window_seconds(), minibatches * self._top_seconds())

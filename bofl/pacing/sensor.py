@@ -1,4 +1,4 @@
-"""The power sensor's lag, and the true power behind its readings.
+"""The power sensor: its false readings, its lag, and the true power behind its readings.
 
 After a change of load the readings follow  watts + step * exp(-seconds / lag).  Each window is fitted at every
 lag on a grid. The lags' likelihoods add up over windows, so the first large steps settle it for all later ones.
@@ -6,20 +6,92 @@ lag on a grid. The lags' likelihoods add up over windows, so the first large ste
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from bofl.pacing.cost_model import Estimate
 from bofl.pacing.space import Array
 
+SENSOR_LAG_SECONDS = 0.45  # of a Jetson's power sensor, assumed until a device has shown its own
 LAGS_SECONDS = np.linspace(0.001, 1.201, 61)
 LEAST_READINGS = 3  # two unknowns, and one to show the misfit
 LEAST_NOISE = 0.001  # as a share of a reading: no sensor is better, and a perfect fit must not outweigh all others
 FIRST_NOISE = 0.01
+LARGEST_STEP = 100  # times the noise; it matters once a step has died away
 NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
 RECALLED_LAG_SPREAD_SECONDS = 0.1
 KNOWN_LAG_SPREAD_SECONDS = 0.05  # below a recalled one's, so that this board must have shown it
 EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
+
+JUMP = 1.3  # between two readings: far beyond their noise, and within a doubling that falls on a slope
+LONGEST_SPIKE = 2  # readings
+STUCK_READINGS = 40  # alike in a row: a sensor that repeats every other reading does that once in 10^12
+STUCK_LOAD_CHANGES = 3  # that a sensor with no noise has not shown. A coarse one may miss one and its return.
+Reading = tuple[float, float]  # seconds, and watts
+
+
+class ReadingFilter:
+    """Passes on the readings that can be true. Give it every reading in turn, and use only what it returns.
+
+    A sensor that lags cannot fall faster than its lag allows, so a jump that is gone again at once was false. A jump is
+    held back for two readings to see. A sensor is stuck if its reading stays the same although it used to flicker, or
+    through several changes of load. Nothing is passed on then, until the reading moves.
+    """
+
+    def __init__(self) -> None:
+        self._passed: Reading | None = None
+        self._held: list[Reading] = []
+        self._latest_watts, self._alike, self._load_changes = math.nan, 0, 0  # the present run of like readings
+        self._load: object = None
+        self._runs = self._readings = 0  # before that run
+
+    @property
+    def fault(self) -> str | None:
+        """Why no reading is passed on, while the sensor is stuck."""
+        flickers = self._readings >= STUCK_READINGS and 2 * self._runs >= self._readings
+        stuck = self._alike >= STUCK_READINGS and (flickers or self._load_changes >= STUCK_LOAD_CHANGES)
+        return f"the power sensor is stuck at {self._latest_watts:g} W" if stuck else None
+
+    def take(self, now: float, watts: float, lag_seconds: float, load: object = None) -> list[Reading]:
+        """Take a positive reading, and return those that are now believed, oldest first. Most come straight back.
+
+        `load` is anything whose change should move the power, such as the setting.
+        """
+        if watts != self._latest_watts:
+            if not self.fault:
+                self._runs, self._readings = self._runs + 1, self._readings + self._alike
+            self._latest_watts, self._alike, self._load_changes = watts, 0, 0
+        elif load != self._load:
+            self._load_changes += 1
+        self._alike, self._load = self._alike + 1, load
+        if self._alike >= STUCK_READINGS and self.fault:
+            return []
+        reading, before, held = (now, watts), self._passed, self._held
+        can_tell = before is not None and 0 <= now - (held[-1] if held else before)[0] < lag_seconds
+        if before and can_tell and not 1 / JUMP < watts / before[1] < JUMP and len(held) < LONGEST_SPIKE:
+            held.append(reading)
+            return []
+        self._passed, self._held = reading, []
+        return [*(one for one in held if not (before and _is_spike(before, one, reading, lag_seconds))), reading]
+
+
+def _is_spike(before: Reading, one: Reading, after: Reading, lag_seconds: float) -> bool:
+    """Whether `one` stands out from both its neighbours, by a fall that is too steep for the sensor."""
+    if one[1] > JUMP * max(before[1], after[1]):
+        high, low = one, after
+    elif JUMP * one[1] < min(before[1], after[1]):
+        high, low = before, one
+    else:
+        return False
+    return low[1] < high[1] * math.exp(-abs(low[0] - high[0]) / lag_seconds)
+
+
+class PowerFit(NamedTuple):
+    """The true power in a window."""
+
+    log_watts: Estimate  # outside the spans
+    departures: list[float]  # of the power in each span, as shares of that
 
 
 class Sensor:
@@ -29,44 +101,60 @@ class Sensor:
         self.evidence = np.zeros(len(LAGS_SECONDS))  # log likelihood of each lag
         self.noise_variance = FIRST_NOISE**2
         self.lag_seconds = float(LAGS_SECONDS.mean())
+        self.known_lag_seconds: float | None = None  # the time constant, once this device has shown it
 
-    def known_lag_seconds(self) -> float | None:
-        """The time constant, or None until this device has shown it."""
-        variance = self._weights() @ (LAGS_SECONDS - self.lag_seconds) ** 2
-        return self.lag_seconds if variance < KNOWN_LAG_SPREAD_SECONDS**2 else None
+    @property
+    def assumed_lag_seconds(self) -> float:
+        return self.known_lag_seconds or SENSOR_LAG_SECONDS
 
     def recall(self, lag_seconds: float, noise_variance: float) -> None:
         """Start from stored figures, but loosely, since they may come from another device."""
         self.lag_seconds, self.noise_variance = min(lag_seconds, LAGS_SECONDS[-1]), noise_variance
         self.evidence = -(((LAGS_SECONDS - self.lag_seconds) / RECALLED_LAG_SPREAD_SECONDS) ** 2) / 2
 
-    def log_watts(self, readings: Sequence[tuple[float, float]]) -> Estimate | None:
-        """The true power behind readings of (seconds since the load changed, watts). None if they cannot tell."""
-        if len(readings) < LEAST_READINGS:
+    def fit(
+        self, readings: Sequence[Reading], spans: Sequence[tuple[float, float]] = (), learn: bool = True
+    ) -> PowerFit | None:
+        """The true power behind some readings, or None if they cannot tell.
+
+        Args:
+            readings: timed from the last change of load.
+            spans: the starts and ends of stretches in which the power may have been another, such as stalls.
+            learn: False if these readings will be fitted again.
+        """
+        if len(readings) < LEAST_READINGS + len(spans):
             return None
         seconds, watts = np.array(readings).T
         count, mean = len(watts), watts.mean()
-        shares = watts / mean - 1
-        decays = np.exp(-seconds / LAGS_SECONDS[:, None])
-        decay_mean = decays.mean(axis=1)
-        # The constant says that no step is a hundred times the noise; it matters once the step has died away.
-        decay_spread = (decays**2).sum(axis=1) - count * decay_mean**2 + 1e-4
-        steps = decays @ shares / decay_spread
-        misfits = shares @ shares - steps**2 * decay_spread + count * LEAST_NOISE**2
-        levels = 1 - steps * decay_mean
+        shares, lags = watts / mean - 1, LAGS_SECONDS[:, None]
+
+        def response(since: float) -> Array:
+            return np.array(np.exp(-np.maximum(0.0, seconds - since) / lags))
+
+        # Lags x terms x readings. The terms are the level, the step, and one for each span.
+        step = response(0.0)
+        terms = np.stack([np.ones_like(step), step, *(response(end) - response(start) for start, end in spans)], axis=1)
+        inverse = np.linalg.inv(terms @ terms.swapaxes(1, 2) + np.diag([0.0, *[LARGEST_STEP**-2] * (1 + len(spans))]))
+        moments = terms @ shares
+        sizes = (inverse @ moments[:, :, None])[:, :, 0]
+        misfits = shares @ shares - (sizes * moments).sum(axis=1) + count * LEAST_NOISE**2
 
         pooled = misfits + NOISE_READINGS * self.noise_variance
-        freedom = count - 2 + NOISE_READINGS
-        self.evidence = EVIDENCE_KEPT * self.evidence - freedom / 2 * np.log(pooled / pooled.min())
-        weights = self._weights()
-        self.lag_seconds = float(weights @ LAGS_SECONDS)
-        self.noise_variance = float(weights @ pooled / freedom)
+        freedom = count - 2 - len(spans) + NOISE_READINGS
+        evidence = EVIDENCE_KEPT * self.evidence - freedom / 2 * np.log(pooled / pooled.min())
+        weights = np.exp(evidence - evidence.max())
+        weights /= weights.sum()
+        noise_variance = float(weights @ pooled / freedom)
+        if learn:
+            self.evidence, self.noise_variance, self.lag_seconds = evidence, noise_variance, float(weights @ lags[:, 0])
+            is_known = weights @ (LAGS_SECONDS - self.lag_seconds) ** 2 < KNOWN_LAG_SPREAD_SECONDS**2
+            self.known_lag_seconds = self.lag_seconds if is_known else None
 
+        levels = 1 + sizes[:, 0]
         level = float(weights @ levels)
-        variance = weights @ ((levels - level) ** 2 + self.noise_variance * (1 / count + decay_mean**2 / decay_spread))
-        return Estimate(math.log(level * mean), float(variance) / level**2) if level > math.sqrt(variance) else None
-
-    def _weights(self) -> Array:
-        """The probability of each lag."""
-        weights = np.exp(self.evidence - self.evidence.max())
-        return np.array(weights / weights.sum())
+        variance = float(weights @ ((levels - level) ** 2 + noise_variance * inverse[:, 0, 0]))
+        if level <= math.sqrt(variance):
+            return None
+        return PowerFit(
+            Estimate(math.log(level * mean), variance / level**2), (weights @ sizes[:, 2:] / level).tolist()
+        )

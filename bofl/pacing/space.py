@@ -77,6 +77,9 @@ def _setting_type(columns: tuple[str, ...]) -> type[Setting]:
     return type("Setting", (Setting,), {**levels, "names": names, "units": units, "__slots__": ()})
 
 
+GOVERNORS = Setting.from_columns({})  # the setting that sets no knob, and leaves them to the device's own governors
+
+
 @dataclass(frozen=True)
 class Knob:
     """One thing that can be set on a device.

@@ -1,7 +1,8 @@
 """The stored form of what a pacer has learnt. Its bounds make a foreign file safe to take.
 
 A change here needs a new version in `bofl.tables.profiles`, and a migration. A setting is stored as its levels, in the
-order of `knobs`. A belief is four figures: log seconds, their variance, log watts, and theirs.
+order of `knobs`, and the governors as none. A belief is four figures: log seconds, their variance, log watts, and
+theirs.
 """
 
 from collections.abc import Mapping
@@ -11,9 +12,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bofl.pacing.cost_model import Estimate
-from bofl.pacing.learnt import Learnt, Phase, SearchRecord
+from bofl.pacing.learnt import Learnt, OtherStage, Phase, SearchRecord
 from bofl.pacing.overhead import SLOTS, PastRound
-from bofl.pacing.space import Cost, Setting, Space
+from bofl.pacing.sizes import KNOTS, ROUNDS_COMPARED
+from bofl.pacing.space import GOVERNORS, Cost, Setting, Space
 from bofl.pacing.window import FEW_INTERVALS
 
 Levels = tuple[int, ...]
@@ -23,6 +25,7 @@ Positive = Annotated[float, Meta(gt=0, le=1e12)]
 Count = Annotated[int, Meta(ge=0, le=10**15)]
 Batches = Annotated[int, Meta(ge=1, le=10**15)]
 BySlot = Annotated[list[Annotated[float, Meta(ge=-1e9, le=1e9)]], Meta(min_length=SLOTS, max_length=SLOTS)]
+ByKnot = Annotated[list[Annotated[float, Meta(ge=-10, le=10)]], Meta(min_length=KNOTS, max_length=KNOTS)]
 
 
 class Costs(Struct):
@@ -43,21 +46,35 @@ class Local(Struct):
     jitter: tuple[Annotated[float, Meta(ge=0, le=1e4)], Batches] | None = None  # variance, intervals
     sensor: tuple[Positive, Variance] | None = None  # lag in seconds, noise
     past_rounds: Annotated[list[tuple[Batches, BySlot, BySlot]], Meta(max_length=1000)] = []
+    # Of each past round, the waits and the work in its overhead. Without them, all of it counts as waits.
+    past_parts: Annotated[list[tuple[BySlot, BySlot]], Meta(max_length=1000)] = []
+    sizes: Annotated[list[ByKnot], Meta(max_length=1 + ROUNDS_COMPARED)] = []  # those in use, and of recent rounds
     counts: Annotated[list[tuple[Count, Batches]], Meta(max_length=1000)] = []  # minibatches declared, and run
     deadlines: Annotated[list[tuple[Positive, Positive]], Meta(max_length=1000)] = []  # slowdown, weight
     rounds: Count = 0
 
 
-class State(Struct):
-    """What `Pacer.state` returns."""
+class Work(Struct, kw_only=True):
+    """What is learnt of one kind of work."""
 
-    knobs: list[str]  # such as gpu_hz
     costs: Costs
     local: Local = msgspec.field(default_factory=Local)
 
 
+class State(Work):
+    """What `Pacer.state` returns. Its own work is the training."""
+
+    knobs: list[str]  # such as gpu_hz
+    other_work: dict[OtherStage, Work] = {}
+
+
 def dump(learnt: Learnt) -> dict[str, Any]:
     """What is learnt, as plain data."""
+    other_work = {stage: _dump_work(own) for stage, own in learnt.other_work.items() if own.model.windows}
+    return {"knobs": list(learnt.space.top.columns()), **_dump_work(learnt), "other_work": other_work}
+
+
+def _dump_work(learnt: Learnt) -> dict[str, Any]:
     search, seconds, watts = learnt.record, learnt.model.seconds, learnt.model.watts
     costs = Costs(
         [(tuple(one), *seconds.at[one], *watts.at[one], windows) for one, windows in learnt.model.windows.items()],
@@ -71,13 +88,14 @@ def dump(learnt: Learnt) -> dict[str, Any]:
         (seconds.drift.mean, watts.drift.mean),
         (max(0.0, learnt.jitter.variance), learnt.jitter.intervals),
         (learnt.sensor.lag_seconds, learnt.sensor.noise_variance),
-        [(*past,) for past in learnt.overheads.rounds],
+        [past[:3] for past in learnt.overheads.rounds],
+        [past[3:] for past in learnt.overheads.rounds],
+        [learnt.sizes.in_use, *learnt.sizes.rounds] if learnt.sizes.rounds else [],
         list(learnt.counts.past),
         learnt.deadlines.seen(),
         search.rounds,
     )
-    parts = {"costs": msgspec.structs.asdict(costs), "local": msgspec.structs.asdict(local)}
-    return {"knobs": list(learnt.space.top.columns()), **parts}
+    return {"costs": msgspec.structs.asdict(costs), "local": msgspec.structs.asdict(local)}
 
 
 def load(data: Mapping[str, Any], space: Space) -> Learnt:
@@ -86,11 +104,17 @@ def load(data: Mapping[str, Any], space: Space) -> Learnt:
     Nothing is taken on trust: the top setting is measured first, and each other before a deadline rests on it.
     """
     state = msgspec.convert(data if "knobs" in data else _from_three_clocks(data, space), State)
-    learnt, costs, local = Learnt(space), state.costs, state.local
+    learnt = _load_work(state, state.knobs, space)
+    learnt.other_work = {stage: _load_work(work, state.knobs, space) for stage, work in state.other_work.items()}
+    return learnt
+
+
+def _load_work(work: Work, knobs: list[str], space: Space) -> Learnt:
+    learnt, costs, local = Learnt(space), work.costs, work.local
     model = learnt.model
 
     def setting(levels: Levels) -> Setting:
-        return space.setting(dict(zip(state.knobs, levels, strict=True)))
+        return space.setting(dict(zip(knobs, levels, strict=True))) if levels else GOVERNORS
 
     for levels, *belief, windows in costs.measured:
         one = setting(levels)
@@ -109,7 +133,11 @@ def load(data: Mapping[str, Any], space: Space) -> Learnt:
     if local.jitter and local.sensor:
         learnt.jitter.variance, learnt.jitter.intervals = local.jitter[0], min(local.jitter[1], FEW_INTERVALS)
         learnt.sensor.recall(*local.sensor)
-    learnt.overheads.rounds.extend(PastRound(*past) for past in local.past_rounds)
+    parts = local.past_parts or [(seconds, [0.0] * SLOTS) for _, seconds, _ in local.past_rounds]
+    learnt.overheads.rounds.extend(PastRound(*past, *part) for past, part in zip(local.past_rounds, parts, strict=True))
+    if local.sizes:
+        learnt.sizes.in_use = local.sizes[0]
+        learnt.sizes.rounds.extend(local.sizes[1:])
     learnt.counts.past.extend(local.counts)
     for slowdown, weight in local.deadlines:
         learnt.deadlines.add(slowdown, weight, kept=1.0)

@@ -24,6 +24,9 @@ class TaskTotals(msgspec.Struct):
     # Both are sums over the rounds for which both are known, and None before the first.
     joules: Positive | None = None
     top_joules: Positive | None = None
+    # The same pair, against the governors.
+    joules_beside_governors: Positive | None = None
+    governors_joules: Positive | None = None
 
 
 class LearntProfile(msgspec.Struct, kw_only=True):

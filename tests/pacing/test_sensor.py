@@ -17,14 +17,14 @@ def step(lag, before, after, seconds, draw):
 def test_the_true_power_is_found_before_the_sensor_shows_it(lag):
     sensor, draw = Sensor(), random.Random(0)
     for before, after in [(5, 24), (24, 12), (12, 18)] * 2:
-        estimate = sensor.log_watts(step(lag, before, after, 1.5, draw))
+        estimate = sensor.fit(step(lag, before, after, 1.5, draw)).log_watts
         assert abs(estimate.mean - math.log(after)) < 4 * math.sqrt(estimate.variance)
     assert math.exp(estimate.mean) == pytest.approx(18, rel=0.015)
     assert sensor.lag_seconds == pytest.approx(lag, abs=0.06)
 
 
 def test_two_readings_tell_nothing():
-    assert Sensor().log_watts([(0.1, 5.0), (0.2, 6.0)]) is None
+    assert Sensor().fit([(0.1, 5.0), (0.2, 6.0)]) is None
 
 
 @needs_measurements
@@ -34,6 +34,6 @@ def test_a_real_orin_nanos_load_step():
     rise = max(range(1, len(watts)), key=lambda n: watts[n] - watts[n - 1]) - 1
     settled = sum(watts[rise + 25 : rise + 45]) / 20
     early = watts[rise : rise + 14]
-    estimate = Sensor().log_watts([(0.11 * n, reading) for n, reading in enumerate(early)])
+    estimate = Sensor().fit([(0.11 * n, reading) for n, reading in enumerate(early)]).log_watts
     assert math.exp(estimate.mean) == pytest.approx(settled, rel=0.03)
     assert sum(early) / len(early) < 0.9 * settled

@@ -3,13 +3,14 @@
 The phase says what the search is doing:
 
     from           to             when
-    exploration    construction   each starting point has had its probe
+    exploration    construction   each starting point has had its probe, or a like board has told its costs
     construction   exploitation   nothing left to find would repay another search, or 120 settings are measured
     exploitation   construction   the deadlines move, or idle power is subtracted for the first time
     any            exploration    the workload changes
 
 In every phase a round follows the plan of phase 3, and leaves it for any probe that pays. So a setting on the last
-shortlist can still be probed in exploitation, as when the horizon has grown.
+shortlist can still be probed in exploitation, as when the horizon has grown. A like board's costs stand in for the
+search, as long as they hold here and that board's own search moves on.
 """
 
 import math
@@ -19,10 +20,10 @@ from typing import Any
 from bofl.pacing.guard import Outlook
 from bofl.pacing.learnt import Phase
 from bofl.pacing.planner import above_idle, lower_hull
-from bofl.pacing.policies import exploitation, exploration
+from bofl.pacing.policies import exploitation, exploration, sharing
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.policies.construction import Construction
-from bofl.pacing.space import Cost, Setting
+from bofl.pacing.space import GOVERNORS, Cost, Setting
 from bofl.pacing.window import LEAST_INTERVALS
 
 # A probe must pay back within a horizon that grows with the job's age, so that a job that stops early loses little.
@@ -34,24 +35,39 @@ SEARCH_SECONDS = 0.5  # a search is charged as this long at the top setting
 FRESH_LOOK_GAIN = 0.003  # of the top setting's energy: what one more search may find, which a short job cannot repay
 MOST_MEASURED = 120  # the search ends here, since the luckiest of ever more noisy windows always looks like a gain
 ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
+# A saving is only as exact as its baseline, so that is measured to this error, or for so many minibatches if they are
+# too uneven. It takes at most the first share of a round, and the second of a job whose length is known.
+BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.008, 400, (0.25, 0.05)
+PRIOR_PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have left, or seldom be chosen.
+AS_FAST = 1.01  # times the top setting's time
 
 
 class AdaptivePolicy(Policy):
     """Probes a setting only when the energy that it may save in later rounds exceeds what the probe costs."""
 
+    paces_other_work = True
+
     def prepare(self) -> None:
         self._model, self._construction = self.learnt.model, Construction(self.learnt)
         self._restarts = 0  # the answer to a search from before the last one is out of date
         self._starting_points: list[Setting] = []
+        self._job_batches = float(BASELINE_BATCHES)  # that the job may
+        self._baseline_batches = 0.0  # that this round may still spend on measuring the baselines
         self._searched_with_idle: set[bool] = set()  # for each search so far, whether idle power was subtracted
+        self._offers, self._prior_round = sharing.Offers(), 0
+        self._own_weight = self.record.searched_with  # of this board's own search
         searched = self.record.searched_with and self.learnt.deadlines.seen()
         if not searched or self.record.phase not in ("construction", "exploitation"):
             self._enter("exploration")
 
     def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         self.record.rounds += 1
+        self.record.failed -= {GOVERNORS, self.top}  # the baselines get another try in each round
         self._batches, self._round_has_plan = batches, False
         self._horizon = min(LONGEST_HORIZON_ROUNDS, math.inf if rounds_left is None else rounds_left)
+        of_round, of_job = BASELINE_SHARES
+        self._baseline_batches = of_round * batches
+        self._job_batches = of_job * batches * (self.record.rounds + self._horizon)
 
     def next_segments(self, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
         seconds = outlook.batches * outlook.slowdown * math.exp(self._model.seconds.at[self.top].mean)
@@ -64,12 +80,22 @@ class AdaptivePolicy(Policy):
             self._round_has_plan = True
         if probe_seconds is None:
             return [Segment(planned.setting, 1)]
-        if outlook.batches >= LEAST_INTERVALS and not self.searching:
-            if len(self._model.unconfirmed) >= PROBES_BETWEEN_CHECKS:
-                return [Segment.probe(planned.setting)]
-            if setting := self._next_probe(hull, outlook, seconds / outlook.batches, probe_seconds):
-                return [Segment.probe(setting)]
+        can_probe = outlook.batches >= LEAST_INTERVALS and not self.searching
+        setting = self._next_probe(hull, outlook, seconds / outlook.batches, probe_seconds) if can_probe else None
+        if setting is not None:
+            must_check = len(self._model.unconfirmed) >= PROBES_BETWEEN_CHECKS or not self._model.checked
+            return [Segment.probe(planned.setting if must_check and setting not in self._model.windows else setting)]
         return [Segment(planned.setting, min(planned.batches or 1, math.ceil(REPLAN_SHARE * outlook.batches)))]
+
+    def fast_setting(self, can_probe: bool = True) -> Setting:
+        costs = self.costs()
+        if not self.governors or GOVERNORS not in costs:
+            return GOVERNORS if self.governors and can_probe and GOVERNORS not in self.record.failed else self.top
+        own, top, known = costs[GOVERNORS], costs[self.top], self._model.seconds.at
+        doubt = math.exp(2 * math.sqrt(known[GOVERNORS].variance + known[self.top].variance))
+        if can_probe and own.seconds < doubt * AS_FAST * top.seconds and (rough := self._rough_baseline()) is not None:
+            return rough
+        return GOVERNORS if own.seconds <= AS_FAST * top.seconds and own.joules < top.joules else self.top
 
     def end_round(self) -> None:
         if not self._round_has_plan or self.searching:
@@ -80,6 +106,8 @@ class AdaptivePolicy(Policy):
                 self._enter("construction")
         elif self._construction.deadlines_moved or self._idle_power_is_new():
             self._enter("construction")
+        elif self.record.phase == "construction" and self._offers.in_use:
+            self._review_prior(self._offers.in_use)
         elif self.record.phase == "construction":
             self._search_or_converge()
 
@@ -89,6 +117,24 @@ class AdaptivePolicy(Policy):
         costs = self._construction.costs()
         return {setting: Cost(seconds * slower, joules * dearer) for setting, (seconds, joules) in costs.items()}
 
+    def shared_costs(self) -> dict[str, Any] | None:
+        if not self.record.searched_with:
+            return None
+        weight = self._offers.in_use.shared.weight if self._offers.in_use else self._own_weight
+        return sharing.share(
+            self._construction.costs(),
+            self.space,
+            self.idle_watts,
+            weight=max(1, weight % sharing.CONVERGED) + sharing.CONVERGED * (self.record.phase == "exploitation"),
+            deadlines=self._construction.searched_for.round(3).tolist(),
+            idle=sorted(self._searched_with_idle),
+        )
+
+    def take_shared_costs(self, data: Any) -> None:
+        offer = sharing.Prior(data, self.space)
+        if self.record.phase != "exploitation" and offer.shared.weight > self._own_weight and self._offers.add(offer):
+            self.searching = False
+
     def search_request(self) -> dict[str, Any]:
         return {**self._construction.request(), "idle_watts": self.idle_watts, "start": self._restarts}
 
@@ -96,12 +142,13 @@ class AdaptivePolicy(Policy):
         if self.searching and answer["start"] == self._restarts:
             self._construction.take(answer)
             self._searched_with_idle.add(self.idle_watts > 0)
-            self.searching = False
+            self.searching, self._own_weight = False, self.record.searched_with
             self.record.failed.clear()  # the search left them out this once; what spoilt them may have passed
 
     def _enter(self, phase: Phase) -> None:
         """Construction begins with a search, and exploration forgets every earlier one."""
         self.record.phase, self.searching, self._starting_points = phase, phase == "construction", []
+        self._offers.in_use = None
         if phase == "exploration":
             self.record.predictions, self.record.searched_with, self._searched_with_idle = {}, 0, set()
             self._starting_points = exploration.spread_over_upper_levels(self.space, self.seed + self._restarts)
@@ -112,13 +159,34 @@ class AdaptivePolicy(Policy):
             self._model.start_again()
             self.record.rounds, self.record.failed, self._restarts = 0, set(), self._restarts + 1
             self._enter("exploration")
+            self._own_weight = 0
+        if prior := self._offers.take_better():
+            self._use_prior(prior)
         if self.record.phase == "exploration" and not self._untried_starting_points():
             self._enter("construction")
-        elif self.record.phase == "construction" and not self.searching:
+        elif self.record.phase == "construction" and not self.searching and not self._offers.in_use:
             if len(self._model.windows) >= MOST_MEASURED:
                 self._enter("exploitation")
             elif seconds_left > LONG_ROUND_SECONDS:
                 self.searching = self._construction.search_is_stale
+
+    def _use_prior(self, prior: sharing.Prior) -> None:
+        self._enter("construction")
+        self._construction.take_predictions(prior.predictions(self._model), prior.shared.deadlines)
+        self._offers.in_use, self._prior_round, self.searching = prior, self.record.rounds, False
+        self._searched_with_idle = set(prior.shared.idle)
+
+    def _review_prior(self, prior: sharing.Prior) -> None:
+        """At a round's end: give the prior up, or wait for the other board, or end phase 2 as that one has."""
+        converged, waited = prior.shared.weight >= sharing.CONVERGED, self.record.rounds - self._prior_round
+        if not prior.holds(self._model) or (not converged and waited >= PRIOR_PATIENCE_ROUNDS):
+            self._offers.give_up()
+            if other := self._offers.take_better():
+                self._use_prior(other)
+            else:
+                self._enter("construction")
+        elif converged:
+            self._enter("exploitation")
 
     def _untried_starting_points(self) -> list[Setting]:
         tried = {*self._model.windows, *self.record.failed}
@@ -128,11 +196,26 @@ class AdaptivePolicy(Policy):
     def _next_probe(
         self, hull: Mapping[Setting, Cost], outlook: Outlook, batch_seconds: float, probe_seconds: float
     ) -> Setting | None:
-        """A starting point if there is time for one, or else the probe that pays best, if any does."""
-        if self._starting_points and outlook.spare_seconds > LEAST_INTERVALS * batch_seconds:
+        """The governors or a starting point if there is time, or the probe that pays best, or a rough baseline."""
+        has_time = outlook.spare_seconds > LEAST_INTERVALS * batch_seconds
+        if has_time and self.governors and GOVERNORS not in self._model.windows and GOVERNORS not in self.record.failed:
+            return GOVERNORS
+        if has_time and self._starting_points:
             return self._starting_points[0]
         later_batches = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self.record.rounds)
-        return self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)
+        paying = self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)
+        if paying is None and has_time and self._baseline_batches > 0 and (rough := self._rough_baseline()) is not None:
+            self._baseline_batches -= max(LEAST_INTERVALS, probe_seconds / math.exp(self._model.seconds.at[rough].mean))
+            return rough
+        return paying
+
+    def _rough_baseline(self) -> Setting | None:
+        """A baseline that is worth another window, so that the saving that is reported against it is true."""
+        enough = max(BASELINE_ERROR**2, self.learnt.jitter.variance / min(BASELINE_BATCHES, self._job_batches))
+        baselines = (
+            one for one in (GOVERNORS, self.top) if one in self._model.windows and one not in self.record.failed
+        )
+        return next((one for one in baselines if self._construction.energy_variance(one) > enough), None)
 
     def _idle_power_is_new(self) -> bool:
         """With it subtracted, far slower settings pay. A stored search counts as made for the first round seen."""

@@ -31,8 +31,12 @@ class Policy:
 
     window_seconds: float | None = None  # a probe's length; None lets the sensor's lag decide
     searching = False  # set it to have `search_request` answered
+    paces_other_work = False  # validation and wrap-up then each get a copy of it, and otherwise run at the top setting
 
-    def __init__(self, learnt: Learnt, seed: int, idle_watts: float, window_seconds: float | None) -> None:
+    def __init__(
+        self, learnt: Learnt, seed: int, idle_watts: float, window_seconds: float | None, governors: bool
+    ) -> None:
+        self.governors = governors  # whether `GOVERNORS` is among the settings
         self.learnt, self.space, self.top, self.record = learnt, learnt.space, learnt.space.top, learnt.record
         self.seed, self.idle_watts, self.window_seconds = seed, idle_watts, window_seconds or self.window_seconds
         self.prepare()
@@ -50,6 +54,10 @@ class Policy:
         """
         raise NotImplementedError
 
+    def fast_setting(self, can_probe: bool = True) -> Setting:
+        """The setting for work that must not be slowed. Only asked once the top setting is measured."""
+        return self.top
+
     def measured(self, setting: Setting, cost: Cost) -> None:
         """A window has given this cost."""
 
@@ -59,6 +67,13 @@ class Policy:
     def costs(self) -> dict[Setting, Cost]:
         """What the policy plans with, for the whole device."""
         return self.learnt.model.costs()
+
+    def shared_costs(self) -> dict[str, Any] | None:
+        """What a like board could start from, if anything."""
+        return None
+
+    def take_shared_costs(self, data: Any) -> None:
+        """A like board has told its `shared_costs`."""
 
     def search_request(self) -> dict[str, Any]:
         """Plain data for a method of `bofl.pacing.search`, which may run in another process."""

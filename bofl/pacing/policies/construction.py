@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from bofl.pacing.cost_model import Estimate
+from bofl.pacing.deadlines import EDGES
 from bofl.pacing.guard import Outlook
 from bofl.pacing.learnt import Learnt
 from bofl.pacing.policies.acquisition import Belief, expected_saving
-from bofl.pacing.space import Cost, Setting
+from bofl.pacing.space import GOVERNORS, Cost, Setting
 from bofl.pacing.window import LEAST_INTERVALS
 
 TRIAL_SECONDS = 8.0  # a probe that looks good is run again, so it is valued as a measurement this long
@@ -32,12 +33,12 @@ class Construction:
     def __init__(self, learnt: Learnt) -> None:
         self._learnt, self._model, self._record = learnt, learnt.model, learnt.record
         # The deadlines' probabilities when the search last ran.
-        self._searched_for = learnt.deadlines.expected()[1] if learnt.deadlines.seen() else 0.0
+        self.searched_for = learnt.deadlines.expected()[1] if learnt.deadlines.seen() else np.zeros(len(EDGES) - 1)
 
     @property
     def unsearched(self) -> int:
         """Settings measured since the last search."""
-        return abs(len(self._model.windows) - self._record.searched_with)
+        return abs(len(self._model.windows.keys() - {GOVERNORS}) - self._record.searched_with)
 
     @property
     def search_is_stale(self) -> bool:
@@ -45,11 +46,16 @@ class Construction:
 
     @property
     def deadlines_moved(self) -> bool:
-        return bool(np.abs(np.cumsum(self._learnt.deadlines.expected()[1] - self._searched_for)).max() > DEADLINE_SHIFT)
+        return bool(np.abs(np.cumsum(self._learnt.deadlines.expected()[1] - self.searched_for)).max() > DEADLINE_SHIFT)
 
     def costs(self) -> dict[Setting, Cost]:
         """Of the settings measured. No plan rests on any other."""
         return {setting: self._cost(setting) for setting in self._model.windows}
+
+    def energy_variance(self, setting: Setting) -> float:
+        """Of the logarithm of a measured setting's energy."""
+        belief = self._belief(setting)
+        return belief.seconds_variance + belief.watts_variance
 
     def next_probe(
         self, hull: Mapping[Setting, Cost], idle_watts: float, outlook: Outlook, later_batches: float, seconds: float
@@ -93,8 +99,8 @@ class Construction:
         return {
             "method": "savings",
             "knobs": [dataclasses.asdict(knob) for knob in self._learnt.space.knobs],
-            "measured": [[list(one), *seconds[one], *watts[one]] for one in sorted(seconds, reverse=True)],
-            "failed": [list(setting) for setting in sorted(self._record.failed)],
+            "measured": [[list(one), *seconds[one], *watts[one]] for one in sorted(seconds, reverse=True) if one],
+            "failed": [list(setting) for setting in sorted(self._record.failed - {GOVERNORS})],
             "deadlines": [[slowdown, weight] for slowdown, weight in zip(slowdowns, weights, strict=True) if weight],
             "noise": self._noise(),
         }
@@ -105,7 +111,12 @@ class Construction:
             self._learnt.space.setting(levels): (Estimate(log_seconds, seconds_variance), Estimate(*watts))
             for levels, log_seconds, seconds_variance, *watts in answer["predictions"]
         }
-        self._record.searched_with, self._searched_for = answer["measured"], self._learnt.deadlines.expected()[1]
+        self._record.searched_with, self.searched_for = answer["measured"], self._learnt.deadlines.expected()[1]
+
+    def take_predictions(self, predictions: dict[Setting, tuple[Estimate, Estimate]], deadlines: list[float]) -> None:
+        """Keep what another board's search, for deadlines with those probabilities, has found."""
+        self._record.predictions, self.searched_for = predictions, np.array(deadlines)
+        self._record.searched_with = len(self._model.windows)
 
     def _belief(self, setting: Setting) -> Belief:
         predicted = self._record.predictions.get(setting)

@@ -17,7 +17,7 @@ def search(request: Mapping[str, Any]) -> dict[str, Any]:
     with torch.random.fork_rng(devices=[]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # few and noise-free points draw numerical advice that no user can act on
         torch.default_generator.manual_seed(request.get("seed", 0))
-        return METHODS[request["method"]](request)
+        return {**METHODS[request["method"]](request), "stage": request.get("stage", "training")}
 
 
 def rehearse() -> None:

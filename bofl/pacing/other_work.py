@@ -1,0 +1,189 @@
+"""Paces work that reports no progress: validation between passes, and the wrap-up after the last step.
+
+Such work slows by other factors than training does, so each kind has its own costs and its own copy of the policy. A
+stretch of it is one measurement, at one setting from its start. Nothing shows how far it has come, so its guard counts
+as done only what a setting's measured speed makes sure of. If the rest then has to run at the top setting, the time
+that this takes still tells how fast the setting was.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bofl.pacing.accounting import EnergyIntegral, Usage
+from bofl.pacing.cost_model import Estimate
+from bofl.pacing.guard import JITTER_DEVIATIONS, LEAST_MARGIN_SECONDS, REACTION_SECONDS, Outlook
+from bofl.pacing.learnt import Learnt
+from bofl.pacing.overhead import ROUNDS_RESERVED, Extra
+from bofl.pacing.policies.base import Policy, Segment
+from bofl.pacing.sensor import Reading
+from bofl.pacing.space import Setting
+from bofl.pacing.window import LEAST_ERROR
+
+PARTS = 4  # a policy plans in minibatches, and a stretch counts as so many. A probe that has time for two is worth it.
+SHORTEST_SECONDS = 0.4  # four readings; anything shorter cannot be measured, and is not slowed
+LEAST_SHARE = 0.25  # of a stretch that must have run at a setting to measure it
+POWER_ERROR = 0.01  # of the mean power over one second. The sensor's lag leaves that much doubt at the two ends.
+LARGEST_SURPRISE = 3.0  # deviations that count towards the jitter, so that a first stretch's warm-up does not swamp it
+PAYING_SECONDS = 15.0  # of such work in the rest of the job: a fifth of their energy repays a search
+
+
+@dataclass
+class _Stretch:
+    """One run of the work."""
+
+    began_at: float
+    due_at: float  # the latest that it may end
+    setting: Setting
+    meter: EnergyIntegral  # of the part at that setting
+    most_seconds: float = math.inf  # that all of it may take at the top setting
+    least_speed: float = 0.0  # of its setting, as a share of the top setting's
+    raised_at: float | None = None
+    spoilt: bool = False
+
+
+class OtherWork:
+    """One kind of a task's other work, round after round. `ask` is `Policy.next_segments`, with any search it needs."""
+
+    def __init__(
+        self, learnt: Learnt, policy: Policy, ask: Callable[[Policy, Outlook, float | None], list[Segment]]
+    ) -> None:
+        self.policy, self._model, self._jitter, self._ask = policy, learnt.model, learnt.jitter, ask
+        self.usage = Usage()  # in this round
+        self._stretch: _Stretch | None = None
+        self._recent: deque[float] = deque(maxlen=ROUNDS_RESERVED)  # seconds at the top setting
+        self._has_repeated = False  # its length at the top setting. No deadline rests on one that has not.
+        self._stretches, self._rounds_left, self._planning = 1, math.inf, False
+
+    @property
+    def setting(self) -> Setting:
+        """The setting for the stretch that is open."""
+        stretch = self._stretch
+        return stretch.setting if stretch and stretch.raised_at is None else self._model.top
+
+    @property
+    def hurried(self) -> bool:
+        """Whether the guard has cut the stretch's setting short."""
+        return self._stretch is not None and self._stretch.raised_at is not None
+
+    @property
+    def top_seconds(self) -> float:
+        """A stretch's usual length at the top setting, or 0 until that is measured."""
+        return PARTS * (self._model.batch_seconds(self._model.top) or 0.0)
+
+    def begin_round(self, stretches: int, rounds_left: int | None) -> None:
+        """A round begins, which may hold so many stretches."""
+        self.usage, self._stretches = Usage(), max(1, stretches)
+        self._rounds_left = math.inf if rounds_left is None else rounds_left
+
+    def end_round(self) -> None:
+        if self._planning:
+            self.policy.end_round()
+        self._stretch, self._planning = None, False
+
+    def begin(self, now: float, due_at: float, slowdown: float, before: Reading, lag_seconds: float) -> None:
+        """Choose the setting of a stretch that begins now.
+
+        Args:
+            due_at: the latest that it may end. Infinite if it has no deadline but must hurry.
+            slowdown: its even share of the round's spare time.
+            before: the last power reading.
+        """
+        stretch = self._stretch = _Stretch(now, due_at, self._model.top, EnergyIntegral(now, lag_seconds))
+        if now - before[0] < REACTION_SECONDS:
+            stretch.meter.add(now, before[1])
+        if not self.top_seconds or min(self._recent, default=0.0) < SHORTEST_SECONDS:
+            return
+        if self._model.top_is_due or (due_at < math.inf and not self._has_repeated):
+            return
+        stretch.most_seconds = max(self.top_seconds * self._doubt(self._jitter.variance), *self._recent)
+        if (spare := self._spare_seconds(stretch, now)) <= 0:
+            return
+        to_come = self.top_seconds * self._stretches * (self._rounds_left + 1)
+        if due_at == math.inf or (to_come < PAYING_SECONDS and not self.policy.record.searched_with):
+            stretch.setting = self.policy.fast_setting()
+        else:
+            if not self._planning:
+                left = None if self._rounds_left == math.inf else int(self._rounds_left)
+                self.policy.begin_round(PARTS * self._stretches, due_at - now, left)
+                self._planning = True
+            outlook = Outlook(PARTS, min(slowdown, 1 + spare / stretch.most_seconds), spare)
+            stretch.setting = self._ask(self.policy, outlook, self.top_seconds)[0].setting
+        if own_seconds := self._model.trusted_seconds(stretch.setting):
+            variance = sum(self._model.seconds.at[one].variance for one in (stretch.setting, self._model.top))
+            stretch.least_speed = min(1.0, self.top_seconds / PARTS / own_seconds / self._doubt(variance))
+
+    def add_reading(self, now: float, watts: float) -> None:
+        if (stretch := self._stretch) and stretch.raised_at is None and now > stretch.began_at:
+            stretch.meter.add(now, watts)
+
+    def tick(self, now: float) -> None:
+        """Rise to the top setting if the deadline needs it."""
+        if (stretch := self._stretch) and self.setting != self._model.top and self._spare_seconds(stretch, now) < 0:
+            stretch.raised_at = now
+
+    def spoil(self) -> None:
+        """The open stretch is no measurement: something else drew power or set the device, or it is other work."""
+        if self._stretch:
+            self._stretch.spoilt = True
+
+    def end(self, now: float, verify: Callable[[], bool]) -> Extra:
+        """End the open stretch, and return its time. `verify` says whether its setting really held."""
+        stretch, self._stretch, model = self._stretch, None, self._model
+        assert stretch is not None
+        seconds = max(0.0, now - stretch.began_at)
+        slow_seconds = min(seconds, (stretch.raised_at or now) - stretch.began_at)
+        if stretch.spoilt or (seconds >= SHORTEST_SECONDS and not verify()):
+            return Extra.fixed(seconds)
+        measured = slow_seconds >= SHORTEST_SECONDS and self._measure(stretch, slow_seconds, seconds - slow_seconds)
+        if stretch.setting != model.top and not measured and stretch.setting not in model.windows:
+            self.policy.record.failed.add(stretch.setting)
+        self._use(self.usage, stretch, now)
+        if own_seconds := model.trusted_seconds(stretch.setting):
+            seconds -= slow_seconds * (1 - self.top_seconds / PARTS / own_seconds)
+        self._recent.append(seconds)
+        return Extra(seconds, 0.0, seconds) if self._planning else Extra.fixed(seconds)
+
+    def usage_until(self, now: float) -> Usage:
+        """The round's work of this kind, with the open stretch."""
+        usage = Usage(self.usage)
+        if self._stretch and not self._stretch.spoilt:
+            self._use(usage, self._stretch, now)
+        return usage
+
+    def _use(self, usage: Usage, stretch: _Stretch, now: float) -> None:
+        seconds, slow_until = now - stretch.began_at, min(now, stretch.raised_at or now)
+        if seconds >= SHORTEST_SECONDS:
+            slow_seconds, top_seconds = slow_until - stretch.began_at, self.top_seconds or seconds
+            size = PARTS * max(0.0, min(1 - (now - slow_until) / top_seconds, slow_seconds / top_seconds))
+            watts = stretch.meter.running_joules(slow_until) / slow_seconds if slow_seconds > 0 else 0.0
+            usage.add(stretch.setting, slow_seconds, size, watts)
+            usage.add(self._model.top, now - slow_until, PARTS - size, watts)
+
+    def _measure(self, stretch: _Stretch, slow_seconds: float, rest_seconds: float) -> bool:
+        """File a stretch whose last `rest_seconds` ran at the top setting, and return whether it gave a cost."""
+        model, setting, jitter = self._model, stretch.setting, self._jitter
+        share = 1 - rest_seconds / self.top_seconds if rest_seconds else 1.0
+        if share < LEAST_SHARE:
+            return False
+        log_seconds, surprise = math.log(slow_seconds / share / PARTS), math.inf
+        if known := model.batch_seconds(setting):
+            surprise = share * (log_seconds - math.log(known)) / math.sqrt(1 + 1 / model.windows[setting])
+            surprise = surprise**2 / (jitter.variance + LEAST_ERROR**2)
+            jitter.add(min(surprise, LARGEST_SURPRISE**2) * (jitter.variance + LEAST_ERROR**2), 1)
+        joules = stretch.meter.joules(stretch.began_at + slow_seconds)
+        watts = Estimate(math.log(joules / slow_seconds), POWER_ERROR**2 / min(slow_seconds, PARTS)) if joules else None
+        model.add(setting, Estimate(log_seconds, jitter.variance / share**2 + LEAST_ERROR**2), watts)
+        if setting == model.top:
+            self._has_repeated = surprise <= JITTER_DEVIATIONS**2
+        return watts is not None
+
+    def _spare_seconds(self, stretch: _Stretch, now: float) -> float:
+        rest = max(0.0, stretch.most_seconds - (now - stretch.began_at) * stretch.least_speed)
+        return stretch.due_at - now - rest - LEAST_MARGIN_SECONDS - REACTION_SECONDS * (1 - stretch.least_speed)
+
+    @staticmethod
+    def _doubt(variance: float) -> float:
+        """The factor by which a quantity with this variance in its logarithm may exceed its estimate."""
+        return math.exp(min(JITTER_DEVIATIONS * math.sqrt(variance), 30.0))
