@@ -1,5 +1,7 @@
 """Replays a fleet in virtual time, with the planner of `Paced` and a pacer on each node."""
 
+import contextlib
+import json
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -66,15 +68,25 @@ class NodeWork(NamedTuple):
 
 
 class ReplayedNode:
-    """Does what `pace_mod`, the hook and the agent do with the server's instruction. Messages take no time."""
+    """Does what `pace_mod`, the hook and the agent do with the server's instruction. Messages take no time.
+
+    Nodes that have the same `shares_as` pass for like boards, and share their costs through the server.
+    """
 
     def __init__(
-        self, table: Table, conditions: Conditions, subtract_idle: bool, seed: int, kind: type[Replay] = Replay
+        self,
+        table: Table,
+        conditions: Conditions,
+        subtract_idle: bool,
+        seed: int,
+        kind: type[Replay] = Replay,
+        shares_as: str | None = None,
     ) -> None:
         self.idle_watts, self.top = idle_watts(table), top_cost(table)
         self._subtracted_watts = self.idle_watts if subtract_idle else 0.0
-        pacer = new_pacer(table, "adaptive", seed, kind.inline_search)
-        self._replay = kind(table, pacer, conditions.instruments, seed)
+        self._pacer, self._shares_as = new_pacer(table, "adaptive", seed, kind.inline_search), shares_as
+        self.replay = kind(table, self._pacer, conditions.instruments, seed)
+        self.deadline = 0.0  # that its latest round was given; 0 if it had to hurry
         self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
         self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
 
@@ -83,9 +95,12 @@ class ReplayedNode:
         instruction, entered_at = messages.decode_instruction(text), now + self._clock_offset
         assert instruction is not None
         terms = HandlerBudget(instruction, entered_at, {}).next_terms(entered_at)
-        deadline = 0.0 if terms.why_top_clocks or terms.deadline is None or part.share < 1 else terms.deadline
+        self.deadline = 0.0 if terms.why_top_clocks or terms.deadline is None or part.share < 1 else terms.deadline
         subtracted_watts = self._subtracted_watts if terms.count_wait else 0.0
-        outcome = self._replay.run(replace(part.work, deadline=deadline), terms.rounds_left, subtracted_watts)
+        for offer in instruction.costs:
+            with contextlib.suppress(ValueError):
+                self._pacer.take_shared_costs(json.loads(offer.costs or ""))
+        outcome = self.replay.run(replace(part.work, deadline=self.deadline), terms.rounds_left, subtracted_watts)
         report = messages.NodeReport(
             returned_at=entered_at + outcome.seconds,
             handler_seconds=outcome.seconds,
@@ -98,8 +113,14 @@ class ReplayedNode:
             phase=outcome.phase,
             reason=terms.why_top_clocks,
             share=part.share,
+            costs=[self.shared_costs(self._shares_as)] if self._shares_as else (),
         )
         return outcome, messages.encode(report)
+
+    def shared_costs(self, kind: str) -> messages.SharedCosts:
+        if (costs := self._pacer.shared_costs()) is None:
+            return messages.SharedCosts(kind)
+        return messages.SharedCosts(kind, json.dumps(costs, separators=(",", ":")), costs["weight"])
 
     def at_top(self, work: Work) -> Outcome:
         return Outcome(work.amount * self.top.seconds, work.amount * self.top.joules)
@@ -133,8 +154,10 @@ def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
     nodes, works = [], []
     for number in range(job.nodes):
         seed = job.nodes * case.seed + number
-        table = job.tables[number % len(job.tables)]
-        nodes.append(ReplayedNode(table, conditions, case.subtract_idle, seed, job.replay))
+        which = number % len(job.tables)
+        nodes.append(
+            ReplayedNode(job.tables[which], conditions, case.subtract_idle, seed, job.replay, f"table {which}")
+        )
         batches = FIRST_BATCHES + MORE_BATCHES * number
         works.append(list(conditions.rounds(batches, nodes[-1].top.seconds, [0.0] * job.rounds, seed)))
     fleet, rounds = ReplayedFleet(Fleet(slack=case.slack), nodes), []
