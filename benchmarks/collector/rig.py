@@ -137,7 +137,7 @@ def server_records(job: str, name: str, began_at: float, accuracies: Iterable[fl
                 message = {"stage": stage, "node": str(node), "outcome": "used", "seconds": steps[stage]}
                 sizes = {"download_bytes": MODEL_BYTES, "upload_bytes": reply_bytes}
                 yield {"kind": "message", "at": at, **label, **message, **sizes}
-        figures = {"chosen": boards, "lost": 0, "deadline": 22.0, "accuracy": accuracy}
+        figures = {"chosen": boards, "lost": 0, "past_deadline": 0, "deadline": 22.0, "accuracy": accuracy}
         yield {"kind": "round", "at": at, "seconds": ROUND_SECONDS, **label, **figures}
         yield {"kind": "totals", "at": at, **label, **totals(round_, boards)}
     yield {"kind": "end", "at": at, "job": job, "outcome": "ended"}

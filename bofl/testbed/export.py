@@ -27,7 +27,7 @@ TIDY_SUMMARIES = {
     "devices": f"device {_TRAINING} governors_joules {_SAVING}",
 }
 JOB_COLUMNS = (
-    "job name outcome rounds boards accuracy seconds joules lower_bound lost_updates "
+    "job name outcome rounds boards accuracy seconds joules lower_bound lost_updates past_deadline "
     f"job_saving_governors_percent job_saving_top_percent {_SAVING} "
     "job_joules job_governors_joules job_top_joules job_seconds job_governors_seconds job_top_seconds "
     f"measured_share job_unmeasured_nodes train_joules governors_joules top_joules {_STAGES} "

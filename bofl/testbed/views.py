@@ -29,6 +29,7 @@ _JOBS = f"""
     SELECT j.*, {_TOTALS}, t.job IS NOT NULL AS has_totals,
         (SELECT COUNT(*) FROM rounds r WHERE r.job = j.job) AS rounds,
         (SELECT CAST(SUM(lost) AS BIGINT) FROM rounds r WHERE r.job = j.job) AS lost_updates,
+        (SELECT CAST(SUM(past_deadline) AS BIGINT) FROM rounds r WHERE r.job = j.job) AS past_deadline,
         (SELECT SUM(ended_at - began_at) FROM rounds r WHERE r.job = j.job) AS seconds,
         (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
             AS accuracy,

@@ -70,16 +70,18 @@ def test_every_page_draws_live_and_names_stay_text(collector, report_job, report
     report_job(collector, "first", (NASTY, "b"), name=NASTY, task=NASTY, ago=500)
     report_job(collector, "second", (NASTY, "b"), scale=0.8, task=NASTY, ago=215)
     click("nav a", "Jobs")
-    shows(NASTY, "second", "5.38 kJ", "94.0%")
+    shows(NASTY, "second", "5.38 kJ", "94.0%", "8.0% / 15.0%11.1% / 20.0%", "210 MB")
     click("input[type=checkbox]")
     click("button")
-    shows("side by side", "Accuracy against time")
+    shows("side by side", "Accuracy against time", "8.0% / 15.0%", "2.65 kJ")
     assert NASTY in [one.get_property("textContent") for one in browser.find_elements("css selector", ".legendtext")]
     browser.get(f"{collector.url}/#job?id=first&target=0.9")
-    shows("3 mintime to accuracy", "3.17 kJenergy to accuracy", "3,890", "evaluation", "waiting")
-    assert len(browser.find_elements("css selector", ".bars .point")) == 5 * 7
+    shows("3 mintime to accuracy", "3.17 kJenergy to accuracy", "3,890")
+    shows("8.0%whole job's saving vs governors15.0%whole job's saving vs top clocks11.1%training's")
+    shows("validation756 J14.1%21 s18.0 W", "train, reply145 MB70 MB")
+    assert len(browser.find_elements("css selector", ".bars .point")) == (8 + 1 + 2) * 7
     click("td a", NASTY)
-    shows(NASTY, "Pareto front", "top clocks", "GPU clock", "VDD_SOC")
+    shows(NASTY, "Pareto front", "top clocks", "GPU clock", "VDD_SOC", "evaluateused3.0 s24 J5 MB300 B")
     assert len(browser.find_elements("css selector", ".shapelayer path")) == 2 * 7
     click("nav a", "Fleet")
     shows(NASTY, "2 of 2boards", "exploitation", "0 of 14")

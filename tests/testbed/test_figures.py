@@ -15,6 +15,7 @@ from bofl.telemetry import sender
 from bofl.testbed import store
 from bofl.testbed.collector.intake import Intake, Push
 from bofl.testbed.collector.records import Header
+from bofl.testbed.timeline import JOULES
 from rigs import command
 
 # Board a trains for 18 s at 12 W, and b at 24 W. Each evaluates for 3 s at 8 W, and waits for 9 s at 4 W.
@@ -117,6 +118,34 @@ def test_exports(start_collector, report_job, database, tmp_path):
         "EVAL",
     )
     assert [row["client_id"] for row in files["client_info.csv"]] == ["0", "1"]
+
+
+def test_the_servers_savings_and_the_stages_are_the_same_wherever_they_are_shown(
+    start_collector, report_job, report, database, tmp_path
+):
+    began_at = report_job(collector := start_collector("--database", database))
+    late = {"job": "job", "round": 7, "stage": "train", "node": "1", "outcome": "late", "download_bytes": 5_000_000}
+    report(collector, "server", [{"kind": "message", "at": began_at + 211, **late, "upload_bytes": 7}], None)
+    said = command("bofl", "export", "job", "--database", database, "--out", tmp_path, check=True).stdout
+    tidy = {path.stem: read(path) for path in (tmp_path / "bofl-job").iterdir()}
+    expected = {name: one for name, one in rig.totals(7, 2).items() if "saving" in name or name.startswith("job_")}
+    expected.update(download_bytes=28 * rig.MODEL_BYTES, upload_bytes=13 * rig.MODEL_BYTES + 14 * 300 + 7)
+    for shown in (collector.view("job", id="job"), collector.view("jobs")["jobs"][0], tidy["job"][0]):
+        assert {name: float(shown[name]) for name in expected} == expected
+        assert float(shown["validation_joules"]) == near(7 * 3 * (12 + 24))
+    for name in ("rounds", "boards", "board_rounds"):
+        assert sum(float(row[stage]) for row in tidy[name] for stage in JOULES) == near(7 * (TRAIN + EVALUATE + WAIT))
+    for name in ("rounds", "boards", "devices", "trainings"):
+        sums = [sum(float(row[f"{baseline}_joules"]) for row in tidy[name]) for baseline in ("governors", "top")]
+        assert sums == [14 * 243, 14 * 270]
+    assert [list(row.values()) for row in tidy["messages"] if row["outcome"] == "late"] == [
+        ["7", "train", "1", "b", "late", "", "5000000", "7"]
+    ]
+    assert [row["stage"] for row in tidy["timeline"][:5]] == ["idle", "transfer", "start-up", "loading", "training"]
+    assert re.search(r"job +8.0% +15.0% +11.1% +20.0%\n", said)
+    metrics = collector.get("/metrics").decode()
+    assert 'bofl_job_whole_saving_ratio{baseline="governors",job_id="job"} 0.08\n' in metrics
+    assert float(re.search(r'_stage_energy_joules{job_id="job",stage="evaluation"} (.*)', metrics)[1]) == near(336)
 
 
 def test_a_second_export_keeps_a_file_that_was_edited_and_makes_no_needless_copy(collector, report_job, tmp_path):

@@ -27,7 +27,7 @@ export function fleetPage(main) {
     "Task": (board) => ui.text(board.task),
     "Phase": (board) => ui.text(board.phase),
     "Power": (board) => ui.watts(current(board) ? board.watts : null),
-    "Saving vs top clocks": (board) => ui.percent(board.saving_percent),
+    ...ui.savingColumn("training"),
     "Late rounds": (board) => ui.badIf(board.late_rounds, `${board.late_rounds} of ${board.rounds}`),
     "Last seen": (board) => ui.badIf(quiet(board), now - board.seen_at > 5 ? `${ui.duration(now - board.seen_at)} ago` : "now"),
     ...Object.fromEntries(knobsOf(rows).map(({ name, unit, level }) =>
@@ -66,13 +66,24 @@ export function boardPage(main, query) {
     "Time": (row) => ui.badIf(row.late, ui.duration(row.ended_at - row.began_at) + (row.late ? ", late" : "")),
     "Allowed": (row) => ui.duration(row.deadline),
     "Energy": (row) => ui.joules(row.joules),
+    "Under the governors": (row) => ui.joules(row.governors_joules),
     "At top clocks": (row) => ui.joules(row.top_joules),
     "Note": (row) => ui.element("span", { title: row.reason ?? "" }, row.reason ?? ""),
   }, ["Ended", "Job", "Phase", "Note"], "No training in this time.");
+  const messages = ui.table({
+    "Ended": (row) => ui.moment(row.ended_at),
+    "Round": (row) => row.round,
+    "Handler": (row) => row.stage,
+    "Outcome": (row) => (row.returned === null || row.returned ? ui.text(row.outcome) : ui.badIf(true, "did not return")),
+    "Time": (row) => ui.duration(row.ended_at - row.began_at),
+    "Energy": (row) => ui.joules(row.joules),
+    "Message": (row) => ui.bytes(row.download_bytes),
+    "Reply": (row) => ui.bytes(row.upload_bytes),
+  }, ["Ended", "Handler", "Outcome"], "No Flower message in this time.");
   const spans = Object.entries(SPANS).map(([words, seconds]) => ui.link(words, "board", { name, seconds }));
   main.append(ui.element("h1", {}, name ?? ""), about, totals,
     ui.element("div", { className: "controls" }, "Last:", ...spans, ui.element("span", { className: "note" }, "Drag to zoom in.")),
-    history, frontSection, ui.section("Rounds in this time", trainings));
+    history, frontSection, ui.section("Rounds in this time", trainings), ui.section("Messages in this time", messages));
 
   async function update() {
     const board = await ui.ask("board", asked), first = !history.data;
@@ -81,12 +92,13 @@ export function boardPage(main, query) {
       "last power": ui.watts(board.watts),
       "idle power": ui.watts(board.idle_watts),
       "phase": ui.text(board.phase),
-      "saving vs top clocks": ui.percent(board.saving_percent),
+      ...ui.savingCards("training", board),
       "late rounds": `${board.late_rounds} of ${board.rounds}`,
     });
     await showHistory(history, board);
     if (first) history.on("plotly_relayout", (change) => zoom(name, change));
     trainings.show(board.trainings.slice(0, 50));
+    messages.show(board.messages.slice(0, 100));
     frontSection.hidden = board.fronts.length === 0;
     const labels = board.fronts.map((one) => `${one.task} (${one.policy})`), chosen = Math.max(0, labels.indexOf(choice.value));
     if (labels.join() !== [...choice.options].map((one) => one.value).join()) {
@@ -140,6 +152,7 @@ function showHistory(plot, board) {
 
 function frontTraces(points) {
   const rows = [...points].sort((one, other) => one.seconds - other.seconds);
+  const governors = rows.filter((row) => Object.keys(row.knobs).length === 0);  // the setting that sets no knob
   const sum = (row) => Object.values(row.knobs).reduce((total, level) => total + level, 0);  // the top setting's is the largest
   const top = rows.reduce((best, row) => (sum(row) > sum(best) ? row : best), rows[0]);
   const trace = (name, own, mode, marker) => ({
@@ -151,5 +164,6 @@ function frontTraces(points) {
     trace("Pareto front", rows.filter((row) => row.on_front), "markers", { color: ui.COLOURS[0], size: 8 }),
     trace("hull: the best mixes", rows.filter((row) => row.on_hull), "lines", {}),
     trace("top clocks", top ? [top] : [], "markers", { color: ui.COLOURS[1], size: 14, symbol: "star" }),
+    trace("governors", governors, "markers", { color: ui.COLOURS[2], size: 12, symbol: "diamond" }),
   ];
 }

@@ -30,9 +30,19 @@ export const percent = known((value) => `${(Math.round(10 * value) / 10 + 0).toF
 export const accuracy = known((value) => percent(value > 1 ? value : 100 * value));
 export const watts = known((value) => `${value.toFixed(1)} W`);
 export const joules = known((j) => (j < 1e3 ? `${short(j)} J` : j < 1e6 ? `${short(j / 1e3)} kJ` : `${short(j / 1e6)} MJ`));
+export const bytes = known((b) =>
+  b < 1e3 ? `${short(b)} B` : b < 1e6 ? `${short(b / 1e3)} kB` : b < 1e9 ? `${short(b / 1e6)} MB` : `${short(b / 1e9)} GB`);
 export const duration = known((s) =>
   s < 120 ? `${s.toFixed(s < 10 ? 1 : 0)} s` : s < 7200 ? `${short(s / 60)} min` : s < 172800 ? `${short(s / 3600)} h` : `${short(s / 86400)} days`);
 export const moment = known((at) => new Date(1000 * at).toLocaleString([], { dateStyle: "short", timeStyle: "medium" }));
+
+// A saving against each baseline, as cards or as one column. `of` is "job" or "training", as in bofl/figures/savings.py.
+const SAVINGS = { job: "Whole job's saving", training: "Training's saving" }, BASELINES = { governors: "governors", top: "top clocks" };
+const savings = (of, row) => Object.entries(BASELINES).map(([key, baseline]) => [baseline, percent(row[`${of}_saving_${key}_percent`])]);
+export const savingCards = (of, row) =>
+  Object.fromEntries(savings(of, row).map(([baseline, saved]) => [`${SAVINGS[of].toLowerCase()} vs ${baseline}`, saved]));
+export const savingColumn = (of) =>
+  ({ [`${SAVINGS[of]}\nvs governors / top clocks`]: (row) => savings(of, row).map(([, saved]) => saved).join(" / ") });
 
 // Left alone while nothing in it has changed, so that a click or a selection is not lost to a refresh.
 function fill(holder, ...children) {
@@ -40,21 +50,23 @@ function fill(holder, ...children) {
   if (holder.innerHTML !== fresh.innerHTML) holder.replaceChildren(...fresh.childNodes);
 }
 
+const headingLines = (heading) => heading.split("\n").map((line, index) => (index ? element("small", {}, line) : line));
+
 // `columns` maps each heading to a function of the row, or gives that map for the rows. Headings in `textual` are set to the left.
 export function table(columns, textual, whenEmpty = "") {
   const holder = element("div", { className: "wide" });
   holder.show = (rows) => {
     const cells = Object.entries(typeof columns === "function" ? columns(rows) : columns);
     const line = (tag, row) => element("tr", {}, ...cells.map(([heading, cellOf]) =>
-      element(tag, { className: textual.includes(heading) ? "text" : "" }, row ? cellOf(row) : heading)));
+      element(tag, { className: textual.includes(heading) ? "text" : "" }, ...(row ? [cellOf(row)] : headingLines(heading)))));
     fill(holder, rows.length === 0 ? note(whenEmpty) : element("table", {},
       element("thead", {}, line("th")), element("tbody", {}, ...rows.map((row) => line("td", row)))));
   };
   return holder;
 }
 
-export function cards() {
-  const holder = element("div", { className: "cards" });
+export function cards(className = "") {
+  const holder = element("div", { className: `cards ${className}` });
   holder.show = (figures) => fill(holder,
     ...Object.entries(figures).map(([name, value]) => element("div", {}, element("b", {}, value), name)));
   return holder;
