@@ -48,10 +48,8 @@ _ROUNDS = """
     SELECT r.*, s.began_at AS sent_at, s.ended_at - s.began_at AS reply_seconds FROM rounds r
     LEFT JOIN steps s ON s.job = r.job AND s.round = r.round AND s.name = 'train' WHERE r.job = :job ORDER BY r.round"""
 _ENERGIES = f"""
-    SELECT round, COUNT(e.joules) AS measured, SUM(e.joules) AS joules,
-        COUNT(m.idle_watts) AS idle_known, SUM(m.idle_watts * e.seconds) AS resting_joules,
-        {", ".join(f"SUM(e.{name}) AS {name}" for name in JOULES)}
-    FROM energies e JOIN members m ON m.job = e.job AND m.board = e.board WHERE e.job = :job GROUP BY round"""
+    SELECT round, COUNT(joules) AS measured, {", ".join(f"SUM({name}) AS {name}" for name in ("joules", *JOULES))}
+    FROM energies WHERE job = :job GROUP BY round"""
 _EVALUATIONS = """
     SELECT round, CASE WHEN COUNT(joules) = COUNT(*) THEN SUM(joules) END AS joules
     FROM stages WHERE job = :job AND stage = 'evaluate' GROUP BY round"""
@@ -60,17 +58,25 @@ _LOST_HANDLERS = """
     SELECT s.round, s.board, s.began_at, s.ended_at FROM stages s WHERE s.job = :job AND s.stage = 'train'
     AND s.round IN (SELECT round FROM rounds WHERE job = :job AND lost = chosen) ORDER BY s.ended_at DESC"""
 _PHASE_RANKS = " ".join(f"WHEN '{phase}' THEN {rank}" for rank, phase in enumerate(PHASES))
-_TRAININGS = f"""
-    SELECT {{0}}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
-        COUNT(CASE WHEN batches > 0 THEN joules END) AS stepped, SUM(joules) AS joules,
-        SUM(ended_at - began_at) AS seconds, MAX(ended_at) AS ended_at,
-        SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS joules_beside_top, SUM(top_joules) AS top_joules,
-        SUM(CASE WHEN governors_joules IS NOT NULL THEN joules END) AS joules_beside_governors,
-        SUM(governors_joules) AS governors_joules,
-        SUM(joules * (ended_at - began_at)) AS edp,
-        SUM(joules * (ended_at - began_at) / NULLIF(batches, 0) / batches) AS batch_edp,
-        MIN(CASE phase {_PHASE_RANKS} END) AS phase
-    FROM trainings WHERE job = :job AND (batches > 0 OR late) GROUP BY {{0}}"""
+_TRAININGS = """
+    SELECT {0}, {1}, COUNT(*) AS trainings, COUNT(joules) AS measured, COUNT(CASE WHEN late THEN 1 END) AS late,
+        SUM(joules) AS joules, SUM(ended_at - began_at) AS seconds,
+        SUM(top_joules) AS top_joules, SUM(governors_joules) AS governors_joules,
+        SUM(CASE WHEN top_joules IS NOT NULL THEN joules END) AS joules_beside_top,
+        SUM(CASE WHEN governors_joules IS NOT NULL THEN joules END) AS joules_beside_governors
+    FROM trainings WHERE job = :job AND (batches > 0 OR late) GROUP BY {0}"""
+_SUMMED = (
+    *("trainings", "measured", "late", "joules", "seconds"),
+    *("top_joules", "governors_joules", "joules_beside_top", "joules_beside_governors"),
+)
+_TRAININGS_BY_ROUND = _TRAININGS.format(
+    "round", f"MAX(ended_at) AS ended_at, MIN(CASE phase {_PHASE_RANKS} END) AS phase"
+)
+_TRAININGS_BY_BOARD = _TRAININGS.format(
+    "board",
+    """COUNT(CASE WHEN batches > 0 THEN joules END) AS stepped, SUM(joules * (ended_at - began_at)) AS edp,
+    SUM(joules * (ended_at - began_at) / NULLIF(batches, 0) / batches) AS batch_edp""",
+)
 _MEMBERS = """
     SELECT m.*, b.device, b.emulated, b.number FROM members m JOIN boards b ON b.board = m.board
     WHERE m.job = :job ORDER BY m.client, m.board"""
@@ -171,13 +177,13 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
     if not found:
         raise TestbedError(f"no job {job_id!r} has reported: bofl export lists the ids")
     boards = store.rows(connection, _MEMBERS, job=job_id)
-    trained = _by(connection, _TRAININGS.format("board"), job_id, "board")
+    trained = _by(connection, _TRAININGS_BY_BOARD, job_id, "board")
     traffic = store.rows(connection, _TRAFFIC, job=job_id)
-    rounds, by_device = _rounds(connection, job_id, len(boards), traffic), dict[str, list[Row]]()
+    rounds, by_device = _rounds(connection, job_id, boards, traffic), dict[str, list[Row]]()
     for board in boards:
         own = [trained[board["board"]]] if board["board"] in trained else []
         by_device.setdefault(board["device"], []).extend(own)
-        board.update(_training(own), **_sums(board), emulated=bool(board["emulated"]))
+        board.update(_training(own), **_edp(own), **_sums(board), emulated=bool(board["emulated"]))
     reached = None if target is None else reached_at([one["accuracy"] for one in rounds], target)
     summary = _job_summary(found[0])
     if not summary["has_totals"]:  # an earlier server sent none, so the boards' own records are all that there is
@@ -190,7 +196,7 @@ def job(connection: Connection, job_id: str, target: float | None = None) -> Row
         "joules_to_accuracy": None if reached is None else rounds[reached]["total_joules_above_idle"],
         "by_round": rounds,
         "by_board": boards,
-        "by_device": [{"device": device, **_training(own)} for device, own in sorted(by_device.items())],
+        "by_device": [{"device": device, **_training(own), **_edp(own)} for device, own in sorted(by_device.items())],
         "traffic": traffic,
     }
 
@@ -214,20 +220,20 @@ def _by(connection: Connection, query: str, job_id: str, key: str = "round") -> 
     return {row[key]: row for row in store.rows(connection, query, job=job_id)}
 
 
-def _rounds(connection: Connection, job_id: str, boards: int, traffic: list[Row]) -> list[Row]:
+def _rounds(connection: Connection, job_id: str, boards: list[Row], traffic: list[Row]) -> list[Row]:
     """Each round's figures. Its energy is every board's, chosen or not, and unknown unless all were measured."""
     whole, evaluated, trained, quickest_lost = (
-        _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS.format("round"), _LOST_HANDLERS)
+        _by(connection, one, job_id) for one in (_ENERGIES, _EVALUATIONS, _TRAININGS_BY_ROUND, _LOST_HANDLERS)
     )
     rounds = store.rows(connection, _ROUNDS, job=job_id)
     totals: dict[str, float | None] = dict.fromkeys(("seconds", "joules", "joules_above_idle"), 0.0)
     sent = {round_: list(rows) for round_, rows in itertools.groupby(traffic, lambda row: row["round"])}
-    trained_until = -math.inf
+    idle_watts, trained_until = sum_if_all_known(board["idle_watts"] for board in boards), -math.inf
     for row in rounds:
         energy, own = whole.get(row["round"], {}), trained.get(row["round"])
-        joules = energy["joules"] if energy.get("measured") == boards else None
-        idle = energy["resting_joules"] if energy.get("idle_known") == boards else None
+        joules = energy["joules"] if energy.get("measured") == len(boards) else None
         row.update(_training([own] if own else []), seconds=row["ended_at"] - row["began_at"], joules=joules)
+        row["phase"] = PHASES[own["phase"]] if own and own["phase"] is not None else None  # of the least advanced
         row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0 if own else None})["joules"]
         row.update({name: None if joules is None else energy[name] for name in JOULES})
         for name in ("download_bytes", "upload_bytes"):
@@ -238,35 +244,37 @@ def _rounds(connection: Connection, job_id: str, boards: int, traffic: list[Row]
         overrun |= trained_until > row["ended_at"] + OVERRUN_SECONDS
         row["wait_joules"] = None if overrun else _remainder(joules, row["train_joules"], row["evaluate_joules"])
         row["quickest_lost"] = quickest_lost.get(row["round"])
-        row["joules_above_idle"] = _remainder(joules, idle)
+        row["joules_above_idle"] = _remainder(joules, idle_watts and idle_watts * row["seconds"])
         for name, total in totals.items():
             row[f"total_{name}"] = totals[name] = None if total is None or row[name] is None else total + row[name]
     return rounds
 
 
 def _training(groups: list[Row]) -> Row:
-    """Sum rows of `_TRAININGS`. The energy-delay products are means, of a whole training and of its mean minibatch."""
-
-    def total(name: str) -> Any:
-        return sum_of_known(group[name] for group in groups)
-
-    count, measured = total("trainings"), total("measured")
-    sums = {
-        name: total(name) for name in ("joules_beside_governors", "governors_joules", "joules_beside_top", "top_joules")
-    }
-    phase = min((group["phase"] for group in groups if group["phase"] is not None), default=None)
+    """Sum rows of `_TRAININGS`."""
+    sums = {name: _total(groups, name) for name in _SUMMED}
     return {
-        "trainings": count or 0,
-        "late_trainings": total("late") or 0,
-        "phase": None if phase is None else PHASES[phase],  # of the least advanced
-        "train_seconds": total("seconds"),
-        "train_joules": total("joules") if measured == count else None,
+        "trainings": sums["trainings"] or 0,
+        "late_trainings": sums["late"] or 0,
+        "train_seconds": sums["seconds"],
+        "train_joules": sums["joules"] if sums["measured"] == sums["trainings"] else None,
         "governors_joules": sums["governors_joules"],
         "top_joules": sums["top_joules"],
         **_training_saving(sums),
-        "edp_joule_seconds": total("edp") / measured if measured else None,
-        "batch_edp_joule_seconds": total("batch_edp") / stepped if (stepped := total("stepped")) else None,
     }
+
+
+def _edp(groups: list[Row]) -> Row:
+    """The mean energy-delay products in rows of `_TRAININGS_BY_BOARD`: of a training, and of its minibatch."""
+    measured, stepped = _total(groups, "measured"), _total(groups, "stepped")
+    return {
+        "edp_joule_seconds": _total(groups, "edp") / measured if measured else None,
+        "batch_edp_joule_seconds": _total(groups, "batch_edp") / stepped if stepped else None,
+    }
+
+
+def _total(groups: list[Row], name: str) -> Any:
+    return sum_of_known(group[name] for group in groups)
 
 
 def _remainder(whole: float | None, *parts: float | None) -> float | None:
