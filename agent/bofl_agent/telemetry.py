@@ -15,13 +15,13 @@ import psutil
 
 from bofl import protocol
 from bofl.hook.arguments import SWEEP_POLICY
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
 from bofl.pacing.planner import lower_hull, pareto_front
 from bofl.telemetry.channel import LARGEST_MESSAGE_BYTES, Endpoint
 from bofl.telemetry.sender import Sender
 from bofl.telemetry.spool import Spool, boot_clock
 from bofl_agent.config import Config
 from bofl_agent.profiles import Task
+from bofl_agent.sample_energy import SampleEnergy
 from bofl_agent.transfers import TransferFinder
 from bofl_agent.workers import Worker
 from bofl_sysfs import Device
@@ -94,28 +94,6 @@ class Telemetry:
         self._relay.stop()
 
 
-class SampleEnergy:
-    """The joules between two samples. Uncorrected, a sensor's lag would put one stage's joules in the next."""
-
-    def __init__(self) -> None:
-        self.lag_seconds = SENSOR_LAG_SECONDS
-        self._watts: float | None = None
-        self._owed_joules = 0.0  # noise can make a correction negative, and the collector's totals must never fall
-
-    def add(self, seconds: float, watts: float | None) -> float | None:
-        """Take a reading that comes so many seconds after the last. 0 seconds stands for a gap."""
-        before, self._watts = self._watts or watts, watts
-        if not (seconds and watts and before):
-            self._owed_joules = 0.0
-            return None
-        integral = EnergyIntegral(0.0, self.lag_seconds)
-        integral.add(0.0, before)
-        integral.add(seconds, watts)
-        joules = integral.running_joules(seconds) - self._owed_joules
-        self._owed_joules = max(0.0, -joules)
-        return round(max(0.0, joules), 4)
-
-
 class Monitor(threading.Thread):
     """Passes a sample of the device and the machine's load to `record` every `seconds`. What is unknown is None.
 
@@ -149,8 +127,9 @@ class Monitor(threading.Thread):
             figures = {**self._hardware(), **self._host()}
             seconds, sampled_at = (now := time.monotonic()) - sampled_at, now
             covered = seconds if figures["watts"] and seconds < LONGEST_GAP * self._seconds + 1 else 0.0
-            figures["joules"] = self.energy.add(covered, figures["watts"])
-            self._record({"kind": "sample", "at": round(now, 4), "seconds": round(covered, 4), **figures})
+            sample = {"kind": "sample", "at": round(now, 4), "seconds": round(covered, 4), **figures}
+            for ready in [*self.energy.take(sample), *(self.energy.release() if stopping else ())]:
+                self._record(ready)
             self._record_transfer(self._transfers.add(now, figures["sent_bytes"] + figures["received_bytes"]))
         self._record_transfer(self._transfers.end_burst())
 

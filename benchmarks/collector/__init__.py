@@ -1,4 +1,4 @@
-"""The collector's figures: a thousand boards on a full database, and what reporting costs an agent."""
+"""The collector's figures: a thousand boards on a full database, what reporting costs an agent, and its stages."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from benchmarks import overhead
 from benchmarks.agents import Agent, write_tree
 from benchmarks.collector import rig
 from benchmarks.collector.crowd import report_as_boards
+from benchmarks.collector.stages import by_stage as by_stage
 from benchmarks.targets import Scoreboard
 from bofl.telemetry import sender
 from bofl.testbed import store

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from benchmarks.collector import rig
 from benchmarks.targets import Scoreboard
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS
 from bofl.telemetry import sender
 from bofl.testbed import store, timeline, views
 from bofl.testbed.collector.intake import Intake, Push
 from bofl.testbed.collector.records import Header
-from bofl_agent.telemetry import SampleEnergy
+from bofl_agent.sample_energy import SampleEnergy
 from bofl_agent.transfers import TransferFinder
 
 JOB, BEGAN_AT, ROUNDS = "job", 1.7e9, 40
@@ -54,12 +54,13 @@ def board_records(stretches: Sequence[Stretch], lag_seconds: float, noise: float
             link_bytes += CHATTER_BYTES * (step % round(CHATTER_SECONDS / STEP_SECONDS) == 0)
             if step % round(rig.SAMPLE_SECONDS / STEP_SECONDS) == 0:
                 at, watts = BEGAN_AT + step * STEP_SECONDS, sensed_watts * draw.gauss(1, noise)
-                yield {**rig.sample(at, watts), "joules": energy.add(rig.SAMPLE_SECONDS, watts)}
+                yield from energy.take(rig.sample(at, watts))
                 if burst := transfers.add(at, round(link_bytes)):
                     yield span("transfer", burst[1], burst[1] - burst[0], job=None)
         if stretch.stage not in ("idle", "transfer"):
             job = None if stretch.stage == "search" else JOB
             yield span(stretch.stage, BEGAN_AT + step * STEP_SECONDS, stretch.seconds, job)
+    yield from energy.release()
 
 
 def span(stage: str, at: float, seconds: float, job: str | None = JOB) -> rig.Record:

@@ -1,6 +1,4 @@
-import pytest
-
-from bofl_agent.telemetry import Monitor, SampleEnergy
+from bofl_agent.telemetry import Monitor
 from bofl_sysfs import RealFiles, discover
 from rigs import put
 
@@ -21,10 +19,3 @@ def test_a_sample_names_the_knobs_that_the_device_has_and_what_cannot_be_read_is
         "gpu_percent": 45.5,
         "celsius": 48.0,
     }
-
-
-def test_a_samples_energy_is_never_negative_and_is_unknown_over_a_gap():
-    energy = SampleEnergy()
-    joules = [energy.add(0.3, watts) for watts in (20.0, 2.0, *[2.0] * 20)]
-    assert (min(joules), sum(joules)) == (0, pytest.approx(0.3 * (20 + 11 + 20 * 2) - 0.45 * 18))
-    assert [energy.add(0.3, None), energy.add(0.0, 5.0), energy.add(0.3, 5.0)] == [None, None, 1.5]

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.collector import rig, stages
 from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter, span
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS
 from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, timeline
 
 WATTS = 10.0

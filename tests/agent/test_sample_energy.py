@@ -1,0 +1,28 @@
+import pytest
+
+from bofl_agent.sample_energy import SampleEnergy
+
+FLICKER = [5.0, 5.04] * 30
+
+
+def joules(readings, gpu_percent=99):
+    energy, load = SampleEnergy(), {"cpu_percent": 2, "gpu_percent": gpu_percent}
+    samples = ({"at": 0.3 * count, "seconds": 0.3, "watts": watts, **load} for count, watts in enumerate(readings))
+    ready = [one for sample in samples for one in energy.take(sample)] + energy.release()
+    assert [one["at"] for one in ready] == [0.3 * count for count in range(len(readings))]
+    return [one["joules"] for one in ready]
+
+
+def test_a_fall_that_is_quicker_than_the_lag_gives_no_negative_energy_and_keeps_the_sum():
+    found = joules([20.0, *[2.0] * 21])
+    assert (min(found), sum(found)) == (0, pytest.approx(0.3 * (20 + 11 + 20 * 2) - 0.45 * 18))
+
+
+def test_a_spike_adds_nothing_and_a_missing_reading_is_unknown():
+    assert joules([5.0, 5.0, 50.0, 5.0, None, 5.0]) == [1.5, 1.5, 1.5, 1.5, None, 1.5]
+
+
+def test_a_reading_that_stands_still_under_load_is_unknown_and_at_rest_is_believed():
+    readings = [*FLICKER, *[5.0] * 60, 5.04]
+    assert joules(readings)[-3:] == [None, None, pytest.approx(1.512)]
+    assert joules(readings, gpu_percent=0)[-3:-1] == [1.5, 1.5]
