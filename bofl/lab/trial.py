@@ -31,6 +31,7 @@ class Score(NamedTuple):
     avoidable: bool  # late, and not just because top clocks would have been
     phase: str | None = None
     switches: int | None = None
+    governors_joules: float | None = None  # None without a board
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Trial:
     def saving_percent(self) -> float | None:
         """Energy saved against top clocks."""
         return pooled_saving_percent((one.joules, one.top_joules) for one in self.rounds)
+
+    def governors_saving_percent(self) -> float | None:
+        """Energy saved against the board's own governors."""
+        return pooled_saving_percent((one.joules, one.governors_joules) for one in self.rounds)
 
 
 class LateRounds(NamedTuple):

@@ -6,6 +6,7 @@ import pytest
 
 import bofl
 from bofl.tables import read_table
+from bofl_agent.energy import RunningCount
 from rigs import needs_fuse
 
 
@@ -69,3 +70,14 @@ def test_each_stage_has_its_own_time_and_energy(emulated_agent, quick_table):
     assert stages["validation"]["seconds"] >= 2
     validation_watts = stages["validation"]["joules"] / stages["validation"]["seconds"]
     assert validation_watts == pytest.approx(0.85 * table[max(table)].joules / table[max(table)].seconds, rel=0.1)
+
+
+def test_the_running_count_has_every_joule_tells_the_searchs_apart_and_lapses_without_readings():
+    count = RunningCount(100.0, lag_seconds=0.0)
+    for second in range(101, 111):
+        count.add(second, 4.0, None)
+    for second in range(111, 121):
+        count.add(second, 6.0, watts_without_search=4.0)
+    reading = count.reading(120.5)
+    assert (reading["seconds"], reading["joules"], reading["search_joules"]) == pytest.approx((20.5, 102, 19))
+    assert (count.has_lapsed(124.0), count.has_lapsed(126.0)) == (False, True)

@@ -151,3 +151,42 @@ def test_a_round_that_ends_in_a_pause_ended_when_the_pause_began():
 
 def test_a_stages_energy_is_unknown_without_readings():
     assert round_in("PACED").summary(3.0)["stages"] == {"loading": {"seconds": 3.0, "joules": None}}
+
+
+def paced_seconds(round_, began_at, **how):
+    """For how many whole seconds a pause keeps the device."""
+    round_.pause(began_at, round_.done + 1, 0.0, **{"broken": False, **how})
+    return sum(round_.wanted_setting(began_at + second + 0.5, hot=False) is not None for second in range(30))
+
+
+def roomy_round():
+    """A round with so much time that its pacer never hurries."""
+    round_ = new_round(seconds=1000, batches=100)
+    round_.pace(0.0)
+    for tenth in range(1, 40):
+        round_.tick(tenth / 10, 10 + tenth % 2 / 100, round_.wanted_setting(tenth / 10, hot=False))
+        round_.progress(tenth / 10, tenth)
+    assert not round_.pacer.hurried
+    return round_
+
+
+def test_a_pause_that_may_be_the_loops_end_keeps_the_device_only_as_long_as_earlier_ones_suggest():
+    round_ = roomy_round()
+    assert paced_seconds(round_, 4.0) == 0
+    round_.resume(6.0)
+    assert paced_seconds(round_, 7.0) == 3 * 2
+    assert round_.wanted_setting(8.0, hot=False, alone=False) is None
+    round_.resume(9.0)
+    assert paced_seconds(round_, 10.0, broken=True) == 0
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_pause_in_a_round_that_is_sure_to_be_ended_is_paced_from_the_first(broken):
+    assert paced_seconds(roomy_round(), 4.0, broken=broken, enclosed=True) == 30
+
+
+def test_a_loop_that_stops_short_of_its_count_goes_on_to_its_wrap_up():
+    round_ = roomy_round()
+    round_.progress(4.0, 40, last=True)
+    assert (round_.stage, round_.in_other_work) == ("wrap-up", True)
+    assert round_.end(6.0, finished=True, learn_count=True)["seconds"] == 6

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 import pytest
 from flwr.client import NumPyClient
 from flwr.server.strategy import FedAvg
@@ -10,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import bofl
 from benchmarks.agents import wait_for
-from bofl.flower import Paced, messages, paced_client
+from bofl.flower import Paced, handler, messages, paced_client
 from bofl.tables import read_table
 from bofl_sysfs.emulator import idle_watts
 
@@ -29,6 +30,57 @@ def test_a_messages_time_is_shared_among_its_rounds_less_the_work_after_them(mon
     loaders = [bofl.paced([1]), bofl.paced([1])]
     handle(lambda: [list(loader) for loader in loaders], expected=[(1.0, 0.0), (2.0, 4.0)], sent_ago=5.0)
     assert [loader.report.deadline for loader in loaders] == pytest.approx([10.0, 30.0])
+
+
+def test_the_work_after_a_loop_is_in_its_round_unless_the_deadline_is_the_users_own(agent, tree, tmp_path, monkeypatch):
+    monkeypatch.setenv("BOFL_REPORTS", str(tmp_path / "reports"))
+    loaders, seen = [bofl.paced(range(3)), bofl.paced(range(3), deadline=30.0), bofl.paced(range(3))], []
+
+    def fit():
+        for loader in loaders:
+            list(loader)
+            seen.append(([one["stage"] for one in agent.status()["rounds"]], loader.report.batches))
+            time.sleep(0.1)
+
+    told = handle(fit, expected=[(1.0, 0.0)] * 3)
+    assert (seen, told.paced, tree.untouched) == ([(["wrap-up"], 3), ([], 3), (["wrap-up"], 3)], True, True)
+    assert told.rounds[1].wrap_up_seconds >= 0.1
+    assert [loader.report.stages["wrap-up"]["seconds"] >= 0.1 for loader in loaders[::2]] == [True, True]
+    assert len((tmp_path / "reports").read_text().splitlines()) == 3
+
+
+def test_a_handler_that_raises_in_its_wrap_up_gives_the_clocks_back(agent, tree):
+    with pytest.raises(ZeroDivisionError):
+        handle(lambda: (list(bofl.paced(range(3))), 1 / 0), expected=[(1.0, 0.0)])
+    assert (tree.untouched, agent.status()["rounds"]) == (True, [])
+
+
+def evaluate(work, memory=None, **more):
+    told = messages.Instruction("run", 0.0, None, 40.0, time.monotonic(), None, [(1.0, 0.0)], stage="evaluate", **more)
+    _, text = handler.handle(messages.encode(told), memory or {}, [np.zeros((2, 3))], work, lambda _: {})
+    return text and messages.decode_report(text)
+
+
+def test_an_evaluation_is_a_round_of_its_own_task_if_the_server_asks_for_that(agent, tree, tmp_path, monkeypatch):
+    monkeypatch.setenv("BOFL_REPORTS", str(tmp_path / "reports"))
+    seen = []
+    assert evaluate(lambda: seen.append(tree.untouched)) is None
+    told = evaluate(lambda: seen.append((tree.at_top, agent.status()["rounds"][0]["task"])), pace_evaluation=True)
+    assert (seen, told.paced, told.reason) == ([True, (True, "evaluation weights=6")], True, None)
+    assert (tree.untouched, (tmp_path / "reports").exists()) == (True, False)
+
+
+def test_an_evaluation_is_only_measured_if_the_training_was(agent, tree):
+    told, memory, seen = messages.encode(messages.Instruction("run", 0.0)), {}, []
+    handler.handle(told, memory, [], lambda: list(bofl.paced(range(3), policy="governor")), lambda _: {})
+    report = evaluate(lambda: seen.append(tree.untouched), memory, pace_evaluation=True)
+    assert (seen, report.reason) == ([True], "only measured: the policy is governor")
+
+
+def test_an_evaluation_that_fine_tunes_makes_way_for_that_round(agent):
+    loader = bofl.paced(range(3), deadline=30.0)
+    told = evaluate(lambda: list(loader), pace_evaluation=True)
+    assert (loader.report.paced, loader.report.reason, loader.report.deadline, len(told.rounds)) == (True, None, 30, 1)
 
 
 def test_a_shorter_deadline_of_the_users_own_stands():

@@ -13,9 +13,9 @@ from rigs import command, formula_table
 TRAIN = [sys.executable, "-c", "import bofl\nfor _ in range(2): list(bofl.paced(range(150), deadline=0.1))"]
 
 
-def savings(result):
+def savings(result, column="saving_percent"):
     assert result.returncode == 0, result.stderr
-    return {(row["ratio"], row["policy"]): row["saving_percent"] for row in json.loads(result.stdout)["summary"]}
+    return {(row["ratio"], row["policy"]): row[column] for row in json.loads(result.stdout)["summary"]}
 
 
 def test_a_replay_ranks_the_policies_and_writes_a_report_that_stands_alone(tmp_path):
@@ -42,9 +42,13 @@ def test_a_replay_ranks_the_policies_and_writes_a_report_that_stands_alone(tmp_p
 
 def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emulated_agent, quick_table, tmp_path):
     options = ["--policies", "adaptive", "max", "governor", "oracle", "--ratios", 2, "--rounds", 3, "--out", tmp_path]
-    saving = savings(command("bofl", "experiment", "--live", "--table", quick_table, *options, "--json", "--", *TRAIN))
+    result = command("bofl", "experiment", "--live", "--table", quick_table, *options, "--json", "--", *TRAIN)
+    saving, governed = savings(result), savings(result, "governors_saving_percent")
     assert saving[2, "oracle"] > 10
-    assert (saving[2, "max"], saving[2, "governor"]) == (0, pytest.approx(0, abs=5))
+    assert (saving[2, "max"], saving[2, "governor"], governed[2, "governor"]) == (0, pytest.approx(2, abs=5), 0)
+    assert 100 - governed[2, "oracle"] == pytest.approx(
+        100 * (100 - saving[2, "oracle"]) / (100 - saving[2, "governor"])
+    )
     with (tmp_path / "rounds.csv").open() as stream:
         paced = [row for row in csv.DictReader(stream) if row["policy"] == "adaptive"]
     assert [(float(row["deadline"]) > 5, row["late"]) for row in paced] == [(True, "False")] * 3

@@ -30,8 +30,8 @@ def compare_live(
     def job_of(case: Case) -> Case:
         return case._replace(ratio=0.0) if case.policy in IGNORE_DEADLINES else case
 
-    first = Case(0.0, "max", 0)  # it sets the deadlines, and is the baseline
-    jobs = list(dict.fromkeys([first, *(job_of(case) for case in cases if case.policy not in ORACLES)]))
+    first, governed = Case(0.0, "max", 0), Case(0.0, "governor", 0)  # the baselines; the first sets the deadlines
+    jobs = list(dict.fromkeys([first, governed, *(job_of(case) for case in cases if case.policy not in ORACLES)]))
     runs: dict[Case, tuple[Reports, Table]] = {}
     top_seconds = 0.0
     with progress_bar() as progress:
@@ -57,7 +57,8 @@ def compare_live(
     for case in cases:
         reports, found = runs.get(job_of(case), (baseline, {}))
         scores = [_score(case, case.ratio * top_seconds, table, *pair) for pair in zip(reports, baseline, strict=True)]
-        trials[case] = Trial(scores, found)
+        beside = zip(scores, runs[governed][0], strict=True)
+        trials[case] = Trial([score._replace(governors_joules=report["joules"]) for score, report in beside], found)
     source = f"{'from' if status['emulated'] else 'measured on'} a {status['title']}"
     method = (
         f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "

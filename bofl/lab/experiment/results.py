@@ -16,7 +16,7 @@ from bofl.pacing.planner import lower_hull
 from bofl.tables import Table
 
 EARLY_ROUNDS = 10
-HEADINGS = ["Deadline", "Policy", "Saving vs top clocks", "Range", "Above oracle"]
+HEADINGS = ["Deadline", "Policy", "Saving vs governors", "Saving vs top clocks", "Range", "Above oracle"]
 HEADINGS += [f"In rounds 1-{EARLY_ROUNDS}", "Late", "Avoidable"]
 DESCRIPTIONS = {
     "adaptive": "BoFL's default",
@@ -56,6 +56,7 @@ class Summary(NamedTuple):
     late_rounds: int
     avoidable_late_rounds: int
     rounds: int
+    governors_saving_percent: float | None  # only a board can show it
 
     def cells(self) -> list[str]:
         def percent(value: float | None, digits: int) -> str:
@@ -65,6 +66,7 @@ class Summary(NamedTuple):
         return [
             f"{self.ratio:g}x",
             self.policy,
+            percent(self.governors_saving_percent, 1),
             percent(self.saving_percent, 1),
             "" if least == most else f"{least[:-1]} to {most}",
             percent(self.regret_percent, 2),
@@ -101,7 +103,8 @@ def _summarise(trials: Mapping[Case, Trial]) -> list[Summary]:
         savings = [saving for trial in seeds if (saving := trial.saving_percent()) is not None]
         regret, early = (_mean(trial.regret_percent(rounds) for trial in seeds) for rounds in (None, EARLY_ROUNDS))
         spread = min(savings, default=None), max(savings, default=None)
-        summaries.append(Summary(ratio, policy, _mean(savings), *spread, regret, early, *count_late(seeds)))
+        governors = _mean(trial.governors_saving_percent() for trial in seeds)
+        summaries.append(Summary(ratio, policy, _mean(savings), *spread, regret, early, *count_late(seeds), governors))
     return summaries
 
 
@@ -136,6 +139,9 @@ def _rounds(trials: Mapping[str, Trial]) -> Figure:
     for (policy, trial), (panel,) in zip(trials.items(), panels, strict=True):
         rounds, numbers = trial.rounds, range(1, len(trial.rounds) + 1)
         panel.plot(numbers, [one.top_joules for one in rounds], color=COLOURS["max"], lw=1, label="top clocks")
+        if rounds[0].governors_joules:
+            governed = [one.governors_joules for one in rounds]
+            panel.plot(numbers, governed, color=COLOURS["governor"], lw=1, label="governors")
         if rounds[0].oracle_joules:
             panel.plot(numbers, [one.oracle_joules for one in rounds], "k--", lw=1, label="oracle")
         panel.plot(numbers, [one.joules for one in rounds], ".-", color=COLOURS.get(policy, OTHER_COLOUR), lw=1)
