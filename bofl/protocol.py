@@ -105,6 +105,7 @@ REQUESTS: dict[str, dict[str, Check]] = {
         "stage": lambda stage: stage in (None, "train", "evaluate"),
         "startup_seconds": optional(number_within(0, LONGEST_SECONDS)),
     },
+    "offer": {"of": is_name, "costs": is_text},
     "leave": {},
     "stage": {
         **dict.fromkeys(("job", "node", "stage"), is_name),

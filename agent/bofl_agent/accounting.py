@@ -26,6 +26,7 @@ class RoundAccount:
 
     def __init__(self, start: float, spans: Spans, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
         self.meter, self.began_at, self.spans = EnergyIntegral(start, lag_seconds), start, spans
+        self.sensor_fault: str | None = None  # seen at any time in the round
         self._setting: Setting | None = None
         self._booked_at, self._booked_joules = start, 0.0
         self._by_setting: dict[Setting | None, Spent] = defaultdict(Spent)
@@ -45,7 +46,8 @@ class RoundAccount:
     def summary(self, now: float, baselines: Mapping[Baseline, Cost]) -> dict[str, Any]:
         """The round until `now`. `baselines` say how much more the same work would have taken at each."""
         self._book(now)
-        seconds, joules = now - self.began_at, self.meter.joules(now)
+        why_unknown = self.sensor_fault or self.meter.why_unknown(now)
+        seconds, joules = now - self.began_at, None if why_unknown else self.meter.joules(now)
         estimates: dict[str, float | None] = {}
         for name in get_args(Baseline):
             more = baselines.get(name)
@@ -59,7 +61,7 @@ class RoundAccount:
         return {
             "seconds": seconds,
             "joules": joules,
-            "energy_reason": self.meter.why_unknown(now),
+            "energy_reason": why_unknown,
             **estimates,
             "by_setting": by_setting,
             "settings": [

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from bofl.pacing.space import MOST_SETTINGS, Knob, Setting, Space
+from bofl.pacing.space import GOVERNORS, MOST_SETTINGS, Knob, Setting, Space
 from bofl_agent.config import StartError
 from bofl_sysfs import BoardError, Device, KnobError, SavedSettings
 from bofl_sysfs.snapshot import take_snapshots
@@ -53,6 +53,11 @@ class Actuator:
     def can_pace(self) -> bool:
         return self.device.meter is not None and bool(self.space.knobs) and self.space.size <= MOST_SETTINGS
 
+    @property
+    def in_force(self) -> Setting | None:
+        """The pinned setting, GOVERNORS while FREE, and None while nobody can tell."""
+        return GOVERNORS if self.snapshot_path is None else self.setting
+
     def refresh(self) -> bool:
         """Read the levels again, since the power mode may have changed. False while heat hides its own limits."""
         if self.snapshot_path is None:
@@ -84,14 +89,16 @@ class Actuator:
             self.snapshot_path = None
 
     def inspect(self, now: float) -> str | None:
-        """Why what was measured since the last inspection does not belong to the pinned setting, if it does not."""
+        """Why what was measured since the last inspection does not belong to the setting in force, if it does not."""
+        self.heat = self.device.throttling.heat()
+        too_hot = self.heat and f"the board was throttling for heat ({self.heat})"
         if self.setting is None:
-            return None
-        burst, self.heat = self.device.throttling.burst(), self.device.throttling.heat()
+            return too_hot
+        burst = self.device.throttling.burst()
         try:
             self._give_way_to_others()
-            if self.heat is not None:
-                return f"the board was throttling for heat ({self.heat})"
+            if too_hot:
+                return too_hot
             if now >= self._pinned_at + READ_BACK_DELAY_SECONDS and (mismatch := self._mismatch(self.setting, now)):
                 return mismatch
         except BoardError as error:

@@ -18,6 +18,7 @@ from bofl_agent.round import Round, RoundRequest
 from bofl_agent.sampler import PowerSampler
 from bofl_agent.scheduler import Scheduler
 from bofl_agent.search import SearchRunner
+from bofl_agent.sharing import CostSharing
 from bofl_agent.spans import Spans
 from bofl_agent.states import Event
 from bofl_agent.telemetry import Telemetry
@@ -40,12 +41,14 @@ class Agent:
             window_seconds=config.window_seconds,
             verify=lambda: self.scheduler.inspect(),
         )
-        self.scheduler: Scheduler = Scheduler(actuator, self.tasks)
+        self.sharing = CostSharing(actuator.device.emulated)
+        self.scheduler: Scheduler = Scheduler(actuator, self.tasks, self.sharing.apply_offers)
         self.calls: list[HandlerCall] = []  # of the Flower handlers that have yet to return
         self.energy: EnergyAccounts = EnergyAccounts(
             self.scheduler.rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
         )
         self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self.energy.add_reading, self._tick)
+        self._setting_at_tick = actuator.setting
         self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
 
     def record(self, kind: str, fields: dict[str, Any]) -> None:
@@ -68,6 +71,7 @@ class Agent:
         account = RoundAccount(time.monotonic(), spans, self.energy.lag_seconds)
         self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
         self.sampler.wake()
+        self.energy.readings.load_changed()
         for call in self._calls_around(round_):
             call.round_began(round_)
         if self.telemetry:
@@ -114,7 +118,8 @@ class Agent:
     def status(self, uid: int) -> dict[str, Any]:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
         actuator, now = self.actuator, time.monotonic()
-        problems = [*actuator.problems, *filter(None, [self.scheduler.restore_failure]), *self.tasks.problems(uid)]
+        faults = filter(None, [self.scheduler.restore_failure, self.energy.readings.fault])
+        problems = [*actuator.problems, *faults, *self.tasks.problems(uid)]
         return {
             "pid": os.getpid(),
             "board": actuator.device.name,
@@ -144,6 +149,7 @@ class Agent:
 
     def _remove(self, round_: Round, ended_at: float, cancelled: bool) -> None:
         self.scheduler.remove(round_)
+        self.energy.readings.load_changed()
         round_.account.spans.follow(ended_at, None)
         for call in self._calls_around(round_):
             call.round_ended(round_, ended_at, cancelled)
@@ -153,6 +159,9 @@ class Agent:
 
     def _tick(self, watts: float | None) -> bool:
         """Returns whether more ticks are needed."""
+        if self.actuator.setting != self._setting_at_tick:
+            self._setting_at_tick = self.actuator.setting
+            self.energy.readings.load_changed()
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()

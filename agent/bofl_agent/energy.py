@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 import uuid
 from collections import deque
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
+from bofl.pacing.sensor import ReadingFilter
 from bofl_agent.round import Round
 
 # After work, the sensor needs 2 s to come to rest. The later readings see past an upload or an evaluation.
@@ -27,6 +29,10 @@ class RunningCount:
     def __init__(self, start: float, lag_seconds: float) -> None:
         self._name, self._began_at, self._meter = uuid.uuid4().hex, start, EnergyIntegral(start, lag_seconds)
         self._read_at, self._joules, self._search_joules = start, 0.0, 0.0
+
+    def lapse(self) -> None:
+        """Its latest readings were false."""
+        self._read_at = -math.inf
 
     def has_lapsed(self, now: float) -> bool:
         return now > self._read_at + LONGEST_COUNT_GAP_SECONDS
@@ -56,6 +62,7 @@ class EnergyAccounts:
         self.latest_reading: tuple[float, float] | None = None  # when, and watts
         self.search_joules = 0.0  # the whole device's, while it searched and no round was open
         self.lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this sensor's own
+        self.readings = ReadingFilter()
         self._search: EnergyIntegral | None = None
         self._count: RunningCount | None = None  # only while a Flower job is live
         self._job_seen_at = 0.0
@@ -69,20 +76,17 @@ class EnergyAccounts:
         return min(self._idle_readings) if len(self._idle_readings) >= LEAST_IDLE_READINGS else None
 
     def add_reading(self, at: float, watts: float) -> None:
-        """Charge it to the rounds that run, else to those that pause, else to the search."""
+        """Take a raw reading. A sensor shows itself stuck only after a while, so that spoils what it said before."""
         self.latest_reading = (at, watts)
-        charged = [round_ for round_ in self._rounds if round_.running(at)] or self._rounds
-        for round_ in self._rounds:
-            round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
-        unused = not charged and not self._in_handler()
-        if self._search:
-            self._search.add(at, 0.0 if charged else watts)
-        elif unused and at >= self._rested_at:
-            self._idle_readings.append(watts)
-        if self._count:
-            if self._count.has_lapsed(at):
-                self._count = RunningCount(at, self.lag_seconds)
-            self._count.add(at, watts, self.idle_watts if self._search and unused else None)
+        believed = self.readings.take(at, watts, self.lag_seconds)
+        for reading in believed:
+            self._charge(*reading)
+        if not believed and (fault := self.readings.fault):
+            self._idle_readings.clear()
+            for round_ in self._rounds:
+                round_.account.sensor_fault = fault
+            if self._count:
+                self._count.lapse()
 
     def job_count(self, now: float) -> dict[str, Any] | None:
         """A Flower job is live, so count from now on if need be. Returns the count, or None while readings fail."""
@@ -110,6 +114,21 @@ class EnergyAccounts:
         self._rested_at, loop = time.monotonic() + IDLE_READINGS_AFTER_SECONDS[0], asyncio.get_running_loop()
         waits = [*IDLE_READINGS_AFTER_SECONDS, *([FIRST_IDLE_READING_SECONDS] if self.idle_watts is None else [])]
         self._timers = [loop.call_later(seconds, self._take_reading) for seconds in waits]
+
+    def _charge(self, at: float, watts: float) -> None:
+        """Charge a reading to the rounds that run, else to those that pause, else to the search."""
+        charged = [round_ for round_ in self._rounds if round_.running(at)] or self._rounds
+        for round_ in self._rounds:
+            round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
+        unused = not charged and not self._in_handler()
+        if self._search:
+            self._search.add(at, 0.0 if charged else watts)
+        elif unused and at >= self._rested_at:
+            self._idle_readings.append(watts)
+        if self._count:
+            if self._count.has_lapsed(at):
+                self._count = RunningCount(at, self.lag_seconds)
+            self._count.add(at, watts, self.idle_watts if self._search and unused else None)
 
     def _keep_counting(self) -> None:
         if self._in_handler() or time.monotonic() < self._job_seen_at + JOB_OVER_AFTER_SECONDS:

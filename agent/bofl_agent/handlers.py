@@ -140,7 +140,13 @@ class Handlers:
             raise ProtocolError("a handler leaves once, after it has entered")
         self._call.leave(now := time.monotonic())
         self._agent.end_call(self._call)
-        return {"count": self._agent.energy.job_count(now)}
+        costs = [self._agent.sharing.own_costs(task) for task in self._call.tasks]
+        return {"count": self._agent.energy.job_count(now), "costs": costs}
+
+    async def _offer(self, of: str, costs: str) -> Reply:
+        """A like board's costs for one kind of task, from the server."""
+        self._agent.sharing.offer(self._uid, of, costs)
+        return {}
 
     async def _stage(self, **fields: Any) -> Reply:
         """What a handler returned, for the collector."""

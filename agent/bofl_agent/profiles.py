@@ -46,21 +46,25 @@ class Task:
         if joules and top_joules:
             totals.joules = (totals.joules or 0.0) + joules
             totals.top_joules = (totals.top_joules or 0.0) + top_joules
+        if joules and (governors_joules := summary["governors_joules"]):
+            totals.joules_beside_governors = (totals.joules_beside_governors or 0.0) + joules
+            totals.governors_joules = (totals.governors_joules or 0.0) + governors_joules
 
     def encode(self) -> bytes:
         return profiles.encode(replace(self.header, state=self.pacer.state()))
 
     def status(self) -> dict[str, Any]:
-        header, top = self.header, self.pacer.top
+        header, totals, top = self.header, self.header.totals, self.pacer.top
         return {
             **{"uid": self.uid, "key": self.key, "name": header.task, "policy": header.policy},
-            **asdict(header.totals),
+            **asdict(totals),
             "measured_on": header.measured_on,
             "top": top.by_name(),
             "units": dict(zip(top.names, top.units, strict=True)),
             "phase": self.pacer.phase,
             "settings_measured": len(self.pacer.costs),
-            "saving_percent": saving_percent(header.totals.joules, header.totals.top_joules),
+            "saving_percent": saving_percent(totals.joules, totals.top_joules),
+            "governors_saving_percent": saving_percent(totals.joules_beside_governors, totals.governors_joules),
         }
 
 
@@ -69,7 +73,7 @@ class TaskRegistry:
 
     def __init__(self, store: ProfileStore, board: str, in_use: Callable[[Task], bool], **pacer_options: Any) -> None:
         self._store, self._board, self._in_use = store, board, in_use
-        self._options = {**pacer_options, "inline_search": False}
+        self._options = {**pacer_options, "inline_search": False, "governors": True}
         # Both go by user and key, and have the least recently used first.
         self._loaded: dict[tuple[int, str], Task] = {}
         self._stored: dict[tuple[int, str], dict[str, Any]] = {}  # the status of each
@@ -77,7 +81,7 @@ class TaskRegistry:
         self._keys_by_digest: dict[tuple[int, str], str] = {}
         for uid, key in store.stored():
             if task := self._read(uid, key):
-                self._stored[uid, key], self._keys_by_digest[uid, _digest(task.header)] = task.status(), key
+                self._stored[uid, key], self._keys_by_digest[uid, digest(task.header)] = task.status(), key
 
     def get(self, uid: int, name: str, policy: str, space: Space) -> Task:
         """The task as it was left, or a new one."""
@@ -130,7 +134,7 @@ class TaskRegistry:
         return [*self._store.problems.copy().values(), *([] if self._has_room(uid, "") else [full])]
 
     def _key(self, uid: int, header: LearntProfile) -> str:
-        return self._keys_by_digest.get((uid, digest := _digest(header)), digest)
+        return self._keys_by_digest.get((uid, own := digest(header)), own)
 
     def _load(self, task: Task) -> Task:
         self._loaded.pop((task.uid, task.key), None)
@@ -152,8 +156,8 @@ class TaskRegistry:
             return None
 
 
-def _digest(header: LearntProfile) -> str:
-    """A new profile's key, so that no path is ever made from a task's name."""
+def digest(header: LearntProfile) -> str:
+    """A new profile's key, so that no path is made from a task's name. Like boards give like tasks the same."""
     identity = json.dumps([header.board, header.task, header.policy, header.space.levels], sort_keys=True)
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 

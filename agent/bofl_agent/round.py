@@ -137,7 +137,7 @@ class Round:
         return not self._pause and not self.silent(now)
 
     def wanted_setting(self, now: float, hot: bool, alone: bool = True) -> Setting | None:
-        """None leaves the device to its governors, or to another round. `alone` says that no other one is running.
+        """None leaves the device to another round, or else to its governors. `alone` says that no other one runs.
 
         A pause loses the device once the loop may have ended for good, unless the round is short of time.
         """
@@ -169,16 +169,17 @@ class Round:
 
     def pace(self, now: float) -> None:
         """Hand the minibatches that are left to the task's pacer."""
-        if self.task and self.planned and self.fire(Event.PACE):
+        if self.task and self.fire(Event.PACE):
             pacer, request = self.task.pacer, self.request
             self._pacing, self._phase = _Pacing(pacer, self.done), pacer.phase
             self._setting = pacer.begin_round(
                 now,
-                batches=self.planned - self.done,
-                seconds=0.0 if request.hurry else self._due_at - now - EXCHANGE_SECONDS,
+                batches=0 if request.evaluation else (self.planned or 0) - self.done,
+                seconds=0.0 if request.seconds is None else self._due_at - now - EXCHANGE_SECONDS,
                 rounds_left=request.rounds_left,
                 passes=max(1, request.passes),
                 idle_watts=(self._idle_watts or 0.0) if request.count_wait else 0.0,
+                hurry=request.hurry,
             )
 
     def note_pin(self, why_not: str | None) -> None:
@@ -235,8 +236,9 @@ class Round:
                 self._setting = self._pacing.pacer.resume(now)
 
     def follow(self, now: float, in_force: Setting | None) -> None:
-        """Charge the time from `now` to the present stage, and to the setting unless a pause has given that up."""
-        self.account.follow(now, None if self._pause and in_force != self._setting else in_force, self.stage)
+        """Charge the time from `now` to the present stage, and to the setting unless it is none of the round's."""
+        its_own = in_force == self._setting or (in_force and not self._pause)
+        self.account.follow(now, in_force if its_own else None, self.stage)
 
     def ended_at(self, now: float) -> float:
         """When a round that is told to end `now` ended: in a pause, that is when the pause began."""

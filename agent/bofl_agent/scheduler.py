@@ -2,9 +2,11 @@
 
 import logging
 import time
+from collections.abc import Callable
 
+from bofl.pacing import GOVERNORS
 from bofl_agent.actuator import Actuator
-from bofl_agent.profiles import TaskRegistry
+from bofl_agent.profiles import Task, TaskRegistry
 from bofl_agent.round import Round
 from bofl_agent.states import Event, State
 from bofl_sysfs import BoardError, KnobError
@@ -17,10 +19,13 @@ _NO_KNOB = "the device has no knob that can be set"
 
 
 class Scheduler:
-    """Sets the device for the open rounds. Call `update` after anything has happened to a round."""
+    """Sets the device for the open rounds. Call `update` after anything has happened to a round.
 
-    def __init__(self, actuator: Actuator, tasks: TaskRegistry) -> None:
-        self._actuator, self._tasks = actuator, tasks
+    `prepare` is called with a task just before its pacer is given a round.
+    """
+
+    def __init__(self, actuator: Actuator, tasks: TaskRegistry, prepare: Callable[[Task], None]) -> None:
+        self._actuator, self._tasks, self._prepare = actuator, tasks, prepare
         self.rounds: list[Round] = []
         self.restore_failure: str | None = None  # why the device's own settings are not back
         self._inspected_at = self._restore_at = 0.0
@@ -40,7 +45,7 @@ class Scheduler:
         now, actuator = time.monotonic(), self._actuator
         holds = now < self._inspected_at + INSPECT_EVERY_SECONDS or self.inspect()
         for round_ in self.rounds:
-            round_.tick(now, watts, actuator.setting if holds and not (searching or actuator.heat) else None)
+            round_.tick(now, watts, actuator.in_force if holds and not (searching or actuator.heat) else None)
         self.update()
 
     def inspect(self) -> bool:
@@ -63,7 +68,7 @@ class Scheduler:
                 round_.fire(Event.OVERLAP, _OVERLAP)
         self._set_device(now, alone=not running)
         for round_ in self.rounds:
-            round_.follow(now, self._actuator.setting)
+            round_.follow(now, self._actuator.in_force)
 
     def _start_pacing(self, now: float, round_: Round) -> None:
         assert round_.name is not None
@@ -77,18 +82,22 @@ class Scheduler:
                 for other in self.rounds:
                     if other.pacer is task.pacer:  # a pacer steers one round at a time, even if the other has paused
                         other.fire(Event.OVERLAP, _OVERLAP)
+                self._prepare(task)
                 round_.pace(now)
 
     def _set_device(self, now: float, alone: bool) -> None:
         """`alone` says that no round runs beside those that pause."""
         hot = bool(self._actuator.heat)
-        wanted = {one: setting for one in self.rounds if (setting := one.wanted_setting(now, hot, alone))}
-        if not wanted:
+        wanted = {one: setting for one in self.rounds if (setting := one.wanted_setting(now, hot, alone)) is not None}
+        # Of two rounds, one wants its top setting, which may lack a knob that the device has gained since.
+        setting = self._actuator.space.top if len(wanted) > 1 else next(iter(wanted.values()), GOVERNORS)
+        if setting == GOVERNORS:
             self._restore(now)
+            for round_ in wanted:
+                round_.note_pin(self.restore_failure)
             return
         try:
-            # Of two rounds, one wants its top setting, which may lack a knob that the device has gained since.
-            self._actuator.pin(self._actuator.space.top if len(wanted) > 1 else next(iter(wanted.values())))
+            self._actuator.pin(setting)
         except BoardError as error:
             self._pin_failed(now, error)
         else:

@@ -32,7 +32,8 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
     for problem in status["problems"]:
         yield f"Problem  {problem}"
     for round_ in status["rounds"]:
-        progress = f"{round_['done']} of {round_['batches'] or '?'} minibatches, in {round_['stage']}"
+        counted = f"{round_['done']} of {round_['batches'] or '?'} minibatches, " * (round_["stage"] != "evaluation")
+        progress = f"{counted}in {round_['stage']}"
         left = "no deadline" if round_["seconds_left"] is None else f"{round_['seconds_left']:.1f} s left"
         yield f"Round    {round_['task'] or 'starting'} (pid {round_['pid']}): {progress}, {left}"
     search = status["search"]
@@ -47,10 +48,15 @@ def status_lines(status: dict[str, Any]) -> Iterator[str]:
 
 
 def _task_table(tasks: list[dict[str, Any]]) -> str:
-    headings = ["Task", "User", "Policy", "Phase", "Measured", "Rounds", "Late", "Energy", "Saving vs top clocks"]
+    headings = ["Task", "User", "Policy", "Phase", "Measured", "Rounds", "Late", "Energy"]
+    headings += ["Saving vs governors", "Saving vs top clocks"]
     counts = ("name", "uid", "policy", "phase", "settings_measured", "rounds", "late_rounds")
     rows = [
-        [*(task[key] for key in counts), figure(task["joules"], "{:.0f} J"), _saving(task["saving_percent"])]
+        [
+            *(task[key] for key in counts),
+            figure(task["joules"], "{:.0f} J"),
+            *(_saving(task.get(key)) for key in ("governors_saving_percent", "saving_percent")),
+        ]
         for task in tasks
     ]
     return table(headings, rows, text_columns=(0, 2, 3))

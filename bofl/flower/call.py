@@ -10,7 +10,7 @@ from typing import Any, Mapping
 
 from bofl import protocol
 from bofl.flower import metrics
-from bofl.flower.messages import EnergyCount, Instruction
+from bofl.flower.messages import MOST_KINDS, EnergyCount, Instruction, SharedCosts
 
 MESSAGE_PROGRAM = "flwr-clientapp"  # what a SuperNode starts for each message
 _first_calls: dict[int, Call] = {}  # by process: it is kept open, so that the agent sees when that process exits
@@ -24,6 +24,7 @@ class Call:
         self._label = {name: getattr(instruction, name) for name in ("job", "round", "node", "stage")}
         self._label["client"] = int(client) if client.isdecimal() else None
         self.counts: list[EnergyCount] = []  # at the entry and the return
+        self.costs: list[SharedCosts] = []  # of the tasks that it ran, once it has returned
         self._connection: protocol.Connection | None = None
         with contextlib.suppress(protocol.AgentError):
             self._connection = protocol.Connection(protocol.socket_path())
@@ -32,10 +33,15 @@ class Call:
             _first_calls[os.getpid()] = self
         reply = self._ask("enter", **self._label, startup_seconds=_process_seconds() if self._own_process else None)
         self._heard = reply is not None
+        for offer in instruction.costs:
+            fields = {"of": offer.kind, "costs": offer.costs}
+            if offer.costs and len(protocol.encode({"type": "offer", **fields})) <= protocol.LARGEST_REQUEST_BYTES:
+                self._ask("offer", **fields)
 
     def leave(self, seconds: float, figures: Mapping[str, Any]) -> None:
         """The handler has returned after `seconds`, with these metrics."""
-        self._ask("leave")
+        shared = (self._ask("leave") or {}).get("costs", [])
+        self.costs = [SharedCosts(*map(one.get, SharedCosts._fields)) for one in shared[:MOST_KINDS]]
         if not self._own_process:
             self.close()
         if self._heard and self._label["job"] is not None:

@@ -93,6 +93,7 @@ class HandlerBudget:
             governors_joules=sum_if_all_known(report.governors_joules for report in reports),
             fixed_schedule=any(round_.options.fixed_schedule for round_ in self.rounds),
             counts=call.counts if len(call.counts) == 2 else (),
+            costs=call.costs,
         )
 
 
