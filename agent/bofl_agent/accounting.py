@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from bofl.pacing import Cost, Setting
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, Baseline, EnergyIntegral
+from bofl.pacing.accounting import Baseline, EnergyIntegral
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS
 from bofl_agent.spans import Spans, Stage
 
 _RELEASED_COLUMNS = ("cpu_hz", "gpu_hz", "emc_hz")  # of the rows that the first release's hook reads, with 0 for none

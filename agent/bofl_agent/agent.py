@@ -47,8 +47,7 @@ class Agent:
         self.energy: EnergyAccounts = EnergyAccounts(
             self.scheduler.rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
         )
-        self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self.energy.add_reading, self._tick)
-        self._setting_at_tick = actuator.setting
+        self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self._add_reading, self._tick)
         self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
 
     def record(self, kind: str, fields: dict[str, Any]) -> None:
@@ -71,7 +70,6 @@ class Agent:
         account = RoundAccount(time.monotonic(), spans, self.energy.lag_seconds)
         self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
         self.sampler.wake()
-        self.energy.readings.load_changed()
         for call in self._calls_around(round_):
             call.round_began(round_)
         if self.telemetry:
@@ -118,7 +116,7 @@ class Agent:
     def status(self, uid: int) -> dict[str, Any]:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
         actuator, now = self.actuator, time.monotonic()
-        faults = filter(None, [self.scheduler.restore_failure, self.energy.readings.fault])
+        faults = filter(None, [self.scheduler.restore_failure, self.energy.sensor_fault])
         problems = [*actuator.problems, *faults, *self.tasks.problems(uid)]
         return {
             "pid": os.getpid(),
@@ -149,7 +147,6 @@ class Agent:
 
     def _remove(self, round_: Round, ended_at: float, cancelled: bool) -> None:
         self.scheduler.remove(round_)
-        self.energy.readings.load_changed()
         round_.account.spans.follow(ended_at, None)
         for call in self._calls_around(round_):
             call.round_ended(round_, ended_at, cancelled)
@@ -157,11 +154,11 @@ class Agent:
     def _calls_around(self, round_: Round) -> list[HandlerCall]:
         return [call for call in self.calls if call.request.pid == round_.request.pid]
 
+    def _add_reading(self, at: float, watts: float) -> None:
+        self.energy.add_reading(at, watts, self.actuator.setting)
+
     def _tick(self, watts: float | None) -> bool:
         """Returns whether more ticks are needed."""
-        if self.actuator.setting != self._setting_at_tick:
-            self._setting_at_tick = self.actuator.setting
-            self.energy.readings.load_changed()
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()

@@ -9,8 +9,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS, EnergyIntegral
-from bofl.pacing.sensor import ReadingFilter
+from bofl.pacing import Setting
+from bofl.pacing.accounting import EnergyIntegral
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS, ReadingFilter
 from bofl_agent.round import Round
 
 # After work, the sensor needs 2 s to come to rest. The later readings see past an upload or an evaluation.
@@ -62,7 +63,7 @@ class EnergyAccounts:
         self.latest_reading: tuple[float, float] | None = None  # when, and watts
         self.search_joules = 0.0  # the whole device's, while it searched and no round was open
         self.lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this sensor's own
-        self.readings = ReadingFilter()
+        self._readings = ReadingFilter()
         self._search: EnergyIntegral | None = None
         self._count: RunningCount | None = None  # only while a Flower job is live
         self._job_seen_at = 0.0
@@ -75,13 +76,22 @@ class EnergyAccounts:
         """The least of recent idle readings: too low a figure only forgoes some saving, too high wastes energy."""
         return min(self._idle_readings) if len(self._idle_readings) >= LEAST_IDLE_READINGS else None
 
-    def add_reading(self, at: float, watts: float) -> None:
+    @property
+    def sensor_fault(self) -> str | None:
+        """Why the sensor is not believed at present."""
+        return self._readings.fault
+
+    def add_reading(self, at: float, watts: float, pinned: Setting | None) -> None:
         """Take a raw reading. A sensor shows itself stuck only after a while, so that spoils what it said before."""
-        self.latest_reading = (at, watts)
-        believed = self.readings.take(at, watts, self.lag_seconds)
+        repeated = self.latest_reading is not None and watts == self.latest_reading[1]
+        self.latest_reading, running = (at, watts), [round_ for round_ in self._rounds if round_.running(at)]
+        if repeated and not running and not self.sensor_fault:  # the sensor of a real board at rest repeats itself
+            believed = [(at, watts)]
+        else:
+            believed = self._readings.take(at, watts, self.lag_seconds, load=(pinned, running))
         for reading in believed:
-            self._charge(*reading)
-        if not believed and (fault := self.readings.fault):
+            self._charge(*reading, running or self._rounds)
+        if not believed and (fault := self.sensor_fault):
             self._idle_readings.clear()
             for round_ in self._rounds:
                 round_.account.sensor_fault = fault
@@ -115,9 +125,8 @@ class EnergyAccounts:
         waits = [*IDLE_READINGS_AFTER_SECONDS, *([FIRST_IDLE_READING_SECONDS] if self.idle_watts is None else [])]
         self._timers = [loop.call_later(seconds, self._take_reading) for seconds in waits]
 
-    def _charge(self, at: float, watts: float) -> None:
+    def _charge(self, at: float, watts: float, charged: list[Round]) -> None:
         """Charge a reading to the rounds that run, else to those that pause, else to the search."""
-        charged = [round_ for round_ in self._rounds if round_.running(at)] or self._rounds
         for round_ in self._rounds:
             round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
         unused = not charged and not self._in_handler()
