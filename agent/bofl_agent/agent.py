@@ -8,7 +8,6 @@ from typing import Any
 
 from bofl.protocol import anomalies
 from bofl.telemetry.channel import Endpoint
-from bofl_agent.accounting import RoundAccount
 from bofl_agent.actuator import Actuator
 from bofl_agent.calls import CallRequest, HandlerCall
 from bofl_agent.config import Config
@@ -66,8 +65,7 @@ class Agent:
             self.energy.work_ended()
 
     def begin_round(self, request: RoundRequest) -> Round:
-        spans = Spans(self.record, request.job, request.round)
-        account = RoundAccount(time.monotonic(), spans, self.energy.lag_seconds)
+        account = self.energy.open_account(time.monotonic(), Spans(self.record, request.job, request.round))
         self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
         self.sampler.wake()
         for call in self._calls_around(round_):

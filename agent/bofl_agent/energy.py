@@ -12,7 +12,10 @@ from typing import Any
 from bofl.pacing import Setting
 from bofl.pacing.accounting import EnergyIntegral
 from bofl.pacing.sensor import SENSOR_LAG_SECONDS, ReadingFilter
+from bofl_agent.accounting import RoundAccount
 from bofl_agent.round import Round
+from bofl_agent.sampler import LATE_SECONDS, SAMPLE_SECONDS
+from bofl_agent.spans import Spans
 
 # After work, the sensor needs 2 s to come to rest. The later readings see past an upload or an evaluation.
 IDLE_READINGS_AFTER_SECONDS = (2.5, 5.0, 10.0)
@@ -64,6 +67,7 @@ class EnergyAccounts:
         self.search_joules = 0.0  # the whole device's, while it searched and no round was open
         self.lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this sensor's own
         self._readings = ReadingFilter()
+        self._believed: tuple[float, float] | None = None  # the latest reading that passed it
         self._search: EnergyIntegral | None = None
         self._count: RunningCount | None = None  # only while a Flower job is live
         self._job_seen_at = 0.0
@@ -90,6 +94,7 @@ class EnergyAccounts:
         else:
             believed = self._readings.take(at, watts, self.lag_seconds, load=(pinned, running))
         for reading in believed:
+            self._believed = reading
             self._charge(*reading, running or self._rounds)
         if not believed and (fault := self.sensor_fault):
             self._idle_readings.clear()
@@ -97,6 +102,14 @@ class EnergyAccounts:
                 round_.account.sensor_fault = fault
             if self._count:
                 self._count.lapse()
+
+    def open_account(self, now: float, spans: Spans) -> RoundAccount:
+        """An account for a round that begins `now`."""
+        account = RoundAccount(now, spans, self.lag_seconds)
+        # A sampler that has just read does not read again at once, and the first rise in power would go unseen.
+        if self._believed and now - self._believed[0] < SAMPLE_SECONDS + LATE_SECONDS:
+            account.meter.add(now, self._believed[1])
+        return account
 
     def job_count(self, now: float) -> dict[str, Any] | None:
         """A Flower job is live, so count from now on if need be. Returns the count, or None while readings fail."""

@@ -1,12 +1,15 @@
 """A round's energy is what the board drew, or unknown with a reason."""
 
+import asyncio
 import time
 
 import pytest
 
 import bofl
 from bofl.tables import read_table
-from bofl_agent.energy import RunningCount
+from bofl_agent.energy import EnergyAccounts, RunningCount
+from bofl_agent.round import Round, RoundRequest
+from bofl_agent.spans import Spans
 from rigs import needs_fuse
 
 
@@ -81,3 +84,33 @@ def test_the_running_count_has_every_joule_tells_the_searchs_apart_and_lapses_wi
     reading = count.reading(120.5)
     assert (reading["seconds"], reading["joules"], reading["search_joules"]) == pytest.approx((20.5, 102, 19))
     assert (count.has_lapsed(124.0), count.has_lapsed(126.0)) == (False, True)
+
+
+def measured_only(readings):
+    """The summary and the running count after a round with no pacer, whose sensor gave these at ten a second."""
+
+    async def run():
+        energy = EnergyAccounts(rounds := [], in_handler=lambda: True, take_reading=lambda: None)
+        request = RoundRequest(**{**dict.fromkeys(RoundRequest._fields), "policy": "governor"})
+        energy.job_count(began := time.monotonic())
+        rounds.append(Round(request, energy.open_account(began, Spans(lambda *_: None)), 5.0, None))
+        for tenth, watts in enumerate(readings):
+            energy.add_reading(now := began + tenth / 10, watts, None)
+        return rounds[0].summary(now), energy.job_count(now)
+
+    return asyncio.run(run())
+
+
+FLICKERING = [10.0, 10.04] * 30
+
+
+def test_a_spike_is_left_out_of_a_round_that_is_only_measured_and_of_the_running_count():
+    summary, count = measured_only([*FLICKERING, 95.0, *FLICKERING])
+    assert (summary["joules"], count["joules"]) == pytest.approx((120.2, 120.2), rel=0.001)
+
+
+@pytest.mark.parametrize("afterwards", [[], FLICKERING], ids=["for good", "for a while"])
+def test_a_stuck_sensor_makes_a_round_that_is_only_measured_unknown_and_breaks_the_running_count(afterwards):
+    summary, count = measured_only([*FLICKERING, *[7.0] * 42, *afterwards])
+    assert (summary["joules"], summary["energy_reason"]) == (None, "the power sensor is stuck at 7 W")
+    assert count["seconds"] < 6 if afterwards else count is None

@@ -16,6 +16,7 @@ from rigs import REPOSITORY, command, put
 # The first release wrote both. The second is of an Orin Nano without debugfs, so its memory clock has the one level 0.
 SAMPLE = REPOSITORY / "tests/agent/profiles-1/agx-xavier.json"
 NO_MEMORY_CLOCK = SAMPLE.with_name("e12d320ec62e65bb6cadaccac41be343.json")
+NO_GOVERNORS = {"governors_joules": None, "joules_beside_governors": None}
 
 
 def train(task="t"):
@@ -80,7 +81,8 @@ def test_a_profile_of_format_1_opens_whole(agent, start_agent, tree):
         assert state[key] == before["state"][key] != []
     for key, old_key in (("measured", "measured"), ("predictions", "priors")):
         assert [[*setting, *belief] for setting, *belief in state[key]] == before["state"][old_key] != []
-    assert (after["totals"], after["board"], after["measured_on"]) == (before["totals"], "agx-xavier", None)
+    totals = {**before["totals"], **NO_GOVERNORS}
+    assert (after["totals"], after["board"], after["measured_on"]) == (totals, "agx-xavier", None)
 
 
 def test_a_profile_with_a_clock_left_alone_is_found_by_its_next_round_and_gains_no_twin(start_agent, tree, short_dir):
@@ -117,7 +119,7 @@ def test_an_imported_profile_says_where_it_was_measured_and_brings_no_totals(age
     profiles("export", "sample", file := tmp_path / "sample.json")
     exported = json.loads(file.read_text())
     assert (exported["board"], exported["measured_on"]) == ("orin-nano", "agx-xavier")
-    assert exported["totals"] == {"rounds": 0, "late_rounds": 0, "joules": None, "top_joules": None}
+    assert exported["totals"] == {"rounds": 0, "late_rounds": 0, "joules": None, "top_joules": None, **NO_GOVERNORS}
     for words in (
         ["status"],
         ["profiles"],

@@ -1,5 +1,6 @@
 """Which setting the board gets, with the real daemon on a board of plain files or behind FUSE."""
 
+import itertools
 import os
 import time
 from pathlib import Path
@@ -144,3 +145,21 @@ def test_rounds_that_overlap_get_the_top_of_a_knob_that_only_the_later_one_has(a
         later.ask("begin", **begin)
         earlier.ask("resume")
         assert agent.status()["pinned"] == {"cpu": 1_728_000_000, "gpu": 1_020_000_000, "emc": 3_199_000_000}
+
+
+def test_the_governors_are_measured_with_the_board_as_it_was_found_and_give_way_to_top_clocks(emulated_agent):
+    states = []
+    with bofl.Round(batches=250, deadline=600, task="t", fixed_schedule=True) as pace:
+        for step in range(250):
+            pace.step()
+            if step % 10 == 0:
+                states.append((status := emulated_agent.status())["pinned"] is not None)
+                assert (status["saved_settings"] is not None) == states[-1]
+    assert [pinned for pinned, _ in itertools.groupby(states)][:3] == [True, False, True]
+    report, (task,) = pace.report, emulated_agent.status()["tasks"]
+    assert (report.paced, report.reason, emulated_agent.status()["saved_settings"]) == (True, None, None)
+    assert {} in [use.knobs for use in report.settings]
+    assert report.governors_joules == pytest.approx(250 * 0.02 * 23.5, rel=0.1)
+    figures = ("joules", "top_joules", "governors_joules", "saving_percent", "governors_saving_percent")
+    assert {name: task[name] for name in figures} == {name: getattr(report, name) for name in figures}
+    assert f"{report.governors_saving_percent:.1f}% saved against the governors" in str(report)

@@ -93,7 +93,8 @@ def test_a_shorter_deadline_of_the_users_own_stands():
 def test_a_handler_that_has_not_been_timed_runs_at_top_clocks(emulated_agent, expected, sent_ago):
     loader = bofl.paced(range(150))
     told = handle(lambda: (list(loader), time.sleep(0.2)), expected, sent_ago=sent_ago)
-    assert len(loader.report.settings) == 1
+    assert {use.gpu for use in loader.report.settings} == {1_377_000_000, 0}  # and the governors, which are measured
+    assert told.governors_joules == pytest.approx(told.joules, rel=0.1)
     assert "top clocks" in told.reason
     assert told.top_seconds > 150 * 0.0195 + 0.2
     assert loader.report.stages["wrap-up"]["seconds"] >= 0.2
