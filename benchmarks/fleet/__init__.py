@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
-import itertools
-import statistics
+import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from benchmarks.as_agent import AgentReplay
-from benchmarks.fleet.live import Rows, run_live
+from benchmarks.fleet.live import run_live
 from benchmarks.jobs import RATIOS, published_job
 from benchmarks.targets import Scoreboard
 from bofl.flower import messages
@@ -47,37 +47,27 @@ def replayed(scores: Scoreboard, folder: Path) -> None:
 
 
 def deployments(scores: Scoreboard) -> None:
-    """Side by side, so that all three meet the same load."""
+    """Side by side, so that all three meet the same load. Figures are means of a round."""
     options = {'`policy="max"`': {"policy": "max"}, '`"auto"`': {}, f"`deadline={DEADLINE:g}`": {"deadline": DEADLINE}}
     with concurrent.futures.ThreadPoolExecutor(len(options)) as pool:
-        reports = list(pool.map(_deploy, options.values()))
-    top, rows = _means(reports[0]), []
-    for name, report in zip(options, reports, strict=True):
+        totals = list(pool.map(_deploy, options.values()))
+    units, rows = {"job_seconds": "s", "job_joules": "J", "joules": "J"}, []
+    for name, total in zip(options, totals, strict=True):
         cells = [
-            f"{mean:.1f} {unit}" + ("" if report is reports[0] else f" ({100 * (mean / base - 1):+.1f}%)")
-            for mean, base, unit in zip(_means(report), top, "sJJ", strict=True)
+            f"{total[key] / ROUNDS:.1f} {unit}"
+            + ("" if total is totals[0] else f" ({100 * (total[key] / totals[0][key] - 1):+.1f}%)")
+            for key, unit in units.items()
         ]
-        lost = len(BOARDS) * ROUNDS - sum(row["outcome"] == "used" for row in report)
-        rows.append([name, *cells, scores.at_most(lost, 0, "{}")])
-    scores.table(
-        "Real deployments", ["Run", "Round time", "Training energy", "Whole-round energy", "Updates lost"], rows
-    )
+        rows.append([name, *cells, scores.at_most(len(BOARDS) * ROUNDS - total["rows"] + total["lost"], 0, "{}")])
+    headings = ["Run", "Round time", "The whole job's energy", "The training's", "Updates lost"]
+    scores.table("Real deployments", headings, rows)
 
 
-def _deploy(options: object) -> Rows:
+def _deploy(options: object) -> dict[str, Any]:
+    """The totals of a job with these options of `Paced`."""
     with tempfile.TemporaryDirectory(prefix="bofl-") as out:
-        return run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))["run"]
-
-
-def _means(report: Rows) -> list[float]:
-    """Means over the rounds with every figure: the last arrival, the training's energy, and that with the wait."""
-    rounds = [list(rows) for _, rows in itertools.groupby(report, lambda row: row["round"])]
-    figures = []
-    for rows in rounds:
-        if all(row["joules"] and row["wait_joules"] for row in rows):
-            joules, wait = (sum(float(row[name]) for row in rows) for name in ("joules", "wait_joules"))
-            figures.append((max(float(row["seconds"]) for row in rows), joules, joules + wait))
-    return [statistics.fmean(column) for column in zip(*figures, strict=True)]
+        run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))
+        return dict(json.loads(Path(out, "run.json").read_text()))
 
 
 def _planning_seconds() -> float:

@@ -35,6 +35,6 @@ def train(message: Message, context: Context) -> Message:
 @app.evaluate()
 def evaluate(message: Message, context: Context) -> Message:
     (weights,) = message.content.array_records["arrays"].to_numpy_ndarrays()
-    time.sleep(0.5)
+    time.sleep(float(context.run_config["evaluation-seconds"]))
     metrics = MetricRecord({"eval_acc": float(1 - abs(weights - 1).mean()), "num-examples": 1})
     return Message(RecordDict({"metrics": metrics}), reply_to=message)

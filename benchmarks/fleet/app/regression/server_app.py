@@ -1,4 +1,4 @@
-"""Does each of `runs` in turn, and writes its report and its weights to the folder `out`."""
+"""Does each of `runs` in turn, and writes its report, its totals and its weights to the folder `out`."""
 
 import json
 import time
@@ -27,4 +27,5 @@ def main(grid: Grid, context: Context) -> None:
         paced, config = bofl.flower.Paced(inner, **options), ConfigRecord(run.get("config", {}))
         result = paced.start(grid, ArrayRecord([np.zeros(4)]), run["rounds"], train_config=config)
         paced.report.write_csv(out / f"{run['name']}.csv")
+        (out / f"{run['name']}.json").write_text(json.dumps(paced.report.total.columns()))
         np.savetxt(out / f"{run['name']}.txt", result.arrays.to_numpy_ndarrays()[0])
