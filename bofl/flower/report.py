@@ -119,7 +119,7 @@ class Totals:
     top_joules: float | None
     wait_joules: float | None
     wasted_joules: float | None
-    download_bytes: float | None
+    download_bytes: float | None  # these two with the evaluations'
     upload_bytes: float | None
 
     @property
@@ -153,14 +153,12 @@ class FleetReport(List[NodeRound]):
 
     @property
     def total(self) -> Totals:
-        return _totals(self, self.job)
+        return _totals(self, self.evaluations, self.job)
 
     @property
     def by_node(self) -> dict[Node, Totals]:
-        rows: dict[Node, list[NodeRound]] = defaultdict(list)
-        for row in self:
-            rows[row.node].append(row)
-        return {node: _totals(rows[node], self.job.of(node)) for node in {**rows, **self.job.energies}}
+        rows, evaluations = _by_node(self), _by_node(self.evaluations)
+        return {node: _totals(rows[node], evaluations[node], self.job.of(node)) for node in {**rows, **evaluations}}
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the rows to `path`, with a column for each field. The last four repeat the savings of `total`."""
@@ -168,10 +166,17 @@ class FleetReport(List[NodeRound]):
         write_csv(path, [*names, *savings], ((*dataclasses.astuple(row), *savings.values()) for row in self))
 
 
-def _totals(rows: Sequence[NodeRound], job: JobFigures) -> Totals:
+def _by_node(rows: Sequence[NodeRound]) -> dict[Node, list[NodeRound]]:
+    by_node = defaultdict(list)
+    for row in rows:
+        by_node[row.node].append(row)
+    return by_node
+
+
+def _totals(rows: Sequence[NodeRound], evaluations: Sequence[NodeRound], job: JobFigures) -> Totals:
     judged = [row.past_deadline for row in rows if row.past_deadline is not None]
     whole = job_energy(job.energies.values())
-    summed = (*Energy._fields, "wait_joules", "wasted_joules", "download_bytes", "upload_bytes")
+    summed = (*Energy._fields, "wait_joules", "wasted_joules")
     return Totals(
         job_saving=job_saving(job.energies.values()),
         training_saving=training_saving((row.joules, row.governors_joules, row.top_joules) for row in rows),
@@ -189,6 +194,8 @@ def _totals(rows: Sequence[NodeRound], job: JobFigures) -> Totals:
         past_deadline=sum(judged) if judged else None,
         lost=sum(not row.met for row in rows),
         unmeasured=sum(row.joules is None for row in rows),
+        download_bytes=sum_of_known(row.download_bytes for row in (*rows, *evaluations)),
+        upload_bytes=sum_of_known(row.upload_bytes for row in (*rows, *evaluations)),
         **{name: sum_of_known(getattr(row, name) for row in rows) for name in summed},
     )
 

@@ -134,7 +134,7 @@ def test_the_collector_gets_the_reports_own_figures_and_each_job_only_its_own(co
     assert (first["joules"], second["joules"]) == (4, 2)
     sent = collector.rows("SELECT * FROM messages")
     assert sorted(row["stage"] for row in sent) == ["evaluate"] * 6 + ["train"] * 6
-    assert sum(row["upload_bytes"] for row in sent if row["stage"] == "train") == totals[1].upload_bytes
+    assert sum(row["upload_bytes"] for row in sent) == totals[1].upload_bytes
 
 
 def test_empty_values_have_a_size():
