@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +17,14 @@ from bofl.tables import profiles
 from bofl_sysfs.emulator import EmulatedBoard
 
 Value = TypeVar("Value")
+_FLICKER = """
+import os, random, sys, time
+file, parent = os.open(sys.argv[1], os.O_RDWR), os.getppid()
+milliamps = int(os.read(file, 99))
+while os.getppid() == parent:
+    os.pwrite(file, b"%8d" % (milliamps + random.choice([-8, 0, 8])), 0)
+    time.sleep(0.1)
+"""
 
 
 def wait_for(condition: Callable[[], Value | None], seconds: float = 60) -> Value:
@@ -38,6 +46,16 @@ def write_tree(board: EmulatedBoard, root: Path) -> Path:
             if not path.endswith("pto_counter"):  # it would not follow the rate
                 target.write_text(board.read(path) + "\n")
     return root
+
+
+@contextlib.contextmanager
+def flickering(root: Path) -> Iterator[None]:
+    """Keeps the last step of a plain-file board's current moving, since a sensor that never moves counts as stuck."""
+    with subprocess.Popen([sys.executable, "-c", _FLICKER, next(root.rglob("curr1_input"))]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
 
 
 def profile_of(pacer: Pacer, levels: Space | dict[str, list[int]], task: str) -> bytes:

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 import bofl
-from benchmarks.agents import Agent, profile_of, wait_for, write_tree
+from benchmarks.agents import Agent, flickering, profile_of, wait_for, write_tree
 from benchmarks.targets import Scoreboard
 from benchmarks.variations import Variation
 from bofl.lab.conditions import CONDITIONS
@@ -50,6 +50,7 @@ def overhead(scores: Scoreboard) -> None:
     ]
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         root = write_tree(emulate("agx-orin"), Path(scratch) / "board")
+        cleanup.enter_context(flickering(root))
         agent = Agent(Path(scratch), "--root", root, config='log_level = "warning"')
         cleanup.callback(agent.stop)
         os.environ["BOFL_SOCKET"] = str(agent.socket)
