@@ -65,10 +65,12 @@ class Agent:
             self.energy.work_ended()
 
     def begin_round(self, request: RoundRequest) -> Round:
-        account = self.energy.open_account(time.monotonic(), Spans(self.record, request.job, request.round))
+        calls = self._calls_in(request.pid)
+        label = request if request.job or not calls else calls[-1].request  # an evaluation's own rounds name no job
+        account = self.energy.open_account(time.monotonic(), Spans(self.record, label.job, label.round))
         self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
         self.sampler.wake()
-        for call in self._calls_around(round_):
+        for call in calls:
             call.round_began(round_)
         if self.telemetry:
             self.telemetry.follow(request.pid)
@@ -146,11 +148,11 @@ class Agent:
     def _remove(self, round_: Round, ended_at: float, cancelled: bool) -> None:
         self.scheduler.remove(round_)
         round_.account.spans.follow(ended_at, None)
-        for call in self._calls_around(round_):
+        for call in self._calls_in(round_.request.pid):
             call.round_ended(round_, ended_at, cancelled)
 
-    def _calls_around(self, round_: Round) -> list[HandlerCall]:
-        return [call for call in self.calls if call.request.pid == round_.request.pid]
+    def _calls_in(self, pid: int) -> list[HandlerCall]:
+        return [call for call in self.calls if call.request.pid == pid]
 
     def _add_reading(self, at: float, watts: float) -> None:
         self.energy.add_reading(at, watts, self.actuator.setting)

@@ -123,9 +123,8 @@ class Round:
         """Whether it can be paced, or can join its task, which may know the count that it lacks."""
         if self.state is not State.WAITING or not self.name:
             return False
-        return bool(
-            not self.task or self.request.evaluation or (not self._steps_over and (self.planned or 0) > self.done)
-        )
+        minibatches_left = not self._steps_over and (self.planned or 0) > self.done
+        return not self.task or bool(self.request.evaluation) or minibatches_left
 
     def silent(self, now: float) -> bool:
         """Whether the client has lost the device, until it speaks again."""
@@ -172,10 +171,11 @@ class Round:
         if self.task and self.fire(Event.PACE):
             pacer, request = self.task.pacer, self.request
             self._pacing, self._phase = _Pacing(pacer, self.done), pacer.phase
+            held_back = EXCHANGE_SECONDS + self.task.unlearnt_wrap_up_seconds
             self._setting = pacer.begin_round(
                 now,
                 batches=0 if request.evaluation else (self.planned or 0) - self.done,
-                seconds=0.0 if request.seconds is None else self._due_at - now - EXCHANGE_SECONDS,
+                seconds=0.0 if request.seconds is None else self._due_at - now - held_back,
                 rounds_left=request.rounds_left,
                 passes=max(1, request.passes),
                 idle_watts=(self._idle_watts or 0.0) if request.count_wait else 0.0,
@@ -251,8 +251,10 @@ class Round:
         if self._pacing and finished and not done_before and self.done <= (self.planned or 0):
             baselines = self._pacing.pacer.end_round(self.ended_at(now)).baselines
         summary = self.summary(now, baselines)
-        if finished and self.stage in ("wrap-up", "evaluation"):
+        if finished and self.task and self.account.spans.stage in ("wrap-up", "evaluation"):
             self._learn_stretch(now)
+            learnt = self.request.evaluation or (baselines is not None and self.done == self.planned)
+            self.task.unlearnt_wrap_up_seconds = 0.0 if learnt else now - self.account.spans.began_at
         self.fire(Event.END)
         if self.task:
             self.task.add_to_totals(summary)
@@ -265,9 +267,9 @@ class Round:
         if self._pause:
             return self._pause.summary
         pacer = self._pacing.pacer if self._pacing and self._pacing.pinned else None
-        figures = self.account.summary(
-            now, {} if not pacer else pacer.baselines(now) if baselines is None else baselines
-        )
+        if pacer and baselines is None:
+            baselines = pacer.baselines(now)
+        figures = self.account.summary(now, baselines if pacer and baselines else {})
         slowed = pacer and any(use["knobs"] != pacer.top.columns() for use in figures["by_setting"])
         top_cost = pacer.costs.get(pacer.top) if pacer and slowed else None
         return {

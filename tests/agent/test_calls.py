@@ -12,6 +12,7 @@ from bofl import protocol
 from bofl.flower import messages
 from bofl.testbed.launch.machine import free_ports
 
+PASSES = ["training", "validation", "training"]
 CLIENT = """
 import os, sys, time, bofl
 from bofl.flower import handler, messages
@@ -74,6 +75,7 @@ def test_its_spans_follow_each_other_without_a_hole_and_its_report_counts_the_bo
     ("stage", "how", "expected"),
     [
         ("evaluate", "plain", ["start-up", "evaluation", "transfer"]),
+        ("evaluate", "paced", ["start-up", "evaluation", "loading", *PASSES, "wrap-up", "evaluation", "transfer"]),
         ("train", "plain", ["start-up", "training", "transfer"]),
         ("train", "dies", ["start-up", "loading"]),
     ],

@@ -190,3 +190,21 @@ def test_a_loop_that_stops_short_of_its_count_goes_on_to_its_wrap_up():
     round_.progress(4.0, 40, last=True)
     assert (round_.stage, round_.in_other_work) == ("wrap-up", True)
     assert round_.end(6.0, finished=True, learn_count=True)["seconds"] == 6
+
+
+def test_time_is_kept_for_a_wrap_up_that_the_pacer_has_not_seen(monkeypatch):
+    measured, given = new_round(batches=None), []
+    measured.progress(5.0, 10, last=True)
+    measured.follow(5.0, None)
+    measured.end(25.0, finished=True, learn_count=True)
+    begin = Pacer.begin_round
+    monkeypatch.setattr(
+        Pacer, "begin_round", lambda *some, **more: given.append(more["seconds"]) or begin(*some, **more)
+    )
+    for _ in range(2):
+        (round_ := new_round()).join(measured.task)
+        round_.pace(0.0)
+        round_.progress(5.0, 10, last=True)
+        round_.follow(5.0, None)
+        round_.end(25.0, finished=True, learn_count=True)
+    assert given == pytest.approx([60 - 0.1 - 20, 60 - 0.1])

@@ -46,9 +46,8 @@ def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emul
     saving, governed = savings(result), savings(result, "governors_saving_percent")
     assert saving[2, "oracle"] > 10
     assert (saving[2, "max"], saving[2, "governor"], governed[2, "governor"]) == (0, pytest.approx(2, abs=5), 0)
-    assert 100 - governed[2, "oracle"] == pytest.approx(
-        100 * (100 - saving[2, "oracle"]) / (100 - saving[2, "governor"])
-    )
+    used = {policy: 100 - saving[2, policy] for policy in ("adaptive", "governor")}  # percent of top clocks' energy
+    assert governed[2, "adaptive"] == pytest.approx(100 * (1 - used["adaptive"] / used["governor"]))
     with (tmp_path / "rounds.csv").open() as stream:
         paced = [row for row in csv.DictReader(stream) if row["policy"] == "adaptive"]
     assert [(float(row["deadline"]) > 5, row["late"]) for row in paced] == [(True, "False")] * 3
