@@ -14,6 +14,9 @@ from benchmarks.targets import Scoreboard
 # Each name's module, and its functions that take the tables' folder or do not.
 PARTS = {
     "pacing": ("pacing", ["pacing"], []),
+    "real-work": ("real_work", ["real_work"], []),
+    "other-work": ("other_work", [], ["other_work"]),
+    "sharing": ("sharing", ["sharing"], []),
     "ablation": ("ablation", ["ablation"], []),
     "faults": ("faults", [], ["faults"]),
     "overhead": ("overhead", [], ["overhead"]),

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bofl.pacing import Cost, Pacer, Setting
-from bofl.pacing.accounting import SENSOR_LAG_SECONDS
+from bofl.pacing.accounting import Summary
+from bofl.pacing.sensor import SENSOR_LAG_SECONDS
 from bofl.tables import Table
 from bofl_sysfs.emulator import idle_watts
 from bofl_sysfs.emulator.load import SENSOR_NOISE
@@ -37,6 +38,7 @@ class Work:
     deadline: float  # in seconds
     pauses: Mapping[int, float] = field(default_factory=dict)  # other work, by the minibatches done before it
     tail: float = 0.0  # other work after the last minibatch
+    hurry: bool = False  # the pacer is told to ignore the deadline, and to lose no time
 
     @property
     def amount(self) -> float:
@@ -51,7 +53,11 @@ class Outcome:
     joules: float
     phase: str | None = None  # in which it began
     switches: int | None = None  # of the setting
-    top_seconds: float | None = None  # as the agent would estimate it
+    reported: Summary = field(default_factory=Summary)  # what the pacer says of it
+
+    @property
+    def top_seconds(self) -> float | None:
+        return self.reported.top_seconds
 
 
 class Replay:
@@ -76,22 +82,24 @@ class Replay:
         self._setting = self._requested = self.pacer.top
         self._meanwhile()
         batches, passes, seconds = len(work.sizes), len(work.pauses) + 1, work.deadline - self.held_back_seconds
-        first = self.pacer.begin_round(start, batches, seconds, rounds_left, passes=passes, idle_watts=subtracted_watts)
+        first = self.pacer.begin_round(
+            start, batches, seconds, rounds_left, passes=passes, idle_watts=subtracted_watts, hurry=work.hurry
+        )
         self._request(first)
         phase = self.pacer.phase
         for done, size in enumerate(work.sizes, 1):
-            self._do_work(size)
+            self._do_minibatch(done, size)
             if self._report_due(done, batches) or done == batches:
                 self._reported_at = self.now
                 self._request(self.pacer.progress(self.now, done))
             if done in work.pauses:
                 self._request(self.pacer.pause(self.now, done))
-                self._do_work(work.pauses[done])
+                self._do_other_work(work.pauses[done])
                 self._request(self.pacer.resume(self.now))
-        self._do_work(work.tail)
+        self._do_other_work(work.tail)
         summary = self.pacer.end_round(self.now)
         self._meanwhile()
-        return Outcome(self.now - start, self._joules, phase, self._switches, summary.top_seconds)
+        return Outcome(self.now - start, self._joules, phase, self._switches, summary)
 
     def _report_due(self, done: int, batches: int) -> bool:
         return self.now - self._reported_at >= TICK_SECONDS
@@ -104,9 +112,19 @@ class Replay:
             self._requested, self._switch_at = setting, self.now + self._instruments.switch_seconds
             self._switches += 1
 
-    def _do_work(self, amount: float) -> None:
+    def _do_minibatch(self, number: int, size: float) -> None:
+        self._do_work(size, self.table)
+
+    def _do_other_work(self, amount: float) -> None:
+        self._do_work(amount, self.table)
+
+    def _read_sensor(self) -> float:
+        watts, step = self._sensor_watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
+        return round(watts / step) * step if step else watts
+
+    def _do_work(self, amount: float, table: Table) -> None:
         while amount > 0:
-            cost = self.table[self._setting]
+            cost = table[self._setting]
             event_at = min(self._next_tick, self._switch_at)
             if self.now + amount * cost.seconds <= event_at:
                 self._advance(amount * cost.seconds, cost)
@@ -127,5 +145,4 @@ class Replay:
 
     def _tick(self) -> None:
         self._meanwhile()
-        watts, step = self._sensor_watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
-        self._request(self.pacer.power(self.now, round(watts / step) * step if step else watts))
+        self._request(self.pacer.power(self.now, self._read_sensor()))

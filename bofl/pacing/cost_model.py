@@ -124,10 +124,13 @@ class CostModel:
         changed, self._workload_changed = self._workload_changed, False
         return changed
 
-    def start_again(self) -> None:
-        """Forget all but the top setting, which has just been measured."""
+    def start_again(self, keep_top: bool = True) -> None:
+        """Forget all but the top setting. Unless `keep_top`, its record lasts only until it is measured again."""
         self._forget([setting for setting in self.windows if setting != self.top])
         self.unconfirmed = []
+        if not keep_top:
+            self.doubt_times(1.0)
+            self.watts.at = {one: Estimate(mean, 1.0) for one, (mean, _) in self.watts.at.items()}
 
     def _follow_drift(self, gaps: tuple[float, float], seconds: Estimate, watts: Estimate | None) -> None:
         for quantity, gap, seen in zip((self.seconds, self.watts), gaps, (seconds, watts), strict=True):

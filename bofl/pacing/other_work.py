@@ -19,11 +19,11 @@ from bofl.pacing.overhead import ROUNDS_RESERVED, Extra
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.sensor import Reading
 from bofl.pacing.space import Setting
-from bofl.pacing.window import LEAST_ERROR
+from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS
 
-PARTS = 4  # a policy plans in minibatches, and a stretch counts as so many. A probe that has time for two is worth it.
+PARTS = 4  # a policy plans in minibatches, and a stretch counts as so many.
 SHORTEST_SECONDS = 0.4  # four readings; anything shorter cannot be measured, and is not slowed
-LEAST_SHARE = 0.25  # of a stretch that must have run at a setting to measure it
+LEAST_SHARE = 0.2  # of a stretch that must have run at a setting to measure it
 POWER_ERROR = 0.01  # of the mean power over one second. The sensor's lag leaves that much doubt at the two ends.
 LARGEST_SURPRISE = 3.0  # deviations that count towards the jitter, so that a first stretch's warm-up does not swamp it
 PAYING_SECONDS = 15.0  # of such work in the rest of the job: a fifth of their energy repays a search
@@ -108,7 +108,9 @@ class OtherWork:
                 left = None if self._rounds_left == math.inf else int(self._rounds_left)
                 self.policy.begin_round(PARTS * self._stretches, due_at - now, left)
                 self._planning = True
-            outlook = Outlook(PARTS, min(slowdown, 1 + spare / stretch.most_seconds), spare)
+            # The policy wants time for the shortest window. Here a probe tells something in less than that.
+            for_probes = spare * LEAST_INTERVALS / PARTS / LEAST_SHARE
+            outlook = Outlook(PARTS, min(slowdown, 1 + spare / stretch.most_seconds), for_probes)
             stretch.setting = self._ask(self.policy, outlook, self.top_seconds)[0].setting
         if own_seconds := self._model.trusted_seconds(stretch.setting):
             variance = sum(self._model.seconds.at[one].variance for one in (stretch.setting, self._model.top))

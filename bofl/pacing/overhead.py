@@ -145,12 +145,14 @@ class Overhead:
 
     def _learn_stalls(self, seconds: Array, batches: int) -> None:
         """`seconds` is rounds x slots, and `batches` the sum of those rounds' minibatches."""
-        usual = np.median(seconds, axis=0)
+        # Nothing is usual until it has come twice.
+        usual = np.median(np.pad(seconds, ((0, max(0, 3 - len(seconds))), (0, 0))), axis=0)
         nearby = np.maximum.reduce([usual[:-2], usual[1:-1], usual[2:]])  # reports do not fall alike in every round
         nearby[[0, -1]] = np.maximum(usual[[1, -2]], usual[[2, -3]])
         stalls = np.sort(np.maximum(0.0, seconds[:, 1:-1] - np.maximum(0.0, nearby)), axis=None)
         self.stall_seconds = stalls[-1] = float(stalls[-2])  # the very worst may have been a one-off
-        self.stall_variance = float(stalls @ stalls) / batches
+        # The forecast, too, is off by the stalls that its rounds happened to have.
+        self.stall_variance = float(stalls @ stalls) / batches * (1 + 1 / min(len(seconds), ROUNDS_RESERVED))
 
 
 def _parts(past: PastRound) -> Array:

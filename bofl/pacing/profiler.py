@@ -5,7 +5,10 @@ window, which goes to the cost model. Whatever time the cost model does not expl
 """
 
 import math
+import statistics
 from collections.abc import Callable
+
+import numpy as np
 
 from bofl.pacing.accounting import Usage
 from bofl.pacing.cost_model import Estimate
@@ -14,9 +17,11 @@ from bofl.pacing.overhead import Extra, Overhead
 from bofl.pacing.progress import Interval
 from bofl.pacing.sizes import Sizes
 from bofl.pacing.space import Cost, Setting
-from bofl.pacing.stalls import Stall
+from bofl.pacing.stalls import Stall, cycles, fit_power
 from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS, LEAST_STALL, Window
 
+SUSPECT = 2.0  # times the usual pace: however much the minibatches vary, such an interval may hold a wait
+LOADER_INTERVALS = 16  # a window that includes its waits must outlast the loader's buffer, of two batches a worker
 FRESH_SECONDS, RESTING_LAGS = 0.15, 2.0  # a reading from the last tick, of a load that had lasted so many lags
 
 
@@ -60,27 +65,21 @@ class Profiler:
         self.steady, self._raised = True, None
 
     def window_is_full(self, seconds: float) -> bool:
-        return self._window.seconds >= seconds and len(self._window.intervals) >= self._jitter.least_intervals
+        least = LOADER_INTERVALS if self._stalls.waits_follow_setting else self._jitter.least_intervals
+        return self._window.seconds >= seconds and len(self._window.intervals) >= least
 
     def end_window(self, spoilt: bool = False) -> bool:
         """File the window, and return whether it gave a cost. The next one follows on under the same load."""
         window, self._window = self._window, Window(self._window.changed_at)
-        usual, waits, seconds, watts = [], dict[Interval, float](), None, None
-        if not spoilt and len(window.intervals) >= LEAST_INTERVALS and self._verify():
-            known_seconds = self._model.batch_seconds(self.setting)
-            usual = self._jitter.usual(window.intervals, known_seconds)
-            if len(usual) >= (1 if known_seconds else LEAST_INTERVALS):
-                seconds = self._jitter.log_seconds(usual)
-                watts, waits = self._measure_power(window, usual, math.exp(seconds.mean))
-                self._model.add(self.setting, seconds, watts)
-                self._sizes.add(self.setting, usual)
-        for interval in window.intervals:
-            self._book(interval, self.setting, interval.seconds, interval in usual, waits.get(interval))
-        if seconds and watts:
-            self._on_measured(self.setting, Cost(math.exp(seconds.mean), math.exp(seconds.mean + watts.mean)))
-        if window.intervals and len(usual) < len(window.intervals):  # the sensor may still be settling after a stall
+        sound = not spoilt and len(window.intervals) >= LEAST_INTERVALS and self._verify()
+        usual, stalls, cost = self._measure(window) if sound else ([], {}, None)
+        for one in window.intervals:
+            self._book(one, self.setting, one.seconds, one in usual, stalls[one].waited if one in stalls else None)
+        if cost:
+            self._on_measured(self.setting, cost)
+        if stalls:  # the sensor may still be settling after one
             self._window.changed_at = max(window.changed_at, (last := window.intervals[-1]).began_at + last.seconds)
-        return bool(seconds and watts)
+        return cost is not None
 
     def switch(self, now: float, setting: Setting) -> None:
         """Measure another setting from now on."""
@@ -102,13 +101,42 @@ class Profiler:
             usage.add(self.setting, window.seconds, sum(one.size for one in window.intervals), self.last_reading[1])
         return usage
 
-    def _measure_power(
-        self, window: Window, usual: list[Interval], batch_seconds: float
-    ) -> tuple[Estimate | None, dict[Interval, float]]:
-        stalls = [Stall(one, one.seconds - one.size * batch_seconds) for one in window.intervals if one not in usual]
-        stalls = [stall for stall in stalls if stall.seconds > 0]
-        watts, waits = self._stalls.fit_power(self._sensor, window, stalls, batch_seconds)
-        return watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2), waits
+    def _measure(self, window: Window) -> tuple[list[Interval], dict[Interval, Stall], Cost | None]:
+        """Give the cost model a window. Returns the intervals that its cost explains, its stalls, and that cost."""
+        model, intervals, with_waits = self._model, window.intervals, self._stalls.waits_follow_setting
+        known_seconds = model.batch_seconds(self.setting)
+        usual = self._jitter.usual(intervals, None if with_waits else known_seconds)
+        if len(usual) < (1 if known_seconds else LEAST_INTERVALS):
+            return usual, {}, None
+        pace = statistics.median_low(one.seconds / one.size for one in usual)
+        long = [one for one in intervals if one.seconds > pace * one.size * (SUSPECT if one in usual else 1)]
+        watts, stalls = fit_power(self._sensor, window, long, pace)
+        usual = [one for one in usual if one not in stalls or not stalls[one].waited]
+        if watts and self._stalls.add(self.setting, sum(one.batches for one in intervals), list(stalls.values())):
+            model.start_again(keep_top=False)
+            return [], stalls, None
+        if with_waits and any(stall.waited for stall in stalls.values()):
+            seconds, watts = self._with_waits(intervals, stalls, watts)
+        else:
+            seconds = self._jitter.log_seconds(usual)
+            self._sizes.add(self.setting, usual)
+        model.add(self.setting, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
+        cost = watts and Cost(math.exp(seconds.mean), math.exp(seconds.mean + watts.mean))
+        return intervals if with_waits else usual, stalls, cost
+
+    def _with_waits(
+        self, intervals: list[Interval], stalls: dict[Interval, Stall], watts: Estimate | None
+    ) -> tuple[Estimate, Estimate | None]:
+        """The time and power of a minibatch together with its share of the waits."""
+        runs = cycles(intervals, stalls)
+        joined = [Interval(0.0, *np.sum([one[1:] for one in run], axis=0).tolist()) for run in runs or [intervals]]
+        seconds, total = self._jitter.log_seconds(joined), sum(one.seconds for one in joined)
+        within = [stalls[one] for run in runs or [intervals] for one in run if one in stalls]
+        # One wait does not show how often they come.
+        doubt = 0.0 if runs else (sum(stall.waited for stall in within) / total) ** 2
+        departure = max(-0.9, sum(stall.seconds * stall.departure for stall in within) / total)
+        watts = watts and Estimate(watts.mean + math.log1p(departure), watts.variance + doubt + (departure / 20) ** 2)
+        return Estimate(seconds.mean, seconds.variance + doubt), watts
 
     def _change_load(self, now: float, steady: bool) -> None:
         """Begin a window, whose readings count from `now` if steady minibatches follow."""

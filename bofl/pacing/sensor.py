@@ -28,6 +28,7 @@ JUMP = 1.3  # between two readings: far beyond their noise, and within a doublin
 LONGEST_SPIKE = 2  # readings
 STUCK_READINGS = 40  # alike in a row: a sensor that repeats every other reading does that once in 10^12
 STUCK_LOAD_CHANGES = 3  # that a sensor with no noise has not shown. A coarse one may miss one and its return.
+RESTING = 1.3  # times the least power seen. At rest, a real Orin Nano repeated one reading 35 times; at work, 11.
 Reading = tuple[float, float]  # seconds, and watts
 
 
@@ -35,8 +36,8 @@ class ReadingFilter:
     """Passes on the readings that can be true. Give it every reading in turn, and use only what it returns.
 
     A sensor that lags cannot fall faster than its lag allows, so a jump that is gone again at once was false. A jump is
-    held back for two readings to see. A sensor is stuck if its reading stays the same although it used to flicker, or
-    through several changes of load. Nothing is passed on then, until the reading moves.
+    held back for two readings to see. A sensor is stuck if its reading stays the same under load although it used to
+    flicker, or through several changes of load. Nothing is passed on then, until the reading moves.
     """
 
     def __init__(self) -> None:
@@ -44,12 +45,14 @@ class ReadingFilter:
         self._held: list[Reading] = []
         self._latest_watts, self._alike, self._load_changes = math.nan, 0, 0  # the present run of like readings
         self._load: object = None
+        self._least_watts = math.inf
         self._runs = self._readings = 0  # before that run
 
     @property
     def fault(self) -> str | None:
         """Why no reading is passed on, while the sensor is stuck."""
-        flickers = self._readings >= STUCK_READINGS and 2 * self._runs >= self._readings
+        at_work = self._latest_watts > RESTING * self._least_watts
+        flickers = at_work and self._readings >= STUCK_READINGS and 2 * self._runs >= self._readings
         stuck = self._alike >= STUCK_READINGS and (flickers or self._load_changes >= STUCK_LOAD_CHANGES)
         return f"the power sensor is stuck at {self._latest_watts:g} W" if stuck else None
 
@@ -72,7 +75,7 @@ class ReadingFilter:
         if before and can_tell and not 1 / JUMP < watts / before[1] < JUMP and len(held) < LONGEST_SPIKE:
             held.append(reading)
             return []
-        self._passed, self._held = reading, []
+        self._passed, self._held, self._least_watts = reading, [], min(watts, self._least_watts)
         return [*(one for one in held if not (before and _is_spike(before, one, reading, lag_seconds))), reading]
 
 

@@ -37,6 +37,7 @@ class Costs(Struct):
     failed: list[Levels] = []
     phase: Phase = "exploration"
     searched_with: Count = 0
+    include_waits: bool = False  # since they follow the setting
 
 
 class Local(Struct):
@@ -83,6 +84,7 @@ def _dump_work(learnt: Learnt) -> dict[str, Any]:
         sorted(map(tuple, search.failed)),
         search.phase,
         search.searched_with,
+        learnt.stalls.waits_follow_setting,
     )
     local = Local(
         (seconds.drift.mean, watts.drift.mean),
@@ -121,6 +123,7 @@ def _load_work(work: Work, knobs: list[str], space: Space) -> Learnt:
         model.seconds.at[one], model.watts.at[one] = Estimate(*belief[:2]), Estimate(*belief[2:])
         model.windows[one] = windows
     search = learnt.record = SearchRecord(costs.phase, local.rounds, searched_with=costs.searched_with)
+    learnt.stalls.waits_follow_setting = costs.include_waits
     search.failed = set(map(setting, costs.failed))
     search.first_costs = {setting(levels): Cost(*cost) for levels, *cost in costs.first_costs}
     search.predictions = {

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from bofl import protocol
-from bofl.pacing import Knob, Pacer, Space
+from bofl.pacing import GOVERNORS, Knob, Pacer, Space
 from bofl.pacing.state import Count, Positive
 from bofl.tables.rows import Table, TableError
 
@@ -57,7 +57,7 @@ class LearntProfile(msgspec.Struct, kw_only=True):
 
     def costs(self) -> Table:
         """The settings measured, as a table. Raises TableError if there are none."""
-        if costs := self.pacer().costs:
+        if costs := {setting: cost for setting, cost in self.pacer().costs.items() if setting != GOVERNORS}:
             return costs
         raise TableError(f"nothing has been measured yet for {self.task!r}")
 

@@ -37,7 +37,7 @@ MOST_MEASURED = 120  # the search ends here, since the luckiest of ever more noi
 ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
 # A saving is only as exact as its baseline, so that is measured to this error, or for so many minibatches if they are
 # too uneven. It takes at most the first share of a round, and the second of a job whose length is known.
-BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.008, 400, (0.25, 0.05)
+BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.01, 600, (0.25, 0.08)
 PRIOR_PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have left, or seldom be chosen.
 AS_FAST = 1.01  # times the top setting's time
 
@@ -51,8 +51,8 @@ class AdaptivePolicy(Policy):
         self._model, self._construction = self.learnt.model, Construction(self.learnt)
         self._restarts = 0  # the answer to a search from before the last one is out of date
         self._starting_points: list[Setting] = []
-        self._job_batches = float(BASELINE_BATCHES)  # that the job may
-        self._baseline_batches = 0.0  # that this round may still spend on measuring the baselines
+        # Minibatches that may yet be spent on the baselines, in this round and in the job, and those that have been.
+        self._baseline_allowance = self._job_allowance = self._baseline_batches = 0.0
         self._searched_with_idle: set[bool] = set()  # for each search so far, whether idle power was subtracted
         self._offers, self._prior_round = sharing.Offers(), 0
         self._own_weight = self.record.searched_with  # of this board's own search
@@ -66,8 +66,8 @@ class AdaptivePolicy(Policy):
         self._batches, self._round_has_plan = batches, False
         self._horizon = min(LONGEST_HORIZON_ROUNDS, math.inf if rounds_left is None else rounds_left)
         of_round, of_job = BASELINE_SHARES
-        self._baseline_batches = of_round * batches
-        self._job_batches = of_job * batches * (self.record.rounds + self._horizon)
+        self._baseline_allowance = min(0.0, self._baseline_allowance) + of_round * batches
+        self._job_allowance = of_job * batches * (self.record.rounds + self._horizon)
 
     def next_segments(self, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
         seconds = outlook.batches * outlook.slowdown * math.exp(self._model.seconds.at[self.top].mean)
@@ -155,7 +155,8 @@ class AdaptivePolicy(Policy):
 
     def _review_phase(self, seconds_left: float) -> None:
         """Make the transitions that cannot wait for the round's end."""
-        if self._model.take_workload_change() and self.record.rounds > ROUNDS_BETWEEN_STARTS:
+        may_restart = self.record.rounds > ROUNDS_BETWEEN_STARTS or len(self._model.windows) == 1
+        if self._model.take_workload_change() and may_restart:
             self._model.start_again()
             self.record.rounds, self.record.failed, self._restarts = 0, set(), self._restarts + 1
             self._enter("exploration")
@@ -204,14 +205,17 @@ class AdaptivePolicy(Policy):
             return self._starting_points[0]
         later_batches = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self.record.rounds)
         paying = self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)
-        if paying is None and has_time and self._baseline_batches > 0 and (rough := self._rough_baseline()) is not None:
-            self._baseline_batches -= max(LEAST_INTERVALS, probe_seconds / math.exp(self._model.seconds.at[rough].mean))
+        may_spend = self._baseline_allowance > 0 and self._baseline_batches < self._job_allowance
+        if paying is None and has_time and may_spend and (rough := self._rough_baseline()) is not None:
+            batches = max(LEAST_INTERVALS, probe_seconds / math.exp(self._model.seconds.at[rough].mean))
+            self._baseline_allowance -= batches
+            self._baseline_batches += batches
             return rough
         return paying
 
     def _rough_baseline(self) -> Setting | None:
         """A baseline that is worth another window, so that the saving that is reported against it is true."""
-        enough = max(BASELINE_ERROR**2, self.learnt.jitter.variance / min(BASELINE_BATCHES, self._job_batches))
+        enough = max(BASELINE_ERROR**2, self.learnt.jitter.variance / BASELINE_BATCHES)
         baselines = (
             one for one in (GOVERNORS, self.top) if one in self._model.windows and one not in self.record.failed
         )
