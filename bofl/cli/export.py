@@ -56,9 +56,8 @@ def run(options: argparse.Namespace) -> None:
 
 def job_table(jobs: Sequence[dict[str, Any]]) -> str:
     """The jobs' totals, and below them their savings and their energy by stage."""
-    return "\n\n".join(
-        [_totals_table(jobs), _saving_table(jobs), _stage_table(jobs)] if jobs else [_totals_table(jobs)]
-    )
+    tables = (_totals_table, _saving_table, _stage_table) if jobs else (_totals_table,)
+    return "\n\n".join(one(jobs) for one in tables)
 
 
 def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:

@@ -128,7 +128,7 @@ def _timelines(connection: Connection, job: Row) -> Iterator[Row]:
     for board in job["by_board"] if job["by_round"] else ():
         since, until = job["by_round"][0]["began_at"], job["by_round"][-1]["ended_at"]
         spans = board_timeline(connection, job["job"], board["board"], since, until, bool(board["has_spans"]))
-        totals = metering.totals_at(connection, board["number"], [since, *(span.ended_at for span in spans)])
+        totals = metering.totals_at(connection, board["number"], [since], [span.ended_at for span in spans])
         for span in spans:
             sampled = totals[span.ended_at].since(totals[span.began_at])
             yield {"board": board["board"], **span._asdict(), "stage": span.stage_given(sampled.seconds)}

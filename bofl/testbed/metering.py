@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, TextClause, text
@@ -26,17 +26,22 @@ class Sampled(NamedTuple):
         return self.joules / self.seconds if self.seconds > 0 and self.seconds >= LEAST_COVERED * seconds else None
 
 
-def totals_at(connection: Connection, number: int, times: Iterable[float]) -> dict[float, Sampled]:
-    """The running totals of the board with that number at each time. The cost does not grow with its samples."""
-    ordered, totals = sorted(set(times)), {}
-    for first in range(0, len(ordered), TIMES_AT_ONCE):
-        asked = ordered[first : first + TIMES_AT_ONCE]
-        values = {f"at_{index}": at for index, at in enumerate(asked)}
-        samples = connection.execute(_samples_around(len(asked)), {"number": number, **values}).all()
-        sampled_at = [sample.at for sample in samples]
-        for at in asked:
-            index = bisect.bisect_left(sampled_at, at)
-            totals[at] = _interpolated(samples[max(0, index - 1) : index + 1], at) if samples else Sampled(0.0, 0.0)
+def totals_at(
+    connection: Connection, number: int, times: Collection[float], steps: Collection[float] = ()
+) -> dict[float, Sampled]:
+    """The running totals of the board with that number at each of `times` and `steps`.
+
+    `steps` are times at which the power changes. Where one sample has several, its joules after the first are spread
+    evenly, or a short stage would be charged the power of the one before. The totals at `times` never depend on them.
+    """
+    totals, first_steps = dict[float, Sampled](), dict[float, float]()  # the second by the time of their sample
+    for at, samples in _around(connection, number, sorted({*times, *steps})):
+        totals[at] = total = _interpolated(samples, at) if samples else Sampled(0.0, 0.0)
+        if at not in times and samples and (sample := samples[-1]).joules is not None and at < sample.at:
+            first = first_steps.setdefault(sample.at, at)
+            if first > sample.at - sample.seconds:
+                joules_left = (sample.total_joules - totals[first].joules) * (sample.at - at) / (sample.at - first)
+                totals[at] = total._replace(joules=sample.total_joules - joules_left)
     return totals
 
 
@@ -50,6 +55,18 @@ def joules_between(connection: Connection, number: int, began_at: float, ended_a
 def sample_after(connection: Connection, number: int, at: float) -> Any:
     """The first sample at that time or later of the board with that number, or None."""
     return connection.execute(_NEXT, {"number": number, "at": at}).first()
+
+
+def _around(connection: Connection, number: int, times: Sequence[float]) -> Iterator[tuple[float, Sequence[Any]]]:
+    """Each of the rising times, with the samples just before and after it. The cost does not grow with the samples."""
+    for first in range(0, len(times), TIMES_AT_ONCE):
+        asked = times[first : first + TIMES_AT_ONCE]
+        values = {f"at_{index}": at for index, at in enumerate(asked)}
+        samples = connection.execute(_samples_around(len(asked)), {"number": number, **values}).all()
+        sampled_at = [sample.at for sample in samples]
+        for at in asked:
+            index = bisect.bisect_left(sampled_at, at)
+            yield at, samples[max(0, index - 1) : index + 1]
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from bofl.figures import reached_at, sum_if_all_known, sum_of_known
-from bofl.figures.savings import Energy, training_saving
+from bofl.figures.savings import Energy, Saving, training_saving
 from bofl.testbed import metering, store, version_1
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
@@ -258,10 +258,17 @@ def _training(groups: list[Row]) -> Row:
         "late_trainings": sums["late"] or 0,
         "train_seconds": sums["seconds"],
         "train_joules": sums["joules"] if sums["measured"] == sums["trainings"] else None,
-        "governors_joules": sums["governors_joules"],
-        "top_joules": sums["top_joules"],
+        **{
+            f"{baseline}_joules": sums[f"{baseline}_joules"] if _covers_all(sums, baseline) else None
+            for baseline in Saving._fields
+        },
         **_training_saving(sums),
     }
+
+
+def _covers_all(sums: Row, baseline: str) -> bool:
+    """Whether every measured training has that baseline. A sum over fewer would be taken for that of the same work."""
+    return math.isclose(sums[f"joules_beside_{baseline}"] or 0.0, sums["joules"] or 0.0)
 
 
 def _edp(groups: list[Row]) -> Row:

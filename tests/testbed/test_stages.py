@@ -139,3 +139,19 @@ def test_an_evaluations_round_is_no_training(reporter):
 def test_spans_that_a_clocks_offset_has_parted_are_joined():
     spans = [Span(0, 4, "loading"), Span(4.02, 9, "training"), Span(0, 9.03, "other")]
     assert timeline(spans, 1, 12) == [Span(1, 4.02, "loading"), Span(4.02, 9.03, "training"), Span(9.03, 12, "idle")]
+
+
+def test_a_stage_shorter_than_a_sample_is_not_charged_the_power_of_the_one_before(tmp_path):
+    round_ = [("idle", 3.0, 4.0), ("evaluation", 3.05, 20.0), ("start-up", 0.1, 4.0), ("idle", 2.85, 4.0)]
+    job = stages.measured_job([[stages.Stretch(*one) for one in round_]] * 5, SENSOR_LAG_SECONDS, f"{tmp_path}/db")
+    assert job["start_up_joules"] == pytest.approx(5 * 0.1 * 4.0, rel=0.2)
+
+
+def test_a_baseline_that_only_some_trainings_have_gives_a_saving_but_no_sum(reporter):
+    reporter.push("a", [training(1, 4, top_joules=30), training(5, 8, top_joules=50, governors_joules=40)])
+    (board,) = reporter.job()["by_board"]
+    assert (board["top_joules"], board["governors_joules"], board["training_saving_governors_percent"]) == (
+        80,
+        None,
+        25,
+    )

@@ -91,9 +91,9 @@ class Settlement:
         since, until = min(row["began_at"] for row in rounds), max(row["ended_at"] for row in rounds)
         has_spans = bool(rounds[0]["has_spans"])
         spans = board_timeline(self._connection, job, board["board"], since, until, has_spans)
-        edges = [row[end] for row in rounds for end in ("began_at", "ended_at")]
-        totals = metering.totals_at(self._connection, board["number"], [*edges, *(span.ended_at for span in spans)])
+        edges = {row[end] for row in rounds for end in ("began_at", "ended_at")}
         ends = [span.ended_at for span in spans]
+        totals = metering.totals_at(self._connection, board["number"], edges, ends)
         for row in rounds:
             began_at, ended_at = row["began_at"], row["ended_at"]
             inside = spans[bisect.bisect_right(ends, began_at) : bisect.bisect_left(ends, ended_at) + 1]

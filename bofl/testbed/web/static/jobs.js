@@ -5,7 +5,7 @@ import { jobStages, legend, shareBar, stagesOf, stagesSideBySide } from "./stage
 
 const SILENT_SECONDS = 600, MOST_COMPARED = ui.COLOURS.length;
 const SAVINGS = "The whole job's saving counts every joule of every board, against an estimate for the same job under the boards' own "
-  + "governors or at top clocks. The training's saving counts only loading, training, validation and wrap-up.";
+  + "governors or at top clocks. The training's saving counts only the time from each paced loop's start to its handler's return.";
 const AUTO = "Under \"auto\", an update after the deadline is still used.";
 const TO_ACCURACY = "Time and energy to accuracy run until the target has held for three evaluations, and that energy is the part above idle power.";
 
@@ -121,7 +121,7 @@ export function jobPage(main, query) {
     "Device": device,
     "Rounds": (row) => row.trainings,
     "Late": (row) => ui.badIf(row.late_trainings, row.late_trainings),
-    "Training's energy\nloading to wrap-up": (row) => ui.joules(row.train_joules),
+    "Training's energy\nwith validation and wrap-up": (row) => ui.joules(row.train_joules),
     ...ui.savingColumn("training"),
     "Whole energy": (row) => (row.gaps && row.joules ? "≥ " : "") + ui.joules(row.joules),
     "Idle power": (row) => ui.watts(row.idle_watts),
