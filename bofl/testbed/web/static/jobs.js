@@ -5,7 +5,8 @@ import { jobStages, legend, shareBar, stagesOf, stagesSideBySide } from "./stage
 
 const SILENT_SECONDS = 600, MOST_COMPARED = ui.COLOURS.length;
 const SAVINGS = "The whole job's saving counts every joule of every board, against an estimate for the same job under the boards' own "
-  + "governors or at top clocks. The training's saving counts only the time from each paced loop's start to its handler's return.";
+  + "governors or at top clocks. The training's saving counts only the time from each paced loop's start to its handler's return, "
+  + "so it can be negative where a board trains slowly instead of waiting.";
 const AUTO = "Under \"auto\", an update after the deadline is still used.";
 const TO_ACCURACY = "Time and energy to accuracy run until the target has held for three evaluations, and that energy is the part above idle power.";
 
