@@ -7,9 +7,7 @@ from bofl.pacing.accounting import EnergyIntegral
 from bofl.pacing.sensor import SENSOR_LAG_SECONDS, ReadingFilter
 
 Sample = dict[str, Any]
-BUSY_PERCENT = 30  # of a core or of the GPU; a board's own services stay below it
-# An Orin at rest repeats one reading for seconds on end, so a sensor is only stuck if it also does so under load.
-LEAST_BUSY_SAMPLES = 3
+BUSY_PERCENT = 30  # of the GPU: going from rest to above it moves any board's power
 
 
 class SampleEnergy:
@@ -18,8 +16,6 @@ class SampleEnergy:
     def __init__(self) -> None:
         self.lag_seconds = SENSOR_LAG_SECONDS
         self._filter, self._held = ReadingFilter(), list[Sample]()
-        self._reading: float | None = None  # the latest, and how many samples under load have had it in a row
-        self._busy_samples = 0
         self._watts: float | None = None  # of the last sample that was passed on
         self._owed_joules = 0.0  # noise can make a correction negative, and the collector's totals must never fall
 
@@ -28,12 +24,10 @@ class SampleEnergy:
         self._held.append(sample)
         if not (watts := sample["watts"]):
             return self.release()
-        busy = max(sample["cpu_percent"] or 0, sample["gpu_percent"] or 0) > BUSY_PERCENT
-        self._reading, self._busy_samples = watts, busy + (self._busy_samples if watts == self._reading else 0)
-        believed = self._filter.take(sample["at"], watts, self.lag_seconds)
+        busy = (sample["gpu_percent"] or 0) > BUSY_PERCENT
+        believed = self._filter.take(sample["at"], watts, self.lag_seconds, load=busy)
         if self._filter.fault:
-            if self._busy_samples >= LEAST_BUSY_SAMPLES:
-                sample.update(watts=None, seconds=0.0)
+            sample.update(watts=None, seconds=0.0)
             return self.release()
         return self.release({one["at"] for one in self._held} - {at for at, _ in believed}) if believed else []
 

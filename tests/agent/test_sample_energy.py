@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from bofl_agent.sample_energy import SampleEnergy
@@ -5,9 +7,12 @@ from bofl_agent.sample_energy import SampleEnergy
 FLICKER = [5.0, 5.04] * 30
 
 
-def joules(readings, gpu_percent=99):
-    energy, load = SampleEnergy(), {"cpu_percent": 2, "gpu_percent": gpu_percent}
-    samples = ({"at": 0.3 * count, "seconds": 0.3, "watts": watts, **load} for count, watts in enumerate(readings))
+def joules(readings, gpu_percents=(0,)):
+    energy, loads = SampleEnergy(), itertools.cycle(gpu_percents)
+    samples = (
+        {"at": 0.3 * count, "seconds": 0.3, "watts": watts, "gpu_percent": next(loads)}
+        for count, watts in enumerate(readings)
+    )
     ready = [one for sample in samples for one in energy.take(sample)] + energy.release()
     assert [one["at"] for one in ready] == [0.3 * count for count in range(len(readings))]
     return [one["joules"] for one in ready]
@@ -23,6 +28,6 @@ def test_a_spike_adds_nothing_and_a_missing_reading_is_unknown():
 
 
 def test_a_reading_that_stands_still_under_load_is_unknown_and_at_rest_is_believed():
-    readings = [*FLICKER, *[5.0] * 60, 5.04]
-    assert joules(readings)[-3:] == [None, None, pytest.approx(1.512)]
-    assert joules(readings, gpu_percent=0)[-3:-1] == [1.5, 1.5]
+    assert joules([*FLICKER, *[12.0] * 60, 12.04])[-3:] == [None, None, pytest.approx(3.612)]
+    assert joules([*FLICKER, *[5.0] * 60], gpu_percents=[0] * 10 + [99] * 10)[-1] is None
+    assert joules([*FLICKER, *[5.0] * 60])[-1] == 1.5
