@@ -35,9 +35,9 @@ class NodeRound:
     train_seconds: float | None = None
     joules: float | None = None  # during training
     wait_joules: float | None = None  # the rest of the round, at the board's idle power
-    top_seconds: float | None = None  # estimates of those three, had the whole fleet run at top clocks
+    top_seconds: float | None = None  # these two: estimates for the same work at top clocks, with no waiting added
     top_joules: float | None = None
-    top_wait_joules: float | None = None
+    top_wait_joules: float | None = None  # the wait, had the whole fleet run at top clocks
     wasted_joules: float | None = None  # of training whose update was left out
     governors_seconds: float | None = None  # estimates of the same training, left to the board's governors
     governors_joules: float | None = None
