@@ -13,7 +13,8 @@ from bofl.flower.wrapping import argument
 AnyClient = TypeVar("AnyClient")
 _OLD_RECORDS = {"config": "configs_records", "array": "parameters_records", "metric": "metrics_records"}
 _OLD_STYLE_CONFIG = "fitins.config"
-_OLD_STYLE_METRICS = "fitres.metrics"  # the one record of a NumPyClient's reply that reaches its strategy whole
+# The one record of a NumPyClient's reply that reaches its strategy whole.
+_OLD_STYLE_METRICS = ("fitres.metrics", "evaluateres.metrics")
 
 
 def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
@@ -37,8 +38,8 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
         _records(context.state, "config")[messages.KEY] = type(config)(memory)
     if report is not None and _has_content(reply):
         records = _records(reply.content, "config")
-        if _OLD_STYLE_METRICS in records:
-            records[_OLD_STYLE_METRICS][messages.KEY] = report
+        if old_style := next((one for one in _OLD_STYLE_METRICS if one in records), None):
+            records[old_style][messages.KEY] = report
         else:
             records[messages.KEY] = type(config)({messages.KEY: report})
     return reply

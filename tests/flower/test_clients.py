@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, 
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import Code, EvaluateIns, FitIns, FitRes, Status, ndarrays_to_parameters
+from flwr.compat.common import recorddict_compat
 from flwr.serverapp.strategy import FedXgbBagging
 
 import bofl
@@ -68,6 +69,16 @@ def test_a_skipped_message_gets_a_reply_that_its_kind_of_server_can_read(name, i
     assert (reply.error.reason if is_error else reply.content[messages.KEY][messages.KEY]) == (
         messages.SKIPPED_ERROR if is_error else messages.SKIPPED
     )
+
+
+def test_an_older_clients_evaluation_under_a_superlink_brings_its_report_to_the_strategys_side(agent):
+    client = type("Client", (NumPyClient,), {"evaluate": lambda *_: (1.0, 1, {})})().to_client()
+    ins = EvaluateIns(ZEROS, told("evaluate", pace_evaluation=True))
+    message = Message(recorddict_compat.evaluateins_to_recorddict(ins, keep_input=True), 2, "evaluate")
+    reply = ClientApp(lambda context: client, mods=[pace_mod])(message, context())
+    assert messages.decode_report(
+        recorddict_compat.recorddict_to_evaluateres(reply.content).metrics[messages.KEY]
+    ).rounds
 
 
 def test_xgboosts_growing_model_is_one_task(agent):
