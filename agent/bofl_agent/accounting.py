@@ -33,6 +33,11 @@ class RoundAccount:
         self._by_setting: dict[Setting | None, Spent] = defaultdict(Spent)
         self._by_stage: dict[Stage | None, Spent] = defaultdict(Spent)
 
+    @property
+    def was_pinned(self) -> bool:
+        """Whether any of the round has run at pinned clocks."""
+        return bool(self._setting) or any(self._by_setting)
+
     def follow(self, now: float, setting: Setting | None, stage: Stage) -> None:
         """From `now` on, the round is in this stage and at this setting, or with None at none of its choice."""
         if setting != self._setting or stage != self.spans.stage:

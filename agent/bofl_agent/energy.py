@@ -66,7 +66,7 @@ class EnergyAccounts:
         self.latest_reading: tuple[float, float] | None = None  # when, and watts
         self.search_joules = 0.0  # the whole device's, while it searched and no round was open
         self.lag_seconds = SENSOR_LAG_SECONDS  # until a pacer has found this sensor's own
-        self._readings = ReadingFilter()
+        self._readings, self._sensor_has_moved = ReadingFilter(), False
         self._believed: tuple[float, float] | None = None  # the latest reading that passed it
         self._search: EnergyIntegral | None = None
         self._count: RunningCount | None = None  # only while a Flower job is live
@@ -87,12 +87,11 @@ class EnergyAccounts:
 
     def add_reading(self, at: float, watts: float, pinned: Setting | None) -> None:
         """Take a raw reading. A sensor shows itself stuck only after a while, so that spoils what it said before."""
-        repeated = self.latest_reading is not None and watts == self.latest_reading[1]
+        self._sensor_has_moved |= self.latest_reading is not None and watts != self.latest_reading[1]
         self.latest_reading, running = (at, watts), [round_ for round_ in self._rounds if round_.running(at)]
-        if repeated and not running and not self.sensor_fault:  # the sensor of a real board at rest repeats itself
-            believed = [(at, watts)]
-        else:
-            believed = self._readings.take(at, watts, self.lag_seconds, load=(pinned, running))
+        # A sensor that can move does so while minibatches go by, even in a round whose setting never changes.
+        load = (pinned, [round_.done if self._sensor_has_moved else round_ for round_ in running])
+        believed = self._readings.take(at, watts, self.lag_seconds, load)
         for reading in believed:
             self._believed = reading
             self._charge(*reading, running or self._rounds)

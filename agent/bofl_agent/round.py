@@ -267,9 +267,9 @@ class Round:
         if self._pause:
             return self._pause.summary
         pacer = self._pacing.pacer if self._pacing and self._pacing.pinned else None
-        if pacer and baselines is None:
-            baselines = pacer.baselines(now)
-        figures = self.account.summary(now, baselines if pacer and baselines else {})
+        if pacer is None:  # a round that ran wholly under the governors is that baseline, and says nothing of others
+            baselines = {} if self.account.was_pinned else {"governors": Cost(0.0, 0.0)}
+        figures = self.account.summary(now, pacer.baselines(now) if pacer and baselines is None else baselines or {})
         slowed = pacer and any(use["knobs"] != pacer.top.columns() for use in figures["by_setting"])
         top_cost = pacer.costs.get(pacer.top) if pacer and slowed else None
         return {

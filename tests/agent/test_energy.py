@@ -96,6 +96,7 @@ def measured_only(readings):
         rounds.append(Round(request, energy.open_account(began, Spans(lambda *_: None)), 5.0, None))
         for tenth, watts in enumerate(readings):
             energy.add_reading(now := began + tenth / 10, watts, None)
+            rounds[0].progress(now, tenth // 3)
         return rounds[0].summary(now), energy.job_count(now)
 
     return asyncio.run(run())
@@ -107,6 +108,7 @@ FLICKERING = [10.0, 10.04] * 30
 def test_a_spike_is_left_out_of_a_round_that_is_only_measured_and_of_the_running_count():
     summary, count = measured_only([*FLICKERING, 95.0, *FLICKERING])
     assert (summary["joules"], count["joules"]) == pytest.approx((120.2, 120.2), rel=0.001)
+    assert (summary["governors_joules"], summary["top_joules"]) == (summary["joules"], None)
 
 
 @pytest.mark.parametrize("afterwards", [[], FLICKERING], ids=["for good", "for a while"])

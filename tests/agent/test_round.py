@@ -138,7 +138,7 @@ def test_time_and_energy_are_kept_by_stage_and_a_pause_counts_from_when_it_began
     seconds = {"loading": 2, "training": 8, "validation": 4, "wrap-up": 1}
     assert summary["stages"] == {name: pytest.approx({"seconds": s, "joules": 10 * s}) for name, s in seconds.items()}
     assert summary["by_setting"] == [{"knobs": {"gpu_hz": 900, "mem_hz": 200}, "batches": 10, "seconds": 15}]
-    assert summary["joules"] == pytest.approx(150)
+    assert (summary["joules"], summary["governors_joules"]) == (pytest.approx(150), None)
 
 
 def test_a_round_that_ends_in_a_pause_ended_when_the_pause_began():
