@@ -23,7 +23,8 @@ ADOPTION_POLL_SECONDS = 0.001
 def fork_to_superexec() -> bool:
     """Fork, so that the new process is a child of SuperExec, which adopts orphans. Returns True in the new one."""
     if middle := _fork():
-        os.waitpid(middle, 0)
+        if os.waitpid(middle, 0)[1]:
+            raise OSError("cannot fork")
         return False
     middle = os.getpid()
     with contextlib.suppress(OSError):
@@ -31,7 +32,8 @@ def fork_to_superexec() -> bool:
             while os.getppid() == middle:
                 time.sleep(ADOPTION_POLL_SECONDS)
             return True
-    os._exit(0)
+        os._exit(0)
+    os._exit(1)
 
 
 def _fork() -> int:

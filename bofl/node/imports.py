@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import socket
 import sys
 from importlib.machinery import ModuleSpec
@@ -23,7 +22,7 @@ class Import(NamedTuple):
     variables: dict[str, str | None]  # of the environment, which differ from those at the start; None if removed
     working_directory: str
     app_folders: list[str]  # added to `sys.path`
-    after_seeding: bool  # of `random`
+    seeded: list[str]  # the modules whose global generator may be
 
 
 def is_library(path: str) -> bool:
@@ -72,10 +71,10 @@ class ImportReporter(ImportObserver):
         self._to_server, self._first_variables = to_server, first_variables
         self._pid: int | None = None  # while it reports; a data loader's workers inherit it, and must not
         self._first_path: list[str] = []
-        self._first_random: object = None
+        self._first_states: dict[str, Any] = {}  # of the global generators
 
     def start(self) -> None:
-        self._pid, self._first_path, self._first_random = os.getpid(), list(sys.path), random.getstate()
+        self._pid, self._first_path, self._first_states = os.getpid(), list(sys.path), seeds.twister_states()
         sys.meta_path.insert(0, self)
 
     def seen(self, name: str, spec: ModuleSpec | None) -> None:
@@ -84,8 +83,8 @@ class ImportReporter(ImportObserver):
         try:
             folders = [os.path.abspath(one) for one in sys.path if one not in self._first_path]
             variables = changes(self._first_variables, os.environ)
-            report = Import(name, variables, os.getcwd(), folders, seeds.was_seeded(self._first_random))
-        except (OSError, TypeError):  # the working directory is gone, or something that is no path is on sys.path
+            report = Import(name, variables, os.getcwd(), folders, seeds.seeded_since(self._first_states))
+        except Exception:  # such as a working directory that is gone; the app's import must not suffer
             report = None
         if not (report and channel.send(self._to_server, report)):
             self._pid = None  # the order matters, so the rest are left for the next message to report

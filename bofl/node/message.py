@@ -12,6 +12,8 @@ import runpy
 import socket
 import sys
 import threading
+import weakref
+from types import ModuleType
 from typing import NoReturn
 
 from bofl.node import channel, scripts
@@ -27,35 +29,48 @@ def main() -> None:
     scripts.prepare(command := channel.receive(requests))
     (reports, to_server), preloader = channel.pair(), Preloader()
     reporter = ImportReporter(to_server, preloader.first_variables)
-    if why := preloader.load_flower(lambda: runpy.run_path(command[0], run_name="its imports alone")):
+    try:
+        why = preloader.load_flower(lambda: runpy.run_path(command[0], run_name="its imports alone"))
+        is_server = not why and fork_to_superexec()
+    except Exception as error:  # the message must still have its start, and a fault of Flower's will show in that
+        why, is_server = f"fails ({type(error).__name__}: {error})", False
+    if why:
         channel.send(requests, {"why": f"importing Flower {why}", "for_good": True})
-    elif fork_to_superexec():
+    if is_server:
         command = ForkServer(requests, reports, preloader).serve()
     requests.close()
     reports.close()
-    warm_modules = set(sys.modules)
+    warm_modules, status = set(sys.modules), 0
     reporter.start()
     try:
         scripts.run(command)
     except SystemExit as end:
         if not isinstance(end.code or 0, int):
             raise
-        _exit(int(end.code or 0), warm_modules)
+        status = int(end.code or 0)
+    _exit(status, warm_modules)
 
 
 def _exit(status: int, warm_modules: set[str]) -> NoReturn:
     """Exit as Python does, but without taking the libraries apart, which costs more than a small message's work."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    for name in sys.modules.keys() - warm_modules:
-        path = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-        if isinstance(path, str) and not is_library(path):
-            del sys.modules[name]
-    _flush_files()  # first too, since the collector may close a file ahead of its buffer
+    _flush_files()  # first, since the collector may close a file ahead of its buffer
+    own = [name for name, module in list(sys.modules.items()) if name not in warm_modules and _is_the_apps(module)]
+    modules = [weakref.ref(sys.modules.pop(name)) for name in reversed(own)]
+    gc.collect()
+    for survivor in filter(None, (module() for module in modules)):
+        for name in [name for name in vars(survivor) if name != "__builtins__"]:
+            vars(survivor)[name] = None
     gc.collect()
     _flush_files()
     ctypes.CDLL(None).fflush(None)
     os._exit(status)
+
+
+def _is_the_apps(module: object) -> bool:
+    path = vars(module).get("__file__") if type(module) is ModuleType else None
+    return isinstance(path, str) and not is_library(path)
 
 
 def _flush_files() -> None:

@@ -54,7 +54,13 @@ class Preloader:
 
     def load_flower(self, load: Callable[[], object]) -> str | None:
         """Make the imports that come before the app's, and so cannot depend on it."""
-        return self._load(load, _Trace(self.seeds)) or self.seeds.disturbance(after_seeding=False)
+
+        def load_with_generator() -> None:
+            load()
+            if "numpy" in sys.modules:  # so that a message can tell whether its app seeds that
+                importlib.import_module("numpy.random")
+
+        return self._load(load_with_generator, _Trace(self.seeds)) or self.seeds.disturbance(())
 
     def load(self, wanted: Import) -> str | None:
         """Repeat an import that a message made."""
@@ -66,7 +72,7 @@ class Preloader:
             why = self._load(lambda: importlib.import_module(wanted.name), trace, differing)
         except (Exception, SystemExit) as error:
             return f"fails without the app ({type(error).__name__}: {error})"
-        why = why or self.seeds.disturbance(wanted.after_seeding)
+        why = why or self.seeds.disturbance(wanted.seeded)
         return why or self._app_code_in(trace, wanted.app_folders) or _app_variable_in(trace, differing)
 
     def _load(self, load: Callable[[], object], trace: _Trace, differing: Collection[str] = ()) -> str | None:
@@ -102,6 +108,7 @@ class Preloader:
 
     def _app_code_in(self, trace: _Trace, app_folders: list[str]) -> str | None:
         """Whether the import loaded code that may be the app's, or would have in a message's process."""
+        app_folders = [folder for folder in app_folders if folder not in sys.path]  # libraries add some too
         for name in trace.top_level_names:
             spec = PathFinder.find_spec(name, app_folders)
             if spec is not None and spec.has_location:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import pickle
 import random
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, Callable, Iterable, Iterator, NamedTuple
+from typing import Any, Callable, Collection, Iterable, Iterator, Mapping, NamedTuple
 
 MOST_REFILLS = 50  # of the Mersenne Twister's 624 words; more draws than that are taken for seeding, to be safe
 
@@ -16,15 +15,21 @@ MOST_REFILLS = 50  # of the Mersenne Twister's 624 words; more draws than that a
 class _Global(NamedTuple):
     """The generator that a module keeps for everyone."""
 
-    state: Callable[[Any], object]
+    state: Callable[[Any], Any]
     refresh: Callable[[Any], object]
+    is_twister: bool  # whether the state is a Mersenne Twister's words and then its position, as `random` has it
+
+
+def _numpy_state(module: Any) -> tuple[int, ...]:
+    _, words, position, *_ = module.get_state()
+    return (*words.tolist(), position)
 
 
 _GLOBALS = {
-    "random": _Global(lambda module: module.getstate(), lambda module: module.seed()),
-    "numpy.random": _Global(lambda module: pickle.dumps(module.get_state()), lambda module: module.seed()),
+    "random": _Global(lambda module: module.getstate()[1], lambda module: module.seed(), True),
+    "numpy.random": _Global(_numpy_state, lambda module: module.seed(), True),
     # Not torch.seed(), which would also queue a seed for CUDA, whose generators do not exist yet.
-    "torch": _Global(lambda module: module.get_rng_state().tolist(), lambda module: module.default_generator.seed()),
+    "torch": _Global(lambda torch: torch.get_rng_state().tolist(), lambda torch: torch.default_generator.seed(), False),
 }
 
 
@@ -75,13 +80,13 @@ class Seeds:
 
             self._replace(spec.loader, "exec_module", load_and_watch)
 
-    def disturbance(self, after_seeding: bool) -> str | None:
+    def disturbance(self, seeded_by_app: Collection[str]) -> str | None:
         """How the import has used a global generator in a way that an app could notice, if it has.
 
-        Several libraries draw from `random` as they load, which matters only `after_seeding` by the app.
+        Several libraries draw a number as they load, which shifts only those of a generator that is already seeded.
         """
         for name, state in self._states.items():
-            if state != _state(name) and (name != "random" or after_seeding or was_seeded(state)):
+            if state != _state(name) and (name in seeded_by_app or _may_be_seeded(name, state)):
                 return f"seeds or draws from the global generator of {name}"
         return None
 
@@ -110,10 +115,22 @@ class Seeds:
         setattr(owner, name, value)
 
 
-def was_seeded(earlier_state: Any) -> bool:
-    """Whether `random` has been seeded since it had this state, rather than drawn from."""
-    copy, words = random.Random(0), random.getstate()[1][:-1]
-    copy.setstate(earlier_state)
+def twister_states() -> dict[str, Any]:
+    """Of the global generators that are loaded, and whose seeding can be told from their use."""
+    return {name: _state(name) for name, one in _GLOBALS.items() if one.is_twister and name in sys.modules}
+
+
+def seeded_since(states: Mapping[str, Any]) -> list[str]:
+    """The global generators that may have been seeded since `twister_states` gave this."""
+    return [name for name in _GLOBALS if name in sys.modules and _may_be_seeded(name, states.get(name))]
+
+
+def _may_be_seeded(name: str, earlier_state: Any) -> bool:
+    """Whether draws alone fail to explain the way from that state to the present one."""
+    if earlier_state is None or not _GLOBALS[name].is_twister:
+        return True
+    copy, words = random.Random(0), _state(name)[:-1]
+    copy.setstate((random.Random.VERSION, earlier_state, None))
     for _ in range(MOST_REFILLS):
         if copy.getstate()[1][:-1] == words:
             return False
@@ -121,5 +138,5 @@ def was_seeded(earlier_state: Any) -> bool:
     return True
 
 
-def _state(name: str) -> object:
+def _state(name: str) -> Any:
     return _GLOBALS[name].state(sys.modules[name])
