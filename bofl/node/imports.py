@@ -9,9 +9,10 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any, Mapping, NamedTuple, Sequence
 
+import bofl
 from bofl.node import channel, seeds
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_LIBRARY_FOLDERS = tuple(os.path.dirname(str(module.__file__)) + os.sep for module in (os, bofl))
 _PACKAGE_FOLDERS = {"site-packages", "dist-packages"}
 
 
@@ -26,8 +27,8 @@ class Import(NamedTuple):
 
 
 def is_library(path: str) -> bool:
-    """Whether a file is installed. Code anywhere else, such as in an editable install, may be the app's own."""
-    return path.startswith(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
+    """Whether a file is Python's, BoFL's or a package's. Any other, as in an editable install, may be the app's."""
+    return path.startswith(_LIBRARY_FOLDERS) or not _PACKAGE_FOLDERS.isdisjoint(path.split(os.sep))
 
 
 def location(spec: ModuleSpec | None) -> str | None:

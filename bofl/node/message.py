@@ -14,7 +14,7 @@ import sys
 import threading
 import weakref
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bofl.node import channel, scripts
 from bofl.node.forkserver import ForkServer, fork_to_superexec
@@ -55,15 +55,15 @@ def _exit(status: int, warm_modules: set[str]) -> NoReturn:
     """Exit as Python does, but without taking the libraries apart, which costs more than a small message's work."""
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    _flush_files()  # first, since the collector may close a file ahead of its buffer
+    files = _open_files()
+    _flush(files)  # first too, since the collector may close a file ahead of its buffer
     own = [name for name, module in list(sys.modules.items()) if name not in warm_modules and _is_the_apps(module)]
     modules = [weakref.ref(sys.modules.pop(name)) for name in reversed(own)]
     gc.collect()
     for survivor in filter(None, (module() for module in modules)):
-        for name in [name for name in vars(survivor) if name != "__builtins__"]:
+        for name in [name for name in reversed(vars(survivor)) if name != "__builtins__"]:
             vars(survivor)[name] = None
-    gc.collect()
-    _flush_files()
+    _flush([*files, sys.stdout, sys.stderr])
     ctypes.CDLL(None).fflush(None)
     os._exit(status)
 
@@ -73,9 +73,14 @@ def _is_the_apps(module: object) -> bool:
     return isinstance(path, str) and not is_library(path)
 
 
-def _flush_files() -> None:
-    objects = gc.get_objects()  # without those of the warm imports, which are frozen
-    kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__}
-    for stream in [*(one for one in objects if type(one) in kinds), sys.stdout, sys.stderr]:
-        with contextlib.suppress(Exception):  # closed, or not for writing
-            stream.flush()
+def _open_files() -> list[Any]:
+    """Those that this message has made, without keeping any from closing."""
+    objects = gc.get_objects()  # which leaves out those of the warm imports, since they are frozen
+    kinds = {kind for kind in set(map(type, objects)) if io.IOBase.__base__ in kind.__mro__ and kind.__weakrefoffset__}
+    return [weakref.proxy(one) for one in objects if type(one) in kinds]
+
+
+def _flush(files: list[Any]) -> None:
+    for file in files:
+        with contextlib.suppress(Exception):  # gone, closed, or not for writing
+            file.flush()

@@ -11,7 +11,7 @@ import pytest
 
 from rigs import REPOSITORY, find_python
 
-PARTS = ("hook", "agent", "flower", "coreset", "testbed", "telemetry", "trainers")
+PARTS = ("hook", "agent", "flower", "node", "coreset", "testbed", "telemetry", "trainers")
 pytestmark = pytest.mark.timeout(2400)
 AS_A_JETSON = """
 import os, platform, sysconfig

@@ -42,6 +42,8 @@ def test_a_flower_app_on_an_emulated_board_and_one_over_ssh(job_file, sshd, star
     for row in job["by_round"]:
         assert (row["deadline"], 0 < row["accuracy"] <= 1) == (80, True)
         assert row["joules"] > row["wait_joules"] > row["evaluate_joules"] > 0
+    for log in (tmp_path / "logs" / job["job"]).glob("node-*.log"):  # of four messages, only the first is cold
+        assert (log.read_text().count("bofl node:"), log.read_text().count("Start `flwr-clientapp`")) == (1, 4)
     logs = {path.stem for path in (tmp_path / "logs" / job["job"]).glob("*.log")}
     assert (logs, left_running(tmp_path)) == ({"agent-0", "node-0", "node-1", "server", "superlink"}, [])
 

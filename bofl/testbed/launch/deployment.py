@@ -38,8 +38,8 @@ class Deployment:
 
     NODE: Sequence[str] = ("bofl", "node")
     # How often a node looks for a message to start: the one poll that Flower has a setting for, and 1.30 has none.
-    # Each look costs the board 5 ms of processor time, so a shorter one would take more energy than it saves.
-    POLLS: Mapping[str, str] = {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.25"}
+    # A look takes 3 ms of a PC's processor. On a board, a shorter poll would cost more than it saves in a 30 s round.
+    POLLS: Mapping[str, str] = {"FLWR_SUPEREXEC_TASK_POLL_INTERVAL": "0.5"}
 
     def __init__(
         self,
