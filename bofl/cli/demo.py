@@ -1,4 +1,4 @@
-"""Pace a real Flower job on two emulated boards, in about five minutes."""
+"""Pace a real Flower job on two emulated boards, in about four minutes."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from bofl.cli.output import figure, results_folder, table
 
 EXTRA = "lab"
 SUMMARY, PLOT = "summary.json", "demo.png"
-HEADINGS = ["Round", "Phase", "Deadline", "Time", "Energy", "Saving vs top clocks", "Accuracy"]
+HEADINGS = ["Round", "Phase", "Deadline", "Time", "Energy", "Saving vs governors", "Saving vs top clocks", "Accuracy"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from bofl.lab.demo.job import DATABASE, SLACK, WRITTEN, make_job, run_job
-    from bofl.lab.demo.results import demo_round, plot_rounds, saving_over, trouble_in
+    from bofl.lab.demo.results import (
+        demo_round,
+        plot_rounds,
+        saving_over,
+        savings_in_words,
+        savings_of,
+        training_saving_of,
+        trouble_in,
+    )
 
     with lab_errors():
         job = make_job(options.table, options.rounds)
@@ -38,6 +46,7 @@ def run(options: argparse.Namespace) -> None:
                 "late_rounds": sum(one.late for one in rounds),
                 "lost_updates": sum(one.lost for one in rounds),
                 "accuracy": rounds[-1].accuracy,
+                **savings_of(figures),
                 "saving_percent": saving_over(rounds),
                 "baseline": "top clocks",
                 "slack": SLACK,
@@ -51,16 +60,16 @@ def run(options: argparse.Namespace) -> None:
         [
             *(one.round, one.phase, figure(one.deadline, "{:.1f} s")),
             f"{'late: ' if one.late else ''}{one.seconds:.1f} s",
-            *(figure(one.joules, "{:.0f} J"), figure(saving_over([one]), "{:.1f}%"), f"{one.accuracy:.1%}"),
+            figure(one.joules, "{:.0f} J"),
+            *(figure(percent, "{:.1f}%") for percent in training_saving_of([one])),
+            f"{one.accuracy:.1%}",
         ]
         for one in rounds
     ]
-    settled = saving_over([one for one in rounds if one.phase == "exploitation"])
     account = (
         f"\n{table(HEADINGS, rows, text_columns=[1])}\n\n"
-        f"Training energy saved against top clocks: {figure(saving_over(rounds), '{:.1f}%')} over all rounds"
-        + ("" if settled is None else f", {settled:.1f}% in exploitation")
-        + f".\nEach deadline allowed {SLACK:.0%} more time than the slower node needs at top clocks.\n"
+        f"{savings_in_words(figures, rounds)}\n"
+        f"Each deadline allowed {SLACK:.0%} more time than the slower node needs at top clocks.\n"
         f"Rounds past their deadline: {summary['late_rounds']}. Updates lost: {summary['lost_updates']}.\n"
         f"Training and Flower were real; the boards were {job.source}.\n"
         f"Plot: {options.out / PLOT}\nFigures: {options.out / SUMMARY}\n"

@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 from benchmarks.agents import wait_for
+from bofl.figures.savings import Saving
 from bofl.lab.demo.job import TRAINING_SECONDS
 from rigs import command
 
@@ -21,7 +22,9 @@ def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_ow
     rounds = summary["by_round"]
     assert (summary["rounds"], summary["lost_updates"]) == (3, 0)
     assert 0.5 < summary["accuracy"] <= 1
-    assert f"{summary['saving_percent']:.1f}% over all rounds" in result.stdout
+    whole_job = Saving(summary["job_saving_governors_percent"], summary["job_saving_top_percent"])
+    assert (f"The whole job's saving: {whole_job}" in result.stdout, None in whole_job) == (True, False)
+    assert summary["saving_percent"] == pytest.approx(summary["training_saving_top_percent"], abs=0.1)
     assert (rounds[0]["deadline"], rounds[2]["deadline"] > TRAINING_SECONDS) == (None, True)
     late = sum(one["late"] for one in rounds)
     assert late <= sum(one["seconds"] > one["deadline"] for one in rounds if one["deadline"])

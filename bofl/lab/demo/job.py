@@ -1,4 +1,4 @@
-"""The demo's job, sized so that the search starts, settles and pays back within about five minutes."""
+"""The demo's job, sized so that the search starts, settles and pays back within about four minutes."""
 
 import contextlib
 import math
@@ -24,7 +24,7 @@ IMAGES_OF_A_NODE = 720
 TRAINING_SECONDS = 10.0  # of a round at top clocks, on the slower board
 LEAST_MINIBATCHES = 12
 MOST_BATCHES_AN_EPOCH = 30  # so that a batch has 24 images or more
-# Flower takes 8 s a round on a quiet machine and up to 30 s on a busy one, so no deadline in seconds suits both.
+# Flower takes 4 s a round on a quiet machine and several times that on a busy one, so no fixed deadline suits both.
 # `Paced` finds each from the nodes' times instead. With this much more, even the slower board has time to save in.
 SLACK = 0.5
 DATABASE = "collector.db"
