@@ -16,12 +16,13 @@ PARTS = {
     "pacing": ("pacing", ["pacing"], []),
     "real-work": ("real_work", ["real_work"], []),
     "other-work": ("other_work", [], ["other_work"]),
+    "saving": ("saving", [], ["saving"]),
     "sharing": ("sharing", ["sharing"], []),
     "ablation": ("ablation", ["ablation"], []),
     "faults": ("faults", [], ["faults"]),
     "overhead": ("overhead", [], ["overhead"]),
     "fleet": ("fleet", ["replayed"], ["deployments"]),
-    "collector": ("collector", [], ["under_load", "agent_cost"]),
+    "collector": ("collector", [], ["under_load", "agent_cost", "by_stage"]),
     "fedcore": ("fedcore", ["synthetic", "images"], ["selection", "deployment"]),
 }
 

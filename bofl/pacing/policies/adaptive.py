@@ -104,10 +104,12 @@ class AdaptivePolicy(Policy):
             # After two rounds, random probes do not fit these deadlines, and the search finds ones that do.
             if self.record.rounds > 1 or not self._untried_starting_points():
                 self._enter("construction")
-        elif self._construction.deadlines_moved or self._idle_power_is_new():
-            self._enter("construction")
         elif self.record.phase == "construction" and self._offers.in_use:
             self._review_prior(self._offers.in_use)
+        elif self._offers.in_use and self.record.rounds < self._prior_round + PRIOR_PATIENCE_ROUNDS:
+            pass  # a few deadlines of its own say little against those that the other board searched for
+        elif self._construction.deadlines_moved or self._idle_power_is_new():
+            self._enter("construction")
         elif self.record.phase == "construction":
             self._search_or_converge()
 
@@ -118,14 +120,13 @@ class AdaptivePolicy(Policy):
         return {setting: Cost(seconds * slower, joules * dearer) for setting, (seconds, joules) in costs.items()}
 
     def shared_costs(self) -> dict[str, Any] | None:
-        if not self.record.searched_with:
+        if not self._own_weight or self._offers.in_use:  # a part of another's costs would only crowd out the whole
             return None
-        weight = self._offers.in_use.shared.weight if self._offers.in_use else self._own_weight
         return sharing.share(
             self._construction.costs(),
             self.space,
             self.idle_watts,
-            weight=max(1, weight % sharing.CONVERGED) + sharing.CONVERGED * (self.record.phase == "exploitation"),
+            weight=self._own_weight + sharing.CONVERGED * (self.record.phase == "exploitation"),
             deadlines=self._construction.searched_for.round(3).tolist(),
             idle=sorted(self._searched_with_idle),
         )
@@ -148,7 +149,8 @@ class AdaptivePolicy(Policy):
     def _enter(self, phase: Phase) -> None:
         """Construction begins with a search, and exploration forgets every earlier one."""
         self.record.phase, self.searching, self._starting_points = phase, phase == "construction", []
-        self._offers.in_use = None
+        if phase != "exploitation":
+            self._offers.in_use = None
         if phase == "exploration":
             self.record.predictions, self.record.searched_with, self._searched_with_idle = {}, 0, set()
             self._starting_points = exploration.spread_over_upper_levels(self.space, self.seed + self._restarts)
@@ -161,7 +163,7 @@ class AdaptivePolicy(Policy):
             self.record.rounds, self.record.failed, self._restarts = 0, set(), self._restarts + 1
             self._enter("exploration")
             self._own_weight = 0
-        if prior := self._offers.take_better():
+        if self.record.phase != "exploitation" and (prior := self._offers.take_better()):
             self._use_prior(prior)
         if self.record.phase == "exploration" and not self._untried_starting_points():
             self._enter("construction")

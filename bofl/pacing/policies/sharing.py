@@ -21,7 +21,7 @@ from bofl.pacing.space import Cost, Setting, Space
 
 MOST_SHARED, LARGEST_BYTES = 24, 2900  # the hull and its near neighbours, in a message that stays small
 CONVERGED = 1000  # added to the weight of a search that has ended, which is otherwise the settings that it has seen
-OWN_ERROR = 0.015  # of each cost, on another board of the same kind
+OWN_ERROR = 0.005  # of each cost against the others. More would have a board probe them all, which does not pay.
 LARGEST_MISFIT = 0.12  # between a shared time or power and the taker's own: boards that differ by 5% stay within it
 MOST_GIVEN_UP = 2  # priors, after which a board listens no more. A hostile one could offer new ones for ever.
 Log = Annotated[float, Meta(ge=-10, le=10)]
@@ -33,7 +33,7 @@ class SharedCosts(Struct, frozen=True):
 
     knobs: list[str]
     top: list[int]
-    weight: Annotated[int, Meta(ge=1, le=2 * CONVERGED)]
+    weight: Annotated[float, Meta(ge=1, le=1e12)]
     settings: Annotated[list[tuple[list[int], Log, Log]], Meta(min_length=1, max_length=MOST_SHARED)]  # time, power
     # What the search was for: each bin's probability, and whether idle power was subtracted, or both.
     deadlines: Annotated[list[Share], Meta(min_length=len(EDGES) - 1, max_length=len(EDGES) - 1)]
