@@ -54,7 +54,7 @@ def error_points(rows: Sequence[Row], baseline: str = "top") -> float:
 
 def real_work(scores: Scoreboard, folder: Path) -> None:
     cases = [Case(folder, *one) for one in itertools.product(ALL, range(SEEDS), TABLES)]
-    cases += [case._replace(as_agent=True) for case in cases if ALL[case.job] is jobs.NOTHING_TO_SAVE]
+    cases += [case._replace(as_agent=True) for case in cases if case.job in jobs.NOTHING_TO_SAVE]
     runs = run_parallel(_replay, cases, "jobs")
     free = {case: rows for case, rows in runs.items() if not case.as_agent}
 
@@ -88,7 +88,7 @@ def _against_governors(scores: Scoreboard, runs: Mapping[Case, Sequence[Row]]) -
         chosen = {case: rounds for case, rounds in runs.items() if (case.job, case.as_agent) == (name, as_agent)}
         own, top = (statistics.fmean(saving_percent(one, of) for one in chosen.values()) for of in ("governors", "top"))
         cell, rounds = f"{own:.2f}%", list(itertools.chain(*chosen.values()))
-        if ALL[name] is jobs.NOTHING_TO_SAVE:
+        if name in jobs.NOTHING_TO_SAVE:
             cell = scores.check(own >= -IDLE_COST, f"{cell} (-{IDLE_COST:g}%)")
         error, late = f"{_worst_error(chosen, 'governors'):.2f}", f"{sum(map(is_late, rounds))}/{len(rounds)}"
         rows.append([name + ", as under the agent" * as_agent, cell, f"{top:.1f}%", error, late])

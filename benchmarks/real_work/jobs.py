@@ -29,6 +29,7 @@ Draw = Callable[[random.Random, int, int], float]  # of the round's number, and 
 class Job:
     """A job, by how it differs from even minibatches. Times are in minibatches at the top setting."""
 
+    table: Callable[[Table], Table] = dict
     size: Draw = lambda draw, round_, batch: 1.0
     wait: Draw = lambda draw, round_, batch: 0.0  # before a minibatch, at idle power, whatever the setting
     loading: float = 0.0  # for each batch, by a loader that follows the CPU's clock
@@ -95,6 +96,7 @@ def loader_seconds(job: Job, table: Table, setting: Setting) -> float:
 
 def run(job: Job, table: Table, other: Table, seed: int, kind: type[UntidyReplay] = UntidyReplay) -> list[Row]:
     """Replay a job from a cold start. `other` has the costs of validation, at the same settings."""
+    table, other = job.table(table), job.table(other)
     space, idle, top_seconds = Space.spanning(table), idle_watts(table), top_cost(table).seconds
     if job.governors:
         table, other = ({**one, GOVERNORS: job.governors(one)} for one in (table, other))
@@ -141,6 +143,12 @@ def _thriftiest(table: Table) -> Cost:
     return Cost(top_cost(table).seconds, min(cost.joules for cost in table.values()))
 
 
+def _race_to_idle(table: Table) -> Table:
+    """The same board, with a power that falls so little that every slower setting costs more energy."""
+    top = top_cost(table)
+    return {one: Cost(cost.seconds, top.joules * (cost.seconds / top.seconds) ** 0.5) for one, cost in table.items()}
+
+
 def _governors(time: float, energy: float) -> Callable[[Table], Cost]:
     return lambda table: Cost(time * top_cost(table).seconds, energy * top_cost(table).joules)
 
@@ -151,26 +159,31 @@ def _spikes(times: float) -> Job:
 
 def _slowdown(times: float, after_batches: float, ratio: float) -> Job:
     return Job(
-        lambda _, round_, batch: times if round_ * BATCHES + batch >= after_batches else 1.0,
+        size=lambda _, round_, batch: times if round_ * BATCHES + batch >= after_batches else 1.0,
         rounds=3,
         ratios=(ratio, ratio),
     )
 
 
 UNEVEN = {
-    "Lengths vary by 40%": Job(lambda draw, *_: draw.lognormvariate(-0.08, 0.4)),
-    "30% are four times as long": Job(lambda draw, *_: 4.0 if draw.random() < 0.3 else 1.0),
-    "Sorted by length, from 0.5 to 1.5": Job(lambda _, __, batch: 0.5 + batch / BATCHES),
+    "Lengths vary by 40%": Job(size=lambda draw, *_: draw.lognormvariate(-0.08, 0.4)),
+    "30% are four times as long": Job(size=lambda draw, *_: 4.0 if draw.random() < 0.3 else 1.0),
+    "Sorted by length, from 0.5 to 1.5": Job(size=lambda _, __, batch: 0.5 + batch / BATCHES),
     "Every fourth waits for 2.5 minibatches": Job(wait=lambda _, __, batch: 2.5 * (batch % 4 == 3)),
     "5% wait for 5 minibatches": Job(wait=lambda draw, *_: 5.0 * (draw.random() < 0.05)),
 }
 HARDER = {
     "Lengths vary by 40%, and 5% wait": Job(
-        lambda draw, *_: draw.lognormvariate(-0.08, 0.4),
-        lambda draw, *_: draw.expovariate(0.2) * (draw.random() < 0.05),
+        size=lambda draw, *_: draw.lognormvariate(-0.08, 0.4),
+        wait=lambda draw, *_: draw.expovariate(0.2) * (draw.random() < 0.05),
     ),
-    "Four passes, each from long to short": Job(lambda _, __, batch: 1.5 - batch % 50 / 50, passes=4),
-    "Ten passes, each with a small last batch": Job(lambda _, __, batch: 0.2 if batch % 20 == 19 else 1.0, passes=10),
+    "Four passes, each from long to short": Job(size=lambda _, __, batch: 1.5 - batch % 50 / 50, passes=4),
+    "Sorted within groups of 40 that fall anywhere": Job(
+        size=lambda _, round_, batch: 1.5 - (batch + 17 * round_) % 40 / 40
+    ),
+    "Ten passes, each with a small last batch": Job(
+        size=lambda _, __, batch: 0.2 if batch % 20 == 19 else 1.0, passes=10
+    ),
     "A loader that keeps up only at high CPU clocks": Job(loading=0.8),
     "A loader that never keeps up": Job(loading=1.4),
 }
@@ -188,10 +201,15 @@ SLOWDOWNS = {
     **{f"{times}x from the second round": _slowdown(times, BATCHES, 1.2) for times in (1.4, 2, 3)},
     "1.4x from the middle of the second round": _slowdown(1.4, 1.5 * BATCHES, 1.3),
 }
-NOTHING_TO_SAVE = Job(governors=_thriftiest, rounds=10)
+NOTHING_TO_SAVE = {
+    "Ten rounds; as fast, and every slower setting costs more": Job(
+        _race_to_idle, governors=_governors(1, 0.97), rounds=10
+    ),
+    "Ten rounds; as fast, and as cheap as the cheapest setting": Job(governors=_thriftiest, rounds=10),
+}
 WITH_GOVERNORS = {
     "20% slower than top clocks, 5% cheaper": Job(governors=_governors(1.2, 0.95)),
     "As fast, 10% cheaper": Job(governors=_governors(1.0, 0.9)),
     "The same, for the slowest node": Job(governors=_governors(1.0, 0.9), ratios=(1.02, 1.02), hurry=True),
-    "Nothing to save, ten rounds": NOTHING_TO_SAVE,
+    **NOTHING_TO_SAVE,
 }

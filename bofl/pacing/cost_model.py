@@ -16,6 +16,7 @@ from bofl.pacing.space import Cost, Setting
 DRIFT_STEP = 0.001  # the drift's deviation from one window to the next: follows a board that warms over minutes
 OUTLIER_DEVIATIONS, LEAST_OUTLIER = 4.0, 0.03  # a measurement contradicts the record if it is beyond both
 LONG_RECORD_WINDOWS = 3
+VOID_VARIANCE = 1.0  # of a record that the next window is to replace
 WORKLOAD_CHANGE = 0.08  # beyond what heat does to the ratio between two settings, or to the power at the top setting
 
 
@@ -112,25 +113,26 @@ class CostModel:
         if watts is not None:
             self.watts.add(setting, watts)
 
-    def doubt_times(self, variance: float) -> None:
-        """Every time on record may be off by this much, since the minibatches' sizes were not what was assumed."""
-        self.seconds.at = {one: Estimate(mean, own + variance) for one, (mean, own) in self.seconds.at.items()}
+    def doubt(self, variance: float) -> None:
+        """Every record may be off by this much, since the work was not what it was taken for."""
+        quantities = [self.seconds]
+        if variance > WORKLOAD_CHANGE**2:
+            self.start_again()
+            self._workload_changed, variance, quantities = True, VOID_VARIANCE, [self.seconds, self.watts]
+        for quantity in quantities:
+            quantity.at = {one: Estimate(mean, own + variance) for one, (mean, own) in quantity.at.items()}
         self.top_is_due = True
         self._trusted.clear()
-        self._workload_changed |= variance > WORKLOAD_CHANGE**2
 
     def take_workload_change(self) -> bool:
         """Whether the workload has changed since the last call."""
         changed, self._workload_changed = self._workload_changed, False
         return changed
 
-    def start_again(self, keep_top: bool = True) -> None:
-        """Forget all but the top setting. Unless `keep_top`, its record lasts only until it is measured again."""
+    def start_again(self) -> None:
+        """Forget all but the top setting."""
         self._forget([setting for setting in self.windows if setting != self.top])
         self.unconfirmed = []
-        if not keep_top:
-            self.doubt_times(1.0)
-            self.watts.at = {one: Estimate(mean, 1.0) for one, (mean, _) in self.watts.at.items()}
 
     def _follow_drift(self, gaps: tuple[float, float], seconds: Estimate, watts: Estimate | None) -> None:
         for quantity, gap, seen in zip((self.seconds, self.watts), gaps, (seconds, watts), strict=True):

@@ -11,7 +11,7 @@ from bofl.pacing.sensor import Sensor
 from bofl.pacing.sizes import SizeProfile
 from bofl.pacing.space import Cost, Setting, Space
 from bofl.pacing.stalls import StallRecord
-from bofl.pacing.window import Jitter
+from bofl.pacing.window import Jitter, Wander
 
 Phase = Literal["top", "exploration", "construction", "exploitation"]
 OtherStage = Literal["validation", "wrap-up"]
@@ -37,5 +37,5 @@ class Learnt:
         self.model, self.record = CostModel(space.top), SearchRecord()
         self.jitter, self.sensor = Jitter(), Sensor()
         self.overheads, self.counts, self.deadlines = OverheadHistory(), Counts(), DeadlineHistogram()
-        self.sizes, self.stalls = SizeProfile(), StallRecord()
-        self.other_work: dict[OtherStage, Learnt] = {}  # each has costs of its own, and only its first five parts
+        self.sizes, self.stalls, self.wander = SizeProfile(), StallRecord(), Wander()
+        self.other_work: dict[OtherStage, Learnt] = {}  # each has costs of its own

@@ -40,7 +40,7 @@ class Profiler:
         on_measured: Callable[[Setting, Cost], None],
     ) -> None:
         self._model, self._jitter, self._sensor = learnt.model, learnt.jitter, learnt.sensor
-        self._stalls, self._overhead, self._sizes = learnt.stalls, overhead, sizes
+        self._learnt, self._stalls, self._overhead, self._sizes = learnt, learnt.stalls, overhead, sizes
         self._verify, self._on_measured, self._usage = verify, on_measured, Usage()
         self.setting = learnt.space.top  # the one that is being measured
         self.steady = False  # the present interval is, so far
@@ -113,13 +113,14 @@ class Profiler:
         watts, stalls = fit_power(self._sensor, window, long, pace)
         usual = [one for one in usual if one not in stalls or not stalls[one].waited]
         if watts and self._stalls.add(self.setting, sum(one.batches for one in intervals), list(stalls.values())):
-            model.start_again(keep_top=False)
+            model.doubt(math.inf)
             return [], stalls, None
         if with_waits and any(stall.waited for stall in stalls.values()):
             seconds, watts = self._with_waits(intervals, stalls, watts)
         else:
             seconds = self._jitter.log_seconds(usual)
             self._sizes.add(self.setting, usual)
+        seconds = self._learnt.wander.widened(self.setting, seconds)
         model.add(self.setting, seconds, watts and Estimate(watts.mean, watts.variance + LEAST_ERROR**2))
         cost = watts and Cost(math.exp(seconds.mean), math.exp(seconds.mean + watts.mean))
         return intervals if with_waits else usual, stalls, cost

@@ -29,6 +29,7 @@ from bofl.pacing.profiler import Profiler
 from bofl.pacing.progress import Progress
 from bofl.pacing.sizes import Sizes
 from bofl.pacing.space import GOVERNORS, Cost, Setting
+from bofl.pacing.window import Wander
 
 WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
@@ -179,7 +180,8 @@ class PacedRound:
     def learn_sizes(self) -> None:
         """Keep the ended round's sizes. That can put the costs in doubt, so it comes after `baselines`."""
         if change := self._sizes.end(self._learnt.jitter.variance):
-            self._model.doubt_times(change)
+            self._model.doubt(change)
+            self._learnt.wander = Wander()
 
     def baselines(self, now: float) -> dict[Baseline, Cost]:
         """How much more the round so far would have taken at each baseline that is known."""

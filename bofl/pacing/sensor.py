@@ -22,6 +22,7 @@ LARGEST_STEP = 100  # times the noise; it matters once a step has died away
 NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
 RECALLED_LAG_SPREAD_SECONDS = 0.1
 KNOWN_LAG_SPREAD_SECONDS = 0.05  # below a recalled one's, so that this board must have shown it
+MOST_PERSISTENCE = 0.9  # the correlation of neighbouring errors; beyond it, a window is worth less than one reading
 EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
 
 JUMP = 1.3  # between two readings: far beyond their noise, and within a doubling that falls on a slope
@@ -153,6 +154,11 @@ class Sensor:
             is_known = weights @ (LAGS_SECONDS - self.lag_seconds) ** 2 < KNOWN_LAG_SPREAD_SECONDS**2
             self.known_lag_seconds = self.lag_seconds if is_known else None
 
+        # A load that wanders, as with short waits, leaves errors that follow each other, and those do not average out.
+        errors = shares - sizes[likeliest := int(weights.argmax())] @ terms[likeliest]
+        persistence = errors[1:] @ errors[:-1] / (errors @ errors + count * LEAST_NOISE**2)
+        persistence = min(max(0.0, float(persistence)), MOST_PERSISTENCE)
+        noise_variance *= (1 + persistence) / (1 - persistence)
         levels = 1 + sizes[:, 0]
         level = float(weights @ levels)
         variance = float(weights @ ((levels - level) ** 2 + noise_variance * inverse[:, 0, 0]))

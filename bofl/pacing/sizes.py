@@ -17,6 +17,7 @@ ROUNDS_COMPARED = 3  # their median is used, so that what one round alone had, s
 STEPS = (0.005, 0.02, 0.08, 0.3)  # the deviations from knot to knot that are tried: from barely a slope to jumps
 LEAST_EVIDENCE = 7.0  # log odds of a change against none, which noise reaches in under one round of a thousand
 LEAST_NOISE = 0.005  # of the pace around one knot, however many minibatches it rests on
+LEAST_AGREEMENT = 2.0  # a profile must be so many times as large as what the rounds differ by
 LEAST_SPREAD, LEAST_CHANGE = 0.03, 0.01  # smaller ones are left to the drift, since a change costs measurements
 
 
@@ -29,9 +30,12 @@ class SizeProfile:
 
     def add(self, log_sizes: Array) -> float:
         """Take one round's profile. Returns the variance of the change that this makes to the one in use."""
+        log_sizes = log_sizes - log_sizes.mean()
         self.rounds.append(log_sizes.tolist())
         usual = np.median(self.rounds, axis=0) if len(self.rounds) == ROUNDS_COMPARED else log_sizes
-        usual = usual - math.log(np.exp(usual).mean()) if usual.std() > LEAST_SPREAD else np.zeros(KNOTS)
+        others = np.median(np.std(np.subtract(self.rounds, usual), axis=1))  # how far a typical round is from that
+        repeats = usual.std() > max(LEAST_SPREAD, LEAST_AGREEMENT * others)
+        usual = usual - math.log(np.exp(usual).mean()) if repeats else np.zeros(KNOTS)
         if (change := float(np.var(usual - self.in_use))) < LEAST_CHANGE**2:
             return 0.0
         self.in_use = usual.tolist()
@@ -68,7 +72,8 @@ class Sizes:
         precision, pull = np.zeros((KNOTS, KNOTS)), np.zeros(KNOTS)
         for counts, sums in map(np.array, self._seen.values()):
             if counts.any():  # each setting has a level of its own, which is integrated out
-                weights, paces = counts / (jitter_variance + counts * LEAST_NOISE**2), sums / np.maximum(counts, 1)
+                some = np.maximum(counts, 1)
+                weights, paces = counts / (max(0.0, jitter_variance) + some * LEAST_NOISE**2), sums / some
                 precision += np.diag(weights) - np.outer(weights, weights) / weights.sum()
                 pull += weights * (paces - weights @ paces / weights.sum())
         return self._profile.add(self._profile.in_use + _likeliest_walk(precision, pull)) if precision.any() else 0.0

@@ -6,12 +6,14 @@ would only add noise. Time comes from whole intervals and power from the reading
 """
 
 import math
+import statistics
 from collections import deque
 from dataclasses import dataclass, field
 
 from bofl.pacing.cost_model import Estimate
 from bofl.pacing.progress import Interval
 from bofl.pacing.sensor import Reading
+from bofl.pacing.space import Setting
 
 LEAST_INTERVALS, MOST_INTERVALS = 2, 10  # that a window must have. A stall cannot be told from a slow setting in one.
 FIRST_JITTER = 0.03  # assumed spread of a minibatch's time, worth one interval
@@ -24,6 +26,7 @@ STALL_DEVIATIONS, LEAST_STALL = 5.0, 0.2  # off the usual pace, as logarithms
 # 40% of pairs have none. Of a normal variable, that quantile is so many deviations.
 GAP_QUANTILE, GAP_DEVIATIONS = 0.4, 0.741
 NEIGHBOURS = 3  # on each side, so that a stall at every third minibatch leaves enough pairs
+WINDOWS_COMPARED, MEDIAN_SQUARE = 25, 0.455  # a median ignores a lasting change. That of a squared normal is so much.
 RARE = 0.001  # the chance that is allowed for a window of nothing but stalls, and assumed for a far shorter minibatch
 
 
@@ -106,3 +109,23 @@ class Jitter:
         """Take the sum of so many squared deviations."""
         self.intervals = min(self.intervals + count, max(JITTER_MEMORY, count))
         self.variance += (squares - count * self.variance) / self.intervals
+
+
+class Wander:
+    """How much more the windows of one setting differ than their jitter explains.
+
+    Lengths that drift up and down in no fixed place do that, as when data is sorted within shuffled groups. Each window
+    then says less than it seems to, and two that differ do not contradict each other.
+    """
+
+    def __init__(self) -> None:
+        self._last: dict[Setting, Estimate] = {}
+        self._excesses = deque([0.0], maxlen=WINDOWS_COMPARED)
+
+    def widened(self, setting: Setting, seen: Estimate) -> Estimate:
+        """Take a window's time, and return it with its true variance."""
+        if last := self._last.get(setting):
+            # Less twice the jitter's part, so that chance alone seldom leaves anything.
+            self._excesses.append((seen.mean - last.mean) ** 2 / 2 / MEDIAN_SQUARE - seen.variance - last.variance)
+        self._last[setting] = seen
+        return Estimate(seen.mean, seen.variance + max(0.0, statistics.median_low(self._excesses)))

@@ -8,6 +8,8 @@ The phase says what the search is doing:
     exploitation   construction   the deadlines move, or idle power is subtracted for the first time
     any            exploration    the workload changes
 
+Exploration lasts longer while nothing beats the governors, since a search that finds nothing is a loss.
+
 In every phase a round follows the plan of phase 3, and leaves it for any probe that pays. So a setting on the last
 shortlist can still be probed in exploitation, as when the horizon has grown. A like board's costs stand in for the
 search, as long as they hold here and that board's own search moves on.
@@ -39,6 +41,9 @@ ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be ex
 # too uneven. It takes at most the first share of a round, and the second of a job whose length is known.
 BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.01, 600, (0.25, 0.08)
 PRIOR_PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have left, or seldom be chosen.
+# While no setting has saved this share against the governors, the search waits for so much work at the top setting.
+# That is 200 times its cost, with the start of its process.
+LEAST_PROMISE, SPECULATION_SECONDS = 0.01, 1000.0
 AS_FAST = 1.01  # times the top setting's time
 
 
@@ -102,7 +107,7 @@ class AdaptivePolicy(Policy):
             return
         if self.record.phase == "exploration":
             # After two rounds, random probes do not fit these deadlines, and the search finds ones that do.
-            if self.record.rounds > 1 or not self._untried_starting_points():
+            if (self.record.rounds > 1 or not self._untried_starting_points()) and self._search_may_pay():
                 self._enter("construction")
         elif self.record.phase == "construction" and self._offers.in_use:
             self._review_prior(self._offers.in_use)
@@ -166,12 +171,26 @@ class AdaptivePolicy(Policy):
         if self.record.phase != "exploitation" and (prior := self._offers.take_better()):
             self._use_prior(prior)
         if self.record.phase == "exploration" and not self._untried_starting_points():
-            self._enter("construction")
+            if self._search_may_pay():
+                self._enter("construction")
+            else:
+                self._starting_points = exploration.one_knob_lower(self.space)
+                self._untried_starting_points()
         elif self.record.phase == "construction" and not self.searching and not self._offers.in_use:
             if len(self._model.windows) >= MOST_MEASURED:
                 self._enter("exploitation")
             elif seconds_left > LONG_ROUND_SECONDS:
                 self.searching = self._construction.search_is_stale
+
+    def _search_may_pay(self) -> bool:
+        costs = above_idle(self._construction.costs(), self.idle_watts)
+        baselines = [costs.pop(setting) for setting in (self.top, GOVERNORS) if setting in costs]
+        if len(baselines) < 2 or not costs:
+            return True
+        promising = min(one.joules for one in costs.values()) < (1 - LEAST_PROMISE) * min(
+            one.joules for one in baselines
+        )
+        return promising or self.record.rounds * self._batches * baselines[0].seconds > SPECULATION_SECONDS
 
     def _use_prior(self, prior: sharing.Prior) -> None:
         self._enter("construction")

@@ -10,6 +10,7 @@ LEAST_STARTING_POINTS = 4  # 1% of a coarse grid is too few to fit a model to
 # For `adaptive`. The physical prior makes two enough, and a third cost more than it taught.
 SPREAD_POINTS = 2
 LOWEST_SHARES = {"host": 0.35, "accelerator": 0.55, "memory": 0.55}  # of a knob's top level
+STEP_SHARE = 0.8  # of a knob's top level: far enough for the voltage to fall
 
 
 def starting_points_wanted(space: Space) -> int:
@@ -34,3 +35,12 @@ def spread_over_upper_levels(space: Space, seed: int) -> list[Setting]:
     points = points or set(space.settings[-2:-1])  # on a coarse grid, both draws can round to the top
     gpus = [knob.name for knob in space.knobs if knob.role == "accelerator"]
     return sorted(points, key=lambda setting: ([getattr(setting, name) for name in gpus], setting), reverse=True)
+
+
+def one_knob_lower(space: Space) -> list[Setting]:
+    """For each knob, the top setting with that knob a step lower. If anything can be saved, one should show it."""
+    lower = ((knob, knob.levels[:-1]) for knob in space.knobs if len(knob.levels) > 1)
+    return [
+        space.top.replace(**{knob.name: min(levels, key=lambda level: abs(level - STEP_SHARE * knob.levels[-1]))})
+        for knob, levels in lower
+    ]

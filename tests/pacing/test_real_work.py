@@ -1,0 +1,111 @@
+"""Untidy work on a formula table: no round is late, most of the saving is had, and the reported saving is true."""
+
+import dataclasses
+import json
+
+import pytest
+
+from benchmarks.real_work import error_points, is_late, jobs, saving_percent
+from benchmarks.workloads import made_up
+from bofl.lab.replay import REALISTIC, Replay, Work
+from bofl.pacing import GOVERNORS, Cost, Pacer, Space
+from rigs import formula_table
+
+TABLE = formula_table(every=2)
+OTHER = made_up(0.12, 0.15, 0.05)(TABLE)  # it needs far more of the CPU than the training does
+SPACE, TOP = Space.spanning(TABLE), TABLE[max(TABLE)]
+
+
+def run(job, rounds, seed=0, **changes):
+    return jobs.run(dataclasses.replace(job, rounds=rounds, **changes), TABLE, OTHER, seed)
+
+
+def share_of_the_possible_saving(rows):
+    return sum(one.top_joules - one.joules for one in rows) / sum(one.top_joules - one.oracle_joules for one in rows)
+
+
+@pytest.mark.parametrize("name", [*jobs.UNEVEN, *jobs.HARDER])
+def test_uneven_work_is_paced_and_its_saving_told_truly(name):
+    rows = run({**jobs.UNEVEN, **jobs.HARDER}[name], 12)
+    noisy = name.startswith(("Lengths vary", "Sorted within"))  # these need more rounds to measure their baseline
+    assert not any(map(is_late, rows))
+    assert share_of_the_possible_saving(rows[6:]) > (0.5 if noisy else 0.75)
+    assert error_points(rows[6:]) < (8 if noisy else 2.5)
+
+
+def test_validation_gets_settings_of_its_own():
+    rows = run(jobs.Job(passes=4, validation=50), 14)  # half of the round, so the training's saving alone is too little
+    assert not any(map(is_late, rows))
+    assert share_of_the_possible_saving(rows[8:]) > 0.8
+    assert error_points(rows) < 2
+
+
+def test_a_round_with_no_minibatches_is_paced():
+    rows = run(jobs.Job(batches=0, validation=50), 30, ratios=(1.5, 2.5))
+    assert not any(map(is_late, rows))
+    assert share_of_the_possible_saving(rows[20:]) > 0.6
+    assert error_points(rows) < 2
+
+
+def test_other_work_that_a_slower_setting_nearly_stops_costs_no_deadline():
+    other = {setting: TOP if setting == SPACE.top else Cost(1e4, 5e4) for setting in TABLE}
+    rows = jobs.run(jobs.Job(passes=4, validation=20, rounds=8, ratios=(1.1, 1.6)), TABLE, other, 0)
+    assert not any(map(is_late, rows))
+
+
+@pytest.mark.parametrize("name", jobs.SLOWDOWNS)
+def test_work_that_grows_while_the_task_explores_costs_no_deadline(name):
+    assert not any(is_late(row) for seed in range(3) for row in run(jobs.SLOWDOWNS[name], 3, seed))
+
+
+@pytest.mark.parametrize("name", [name for name in jobs.SENSORS if name.startswith("1%")])
+def test_false_readings_spoil_neither_the_energy_nor_the_saving(name):
+    rows = run(jobs.SENSORS[name], 4)
+    assert [one.reported_joules for one in rows] == pytest.approx([one.joules for one in rows], rel=0.01)
+    assert error_points(rows) < 2
+
+
+@pytest.mark.parametrize("stuck_from", [0, 3])
+def test_a_stuck_sensors_energy_is_unknown_and_what_was_learnt_is_still_used(stuck_from):
+    rows = run(jobs.Job(reading=lambda _, round_, watts: 9.0 if round_ >= stuck_from else watts), 6)
+    assert [one.reported_joules is None for one in rows] == [number >= stuck_from for number in range(6)]
+    assert not any(map(is_late, rows))
+    assert not stuck_from or share_of_the_possible_saving(rows[stuck_from:]) > 0.8
+
+
+def test_the_saving_against_the_governors_is_told_truly():
+    rows = run(jobs.WITH_GOVERNORS["20% slower than top clocks, 5% cheaper"], 6, passes=2, validation=15)
+    assert saving_percent(rows, "top") > saving_percent(rows, "governors") > 5
+    assert error_points(rows, "governors") < 2
+
+
+@pytest.mark.parametrize("name", jobs.NOTHING_TO_SAVE)
+def test_with_nothing_to_save_ten_rounds_cost_under_one_percent_more_than_the_governors(name):
+    rows = jobs.run(jobs.NOTHING_TO_SAVE[name], TABLE, OTHER, 0, jobs.UntidyAgentReplay)
+    assert saving_percent(rows, "governors") > -1
+
+
+@pytest.mark.parametrize(("slower", "dearer", "used"), [(1.0, 0.9, True), (1.1, 0.9, False), (1.0, 1.1, False)])
+def test_a_hurried_round_takes_the_governors_only_if_they_are_as_fast_and_cheaper(slower, dearer, used):
+    table = {**TABLE, GOVERNORS: Cost(slower * TOP.seconds, dearer * TOP.joules)}
+    board = Replay(table, Pacer(SPACE, governors=True), REALISTIC)
+    outcomes = [board.run(Work([1.0] * 200, 0.0, hurry=True)) for _ in range(3)]
+    assert outcomes[-1].joules == pytest.approx(200 * table[GOVERNORS if used else SPACE.top].joules, rel=0.005)
+    assert outcomes[0].reported.governors_joules == pytest.approx(200 * dearer * TOP.joules, rel=0.02)
+
+
+def test_sizes_governors_and_other_work_are_stored():
+    table = {**TABLE, GOVERNORS: Cost(1.1 * TOP.seconds, 0.97 * TOP.joules)}
+    board = Replay(table, Pacer(SPACE, governors=True), REALISTIC)
+    for _ in range(5):
+        board.run(Work([0.5 + batch % 80 / 80 for batch in range(160)], 500 * TOP.seconds, {80: 30}, 30))
+    state, restored = json.loads(json.dumps(board.pacer.state())), Pacer(SPACE, governors=True)
+    restored.restore(state)
+    sizes = state["local"]["sizes"][0]
+    assert sizes[-2] - sizes[1] == pytest.approx(0.98, abs=0.1)  # the logarithm of 1.45 over 0.55
+    assert (GOVERNORS in restored.costs, set(state["other_work"])) == (True, {"validation", "wrap-up"})
+    again = json.loads(json.dumps(restored.state()))
+    assert [again["local"][key] for key in ("sizes", "past_parts")] == [
+        state["local"][key] for key in ("sizes", "past_parts")
+    ]
+    assert again["other_work"]["validation"]["costs"] == state["other_work"]["validation"]["costs"]
