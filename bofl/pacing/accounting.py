@@ -83,9 +83,13 @@ class Summary(NamedTuple):
 
     @property
     def top_joules(self) -> float | None:
-        return self.joules + more.joules if self.joules and (more := self.baselines.get("top")) else None
+        return self._joules_at("top")
 
     @property
     def governors_joules(self) -> float | None:
         """The estimate for the same round under the device's own governors."""
-        return self.joules + more.joules if self.joules and (more := self.baselines.get("governors")) else None
+        return self._joules_at("governors")
+
+    def _joules_at(self, baseline: Baseline) -> float | None:
+        more = self.baselines.get(baseline)
+        return self.joules + more.joules if self.joules and more and self.joules + more.joules > 0 else None

@@ -16,6 +16,7 @@ from bofl.pacing.space import Cost, Setting
 DRIFT_STEP = 0.001  # the drift's deviation from one window to the next: follows a board that warms over minutes
 OUTLIER_DEVIATIONS, LEAST_OUTLIER = 4.0, 0.03  # a measurement contradicts the record if it is beyond both
 LONG_RECORD_WINDOWS = 3
+LARGEST_MISFIT = 0.12  # of a prediction, beyond its stated error: boards that differ by 5% stay within it
 VOID_VARIANCE = 1.0  # of a record that the next window is to replace
 WORKLOAD_CHANGE = 0.08  # beyond what heat does to the ratio between two settings, or to the power at the top setting
 
@@ -25,6 +26,10 @@ class Estimate(NamedTuple):
 
     mean: float
     variance: float
+
+    def agrees(self, other: Estimate) -> bool:
+        """Whether a prediction is near enough to a measurement to say anything about it."""
+        return abs(self.mean - other.mean) < LARGEST_MISFIT + 2 * math.sqrt(self.variance + other.variance)
 
     def joined(self, other: Estimate) -> Estimate:
         """The belief after seeing both, if they are independent."""
@@ -104,7 +109,7 @@ class CostModel:
                 return
             if any(gaps):
                 self._workload_changed |= max(gaps) > WORKLOAD_CHANGE and self.windows[setting] >= LONG_RECORD_WINDOWS
-                self._forget([setting])
+                self.forget([setting])
         self.unconfirmed = [] if known or setting == self.top else [*self.unconfirmed, setting]
         self.checked |= not self.unconfirmed
         self.windows[setting] += 1
@@ -131,17 +136,17 @@ class CostModel:
 
     def start_again(self) -> None:
         """Forget all but the top setting."""
-        self._forget([setting for setting in self.windows if setting != self.top])
+        self.forget([setting for setting in self.windows if setting != self.top])
         self.unconfirmed = []
 
     def _follow_drift(self, gaps: tuple[float, float], seconds: Estimate, watts: Estimate | None) -> None:
         for quantity, gap, seen in zip((self.seconds, self.watts), gaps, (seconds, watts), strict=True):
             if gap and seen:
                 quantity.drift = Estimate(seen.mean - quantity.at[self.top].mean, seen.variance)
-                self._forget(self.unconfirmed)
+                self.forget(self.unconfirmed)
         self._workload_changed |= gaps[1] > WORKLOAD_CHANGE
 
-    def _forget(self, settings: list[Setting]) -> None:
+    def forget(self, settings: list[Setting]) -> None:
         for setting in settings:
             for record in (self.seconds.at, self.watts.at, self.windows):
                 record.pop(setting, None)

@@ -27,6 +27,7 @@ class SearchRecord:
     first_costs: dict[Setting, Cost] = field(default_factory=dict)  # for policies that never revise a measurement
     predictions: dict[Setting, tuple[Estimate, Estimate]] = field(default_factory=dict)  # of time and power
     searched_with: int = 0  # settings measured when it last ran
+    own_search: int = 0  # the same, but 0 if a like board's search stands in for it
 
 
 class Learnt:

@@ -17,6 +17,7 @@ from bofl.pacing.guard import JITTER_DEVIATIONS, LEAST_MARGIN_SECONDS, REACTION_
 from bofl.pacing.learnt import Learnt
 from bofl.pacing.overhead import ROUNDS_RESERVED, Extra
 from bofl.pacing.policies.base import Policy, Segment
+from bofl.pacing.progress import ROUNDS_KEPT
 from bofl.pacing.sensor import Reading
 from bofl.pacing.space import Setting
 from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS
@@ -24,6 +25,7 @@ from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS
 PARTS = 4  # a policy plans in minibatches, and a stretch counts as so many.
 SHORTEST_SECONDS = 0.4  # four readings; anything shorter cannot be measured, and is not slowed
 LEAST_SHARE = 0.2  # of a stretch that must have run at a setting to measure it
+SLOWEST = 2.5  # times the whole stretch at the top setting, after which a probe is ended. It has shown enough by then.
 POWER_ERROR = 0.01  # of the mean power over one second. The sensor's lag leaves that much doubt at the two ends.
 LARGEST_SURPRISE = 3.0  # deviations that count towards the jitter, so that a first stretch's warm-up does not swamp it
 PAYING_SECONDS = 15.0  # of such work in the rest of the job: a fifth of their energy repays a search
@@ -42,6 +44,10 @@ class _Stretch:
     raised_at: float | None = None
     spoilt: bool = False
 
+    def slow_seconds(self, now: float) -> float:
+        """How long it has run at its own setting."""
+        return max(0.0, (now if self.raised_at is None else min(now, self.raised_at)) - self.began_at)
+
 
 class OtherWork:
     """One kind of a task's other work, round after round. `ask` is `Policy.next_segments`, with any search it needs."""
@@ -52,7 +58,7 @@ class OtherWork:
         self.policy, self._model, self._jitter, self._ask = policy, learnt.model, learnt.jitter, ask
         self.usage = Usage()  # in this round
         self._stretch: _Stretch | None = None
-        self._recent: deque[float] = deque(maxlen=ROUNDS_RESERVED)  # seconds at the top setting
+        self._recent: deque[float] = deque(maxlen=ROUNDS_KEPT)  # seconds at the top setting
         self._has_repeated = False  # its length at the top setting. No deadline rests on one that has not.
         self._stretches, self._rounds_left, self._planning = 1, math.inf, False
 
@@ -93,11 +99,13 @@ class OtherWork:
         stretch = self._stretch = _Stretch(now, due_at, self._model.top, EnergyIntegral(now, lag_seconds))
         if now - before[0] < REACTION_SECONDS:
             stretch.meter.add(now, before[1])
-        if not self.top_seconds or min(self._recent, default=0.0) < SHORTEST_SECONDS:
+        latest = list(self._recent)[-ROUNDS_RESERVED:]
+        if not self.top_seconds or min(latest, default=0.0) < SHORTEST_SECONDS:
             return
         if self._model.top_is_due or (due_at < math.inf and not self._has_repeated):
             return
-        stretch.most_seconds = max(self.top_seconds * self._doubt(self._jitter.variance), *self._recent)
+        recurring = sorted(self._recent)[-2:-1]  # the longest that has come twice, such as a checkpoint now and then
+        stretch.most_seconds = max(self.top_seconds * self._doubt(self._jitter.variance), *latest, *recurring)
         if (spare := self._spare_seconds(stretch, now)) <= 0:
             return
         to_come = self.top_seconds * self._stretches * (self._rounds_left + 1)
@@ -121,9 +129,11 @@ class OtherWork:
             stretch.meter.add(now, watts)
 
     def tick(self, now: float) -> None:
-        """Rise to the top setting if the deadline needs it."""
-        if (stretch := self._stretch) and self.setting != self._model.top and self._spare_seconds(stretch, now) < 0:
-            stretch.raised_at = now
+        """Rise to the top setting if the deadline needs it, or if the stretch has outlasted all that were seen."""
+        if (stretch := self._stretch) and self.setting != self._model.top:
+            overlong = (now - stretch.began_at) * max(stretch.least_speed, 1 / SLOWEST) > stretch.most_seconds
+            if overlong or self._spare_seconds(stretch, now) < 0:
+                stretch.raised_at = now
 
     def spoil(self) -> None:
         """The open stretch is no measurement: something else drew power or set the device, or it is other work."""
@@ -135,7 +145,7 @@ class OtherWork:
         stretch, self._stretch, model = self._stretch, None, self._model
         assert stretch is not None
         seconds = max(0.0, now - stretch.began_at)
-        slow_seconds = min(seconds, (stretch.raised_at or now) - stretch.began_at)
+        slow_seconds = stretch.slow_seconds(now)
         if stretch.spoilt or (seconds >= SHORTEST_SECONDS and not verify()):
             return Extra.fixed(seconds)
         measured = slow_seconds >= SHORTEST_SECONDS and self._measure(stretch, slow_seconds, seconds - slow_seconds)
@@ -155,19 +165,21 @@ class OtherWork:
         return usage
 
     def _use(self, usage: Usage, stretch: _Stretch, now: float) -> None:
-        seconds, slow_until = now - stretch.began_at, min(now, stretch.raised_at or now)
-        if seconds >= SHORTEST_SECONDS:
-            slow_seconds, top_seconds = slow_until - stretch.began_at, self.top_seconds or seconds
-            size = PARTS * max(0.0, min(1 - (now - slow_until) / top_seconds, slow_seconds / top_seconds))
-            watts = stretch.meter.running_joules(slow_until) / slow_seconds if slow_seconds > 0 else 0.0
+        seconds, slow_seconds = now - stretch.began_at, stretch.slow_seconds(now)
+        if seconds >= SHORTEST_SECONDS and slow_seconds:
+            rest_seconds, top_seconds = seconds - slow_seconds, self.top_seconds or seconds
+            size = PARTS * max(0.0, min(top_seconds - rest_seconds, slow_seconds)) / top_seconds
+            watts = stretch.meter.running_joules(stretch.began_at + slow_seconds) / slow_seconds
             usage.add(stretch.setting, slow_seconds, size, watts)
-            usage.add(self._model.top, now - slow_until, PARTS - size, watts)
+            usage.add(self._model.top, rest_seconds, PARTS - size, watts)
 
     def _measure(self, stretch: _Stretch, slow_seconds: float, rest_seconds: float) -> bool:
         """File a stretch whose last `rest_seconds` ran at the top setting, and return whether it gave a cost."""
         model, setting, jitter = self._model, stretch.setting, self._jitter
         share = 1 - rest_seconds / self.top_seconds if rest_seconds else 1.0
-        if share < LEAST_SHARE:
+        # No setting is much faster than the top one, so such a stretch was less work than the others.
+        too_quick = setting != model.top and slow_seconds * self._doubt(jitter.variance) < share * self.top_seconds
+        if share < LEAST_SHARE or too_quick:
             return False
         log_seconds, surprise = math.log(slow_seconds / share / PARTS), math.inf
         if known := model.batch_seconds(setting):

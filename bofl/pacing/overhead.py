@@ -113,7 +113,7 @@ class Overhead:
     def end(self, top_seconds: float | None) -> None:
         """Keep the round, if a minibatch's time is known. One that stopped short takes the rest from the one before."""
         progress = self._progress
-        if progress.done == 0 or not top_seconds:
+        if not (progress.done and progress.batches and top_seconds):
             return
         parts = np.transpose(self._extras) - np.outer(Extra.fixed(top_seconds), self._unpriced)
         if not progress.batches_left:

@@ -119,7 +119,8 @@ class Pacer:
             rounds_left: after this one, if known. Probes must pay back within them.
             passes: equal parts of it, such as epochs, between which other work may lie.
             idle_watts: takes the place of the pacer's own from this round on.
-            hurry: ignore `seconds`, and run at the top setting, or under the governors if they are as fast and cheaper.
+            hurry: ignore `seconds`, and run at the top setting, or under the governors once they have proved as
+                fast and cheaper. To find out, it runs them for a while, as the device would without a pacer.
         """
         if batches < 0 or passes < 1 or not math.isfinite(seconds):
             raise ValueError("a round needs 0 minibatches or more, at least one pass, and a finite number of seconds")

@@ -1,5 +1,6 @@
 """Counting minibatches: how far a round has come, and how many a task's rounds really run."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -24,10 +25,15 @@ class Progress:
 
     batches: int  # that it is expected to run
     seconds: float  # from its start to its deadline
-    due_at: float
+    due_at: float  # infinite in a hurry
     reported_at: float
     done: int = 0
     stride: int = 1  # minibatches in the last interval
+
+    @property
+    def hurry(self) -> bool:
+        """Whether it has no deadline, and is to lose no time."""
+        return self.due_at == math.inf
 
     @property
     def batches_left(self) -> int:

@@ -50,10 +50,7 @@ class State(enum.Enum):
 
 
 class PacedRound:
-    """Chooses the settings of one round. `ask` is `Policy.next_segments`, with any search that it needs.
-
-    A round that must hurry has an infinite `progress.due_at`.
-    """
+    """Chooses the settings of one round. `ask` is `Policy.next_segments`, with any search that it needs."""
 
     def __init__(
         self,
@@ -93,9 +90,7 @@ class PacedRound:
     @property
     def hurried(self) -> bool:
         """Whether the round has no time to spare."""
-        return (
-            self.progress.due_at == math.inf or self.state is State.GUARDED or bool(self._other and self._other.hurried)
-        )
+        return self.progress.hurry or self.state is State.GUARDED or bool(self._other and self._other.hurried)
 
     def add_reading(self, now: float, watts: float) -> None:
         if self._other:
@@ -170,7 +165,7 @@ class PacedRound:
             self.state, self._segments = State.UNPLANNED, []
 
     def end(self, now: float) -> None:
-        """File the last measurement, and keep the round's overhead and sizes."""
+        """File the last measurement, and keep the round's overhead."""
         self._end_segments()
         if self._other and self.progress.batches_left:  # the loop broke off, so this was not its usual validation
             self._other.spoil()
@@ -208,7 +203,7 @@ class PacedRound:
         progress, guard = self.progress, self._guard
         work = self._other = self._other_work["validation" if progress.batches_left else "wrap-up"]
         due_at, slowdown = progress.due_at, math.inf
-        if progress.batches_left and due_at < math.inf:
+        if progress.batches_left and not progress.hurry:
             guard.review()
             slowdown = guard.outlook(now).slowdown if guard.spare_seconds(now) > 0 else 1.0
             guard.review(after_seconds=work.top_seconds)
@@ -225,7 +220,7 @@ class PacedRound:
         """Pick the state and the setting of the interval that starts now."""
         progress, model = self.progress, self._model
         self._guard.review()
-        hurry = progress.due_at == math.inf
+        hurry = progress.hurry
         spare = math.inf if hurry else self._guard.spare_seconds(now, self.setting)
         out_of_time = -math.inf < spare < (RELIEF_SECONDS if self.state is State.GUARDED else 0.0)
         done, (_, done_at_start) = progress.done, self._segment_began

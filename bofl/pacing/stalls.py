@@ -99,4 +99,4 @@ class StallRecord:
 
 
 def _is_significant(statistic: float, freedom: int) -> bool:
-    return freedom > 0 and statistic > freedom + DIFFERENCE_DEVIATIONS * (1 + math.sqrt(2 * freedom))
+    return freedom > 0 and float(statistic) > freedom + DIFFERENCE_DEVIATIONS * (1 + math.sqrt(2 * freedom))

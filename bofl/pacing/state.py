@@ -37,6 +37,7 @@ class Costs(Struct):
     failed: list[Levels] = []
     phase: Phase = "exploration"
     searched_with: Count = 0
+    borrowed: bool = False  # the predictions are a like board's
     include_waits: bool = False  # since they follow the setting
 
 
@@ -84,6 +85,7 @@ def _dump_work(learnt: Learnt) -> dict[str, Any]:
         sorted(map(tuple, search.failed)),
         search.phase,
         search.searched_with,
+        search.searched_with > 0 and not search.own_search,
         learnt.stalls.waits_follow_setting,
     )
     local = Local(
@@ -124,6 +126,7 @@ def _load_work(work: Work, knobs: list[str], space: Space) -> Learnt:
         model.windows[one] = windows
     search = learnt.record = SearchRecord(costs.phase, local.rounds, searched_with=costs.searched_with)
     learnt.stalls.waits_follow_setting = costs.include_waits
+    search.own_search = 0 if costs.borrowed else costs.searched_with
     search.failed = set(map(setting, costs.failed))
     search.first_costs = {setting(levels): Cost(*cost) for levels, *cost in costs.first_costs}
     search.predictions = {

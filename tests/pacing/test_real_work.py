@@ -2,8 +2,12 @@
 
 import dataclasses
 import json
+import math
 
+import msgspec
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.real_work import error_points, is_late, jobs, saving_percent
 from benchmarks.workloads import made_up
@@ -109,3 +113,36 @@ def test_sizes_governors_and_other_work_are_stored():
         state["local"][key] for key in ("sizes", "past_parts")
     ]
     assert again["other_work"]["validation"]["costs"] == state["other_work"]["validation"]["costs"]
+
+
+def test_an_evaluation_that_is_longer_now_and_then_is_in_time_and_a_shorter_one_leaves_the_saving_true():
+    board = Replay(TABLE, Pacer(SPACE), REALISTIC)
+    for number in range(40):
+        amount = 10 if number == 3 else 60 if number % 10 == 9 else 20
+        outcome = board.run(Work([], 80 * TOP.seconds, tail=amount))
+        assert outcome.seconds <= 80 * TOP.seconds
+        assert number == 3 or outcome.reported.top_joules == pytest.approx(amount * TOP.joules, rel=0.1), number
+
+
+@settings(max_examples=30)
+@given(st.randoms(use_true_random=True))
+def test_no_order_of_calls_raises_or_leaves_a_state_that_cannot_be_stored(draw):
+    pacer, now, watts = Pacer(SPACE, governors=True, inline_search=False), 0.0, 10.0
+    for _ in range(8):
+        batches, done = draw.choice([0, 1, 5, 60]), 0
+        pacer.begin_round(now, batches, draw.uniform(-1, 40), passes=draw.choice([1, 3]), hurry=draw.random() < 0.2)
+        while done < batches + 3 and draw.random() > 0.02:
+            waits = draw.random() < 0.1
+            for tick in range(8 if waits else 2):
+                now, watts = now + 0.1, watts + 0.2 * ((4 if waits and tick < 6 else 10) - watts)
+                pacer.power(now, watts * draw.gauss(1, 0.01) if draw.random() > 0.02 else None)
+            if (chance := draw.random()) < 0.9:
+                pacer.progress(now, done := done + 1, draw.randrange(1, 70) if chance < 0.01 else None)
+            elif chance < 0.95:
+                pacer.pause(now, done)
+            else:
+                pacer.resume(now) if chance < 0.98 else pacer.discard_window()
+        assert all(map(math.isfinite, sum(pacer.end_round(now - draw.choice([0, 0.3])).baselines.values(), ())))
+        plain = Pacer(SPACE)
+        plain.restore(msgspec.json.decode(msgspec.json.encode(pacer.state())))
+        assert plain.costs.keys() == pacer.costs.keys() - {GOVERNORS}

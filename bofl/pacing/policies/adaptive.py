@@ -60,7 +60,8 @@ class AdaptivePolicy(Policy):
         self._baseline_allowance = self._job_allowance = self._baseline_batches = 0.0
         self._searched_with_idle: set[bool] = set()  # for each search so far, whether idle power was subtracted
         self._offers, self._prior_round = sharing.Offers(), 0
-        self._own_weight = self.record.searched_with  # of this board's own search
+        if not self.governors and self.top != GOVERNORS:  # a stored record may have them
+            self._model.forget([GOVERNORS])
         searched = self.record.searched_with and self.learnt.deadlines.seen()
         if not searched or self.record.phase not in ("construction", "exploitation"):
             self._enter("exploration")
@@ -125,20 +126,24 @@ class AdaptivePolicy(Policy):
         return {setting: Cost(seconds * slower, joules * dearer) for setting, (seconds, joules) in costs.items()}
 
     def shared_costs(self) -> dict[str, Any] | None:
-        if not self._own_weight or self._offers.in_use:  # a part of another's costs would only crowd out the whole
+        if not self.record.own_search:  # a part of another's costs would only crowd out the whole
             return None
         return sharing.share(
             self._construction.costs(),
             self.space,
             self.idle_watts,
-            weight=self._own_weight + sharing.CONVERGED * (self.record.phase == "exploitation"),
+            weight=self.record.own_search + sharing.CONVERGED * (self.record.phase == "exploitation"),
             deadlines=self._construction.searched_for.round(3).tolist(),
             idle=sorted(self._searched_with_idle),
         )
 
     def take_shared_costs(self, data: Any) -> None:
         offer = sharing.Prior(data, self.space)
-        if self.record.phase != "exploitation" and offer.shared.weight > self._own_weight and self._offers.add(offer):
+        if (
+            self.record.phase != "exploitation"
+            and offer.shared.weight > self.record.own_search
+            and self._offers.add(offer)
+        ):
             self.searching = False
 
     def search_request(self) -> dict[str, Any]:
@@ -148,7 +153,7 @@ class AdaptivePolicy(Policy):
         if self.searching and answer["start"] == self._restarts:
             self._construction.take(answer)
             self._searched_with_idle.add(self.idle_watts > 0)
-            self.searching, self._own_weight = False, self.record.searched_with
+            self.searching, self.record.own_search = False, self.record.searched_with
             self.record.failed.clear()  # the search left them out this once; what spoilt them may have passed
 
     def _enter(self, phase: Phase) -> None:
@@ -167,7 +172,7 @@ class AdaptivePolicy(Policy):
             self._model.start_again()
             self.record.rounds, self.record.failed, self._restarts = 0, set(), self._restarts + 1
             self._enter("exploration")
-            self._own_weight = 0
+            self.record.own_search = 0
         if self.record.phase != "exploitation" and (prior := self._offers.take_better()):
             self._use_prior(prior)
         if self.record.phase == "exploration" and not self._untried_starting_points():
@@ -175,7 +180,6 @@ class AdaptivePolicy(Policy):
                 self._enter("construction")
             else:
                 self._starting_points = exploration.one_knob_lower(self.space)
-                self._untried_starting_points()
         elif self.record.phase == "construction" and not self.searching and not self._offers.in_use:
             if len(self._model.windows) >= MOST_MEASURED:
                 self._enter("exploitation")
@@ -196,7 +200,7 @@ class AdaptivePolicy(Policy):
         self._enter("construction")
         self._construction.take_predictions(prior.predictions(self._model), prior.shared.deadlines)
         self._offers.in_use, self._prior_round, self.searching = prior, self.record.rounds, False
-        self._searched_with_idle = set(prior.shared.idle)
+        self._searched_with_idle, self.record.own_search = set(prior.shared.idle), 0
 
     def _review_prior(self, prior: sharing.Prior) -> None:
         """At a round's end: give the prior up, or wait for the other board, or end phase 2 as that one has."""
@@ -222,7 +226,7 @@ class AdaptivePolicy(Policy):
         has_time = outlook.spare_seconds > LEAST_INTERVALS * batch_seconds
         if has_time and self.governors and GOVERNORS not in self._model.windows and GOVERNORS not in self.record.failed:
             return GOVERNORS
-        if has_time and self._starting_points:
+        if has_time and self._untried_starting_points():
             return self._starting_points[0]
         later_batches = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self.record.rounds)
         paying = self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)

@@ -95,11 +95,12 @@ class Construction:
     def request(self) -> dict[str, Any]:
         """For `bofl.pacing.search.savings`. The top setting is the first of those measured."""
         seconds, watts = self._model.seconds.at, self._model.watts.at
+        pinned = sorted(seconds.keys() - {GOVERNORS} | {self._model.top}, reverse=True)
         slowdowns, weights = (one.tolist() for one in self._learnt.deadlines.expected())
         return {
             "method": "savings",
             "knobs": [dataclasses.asdict(knob) for knob in self._learnt.space.knobs],
-            "measured": [[list(one), *seconds[one], *watts[one]] for one in sorted(seconds, reverse=True) if one],
+            "measured": [[list(one), *seconds[one], *watts[one]] for one in pinned],
             "failed": [list(setting) for setting in sorted(self._record.failed - {GOVERNORS})],
             "deadlines": [[slowdown, weight] for slowdown, weight in zip(slowdowns, weights, strict=True) if weight],
             "noise": self._noise(),
@@ -123,7 +124,7 @@ class Construction:
         if predicted and setting not in self._model.windows:
             return Belief(*predicted[0], *predicted[1])
         seconds, watts = self._model.seconds.at[setting], self._model.watts.at[setting]
-        if predicted:
+        if predicted and seconds.agrees(predicted[0]) and watts.agrees(predicted[1]):
             seconds, watts = seconds.joined(predicted[0]), watts.joined(predicted[1])
         return Belief(*seconds, *watts)
 

@@ -17,13 +17,13 @@ from msgspec import Meta, Struct
 from bofl.pacing.cost_model import CostModel, Estimate
 from bofl.pacing.deadlines import EDGES
 from bofl.pacing.planner import above_idle, lower_hull
-from bofl.pacing.space import Cost, Setting, Space
+from bofl.pacing.space import GOVERNORS, Cost, Setting, Space
 
 MOST_SHARED, LARGEST_BYTES = 24, 2900  # the hull and its near neighbours, in a message that stays small
 CONVERGED = 1000  # added to the weight of a search that has ended, which is otherwise the settings that it has seen
 OWN_ERROR = 0.005  # of each cost against the others. More would have a board probe them all, which does not pay.
-LARGEST_MISFIT = 0.12  # between a shared time or power and the taker's own: boards that differ by 5% stay within it
 MOST_GIVEN_UP = 2  # priors, after which a board listens no more. A hostile one could offer new ones for ever.
+OFFERS_REMEMBERED = 20  # so that one that comes again is not taken again
 Log = Annotated[float, Meta(ge=-10, le=10)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
@@ -42,13 +42,11 @@ class SharedCosts(Struct, frozen=True):
 
 def share(costs: Mapping[Setting, Cost], space: Space, idle_watts: float, **search: Any) -> dict[str, Any] | None:
     """The settings nearest to the hull, if any, as plain data with the other fields of `SharedCosts`."""
-    top, aims = costs[space.top], above_idle({one: cost for one, cost in costs.items() if one}, idle_watts)
+    top, pinned = costs[space.top], {one: cost for one, cost in costs.items() if one != GOVERNORS}
+    aims, rows = above_idle({**pinned, space.top: top}, idle_watts), []
     hull = np.array(list(lower_hull(aims).values())).T
-    ranked = sorted(
-        aims.keys() - {space.top}, key=lambda one: (aims[one].joules - np.interp(aims[one].seconds, *hull), one)
-    )
-    rows = []
-    for setting in ranked[:MOST_SHARED]:
+    excess = {one: joules - np.interp(seconds, *hull) for one, (seconds, joules) in aims.items() if one != space.top}
+    for setting in sorted(excess, key=excess.__getitem__)[:MOST_SHARED]:
         slower, dearer = (math.log(own / usual) for own, usual in zip(costs[setting], top, strict=True))
         rows.append([list(setting), round(slower, 3), round(dearer - slower, 3)])
     data = {"knobs": list(space.top.columns()), "top": list(space.top), "settings": rows, **search}
@@ -81,11 +79,8 @@ class Prior:
     def holds(self, model: CostModel) -> bool:
         """Whether this board has measured some of these settings, and found most of them as they were told."""
         fits = [
-            all(
-                abs(own.mean - told.mean) < LARGEST_MISFIT + 2 * math.sqrt(own.variance + told.variance)
-                for own, told in zip((model.seconds.at[setting], model.watts.at[setting]), predicted, strict=True)
-            )
-            for setting, predicted in self.predictions(model).items()
+            model.seconds.at[setting].agrees(seconds) and model.watts.at[setting].agrees(watts)
+            for setting, (seconds, watts) in self.predictions(model).items()
             if setting in model.windows
         ]
         return 2 * sum(fits) > len(fits)
@@ -97,13 +92,13 @@ class Offers:
     def __init__(self) -> None:
         self.in_use: Prior | None = None
         self._waiting: list[Prior] = []
-        self._taken: deque[SharedCosts] = deque(maxlen=MOST_SHARED)
+        self._taken: deque[SharedCosts] = deque(maxlen=OFFERS_REMEMBERED)
         self._given_up = 0
 
     def add(self, prior: Prior) -> bool:
         """Keep an offer, and return whether it is new and may be used."""
         if is_new := self._given_up < MOST_GIVEN_UP and prior.shared not in self._taken:
-            self._waiting = [*self._waiting[-MOST_GIVEN_UP + 1 :], prior]
+            self._waiting = [*self._waiting[-1:], prior]  # a server sends two at a time
         return is_new
 
     def take_better(self) -> Prior | None:

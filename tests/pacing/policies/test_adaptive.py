@@ -25,9 +25,9 @@ def job(rounds=20, conditions=BOARD, ratios=(1.1, 2.0, 1.3, 3.0)):
     return list(conditions.rounds(BATCHES, TOP.seconds, deadlines, seed=0))
 
 
-def trained(policy="adaptive"):
-    pacer = new_pacer(TABLE, policy, seed=0)
-    run_trial(TABLE, pacer, BOARD, job(), seed=0)
+def trained(policy="adaptive", seed=0):
+    pacer = new_pacer(TABLE, policy, seed)
+    run_trial(TABLE, pacer, BOARD, job(), seed)
     return pacer
 
 
@@ -75,14 +75,16 @@ def test_rounds_go_on_in_time_when_the_search_never_answers():
 
 
 def test_heat_is_followed_without_a_new_search_and_a_new_workload_gets_one():
-    pacer = trained()
-    hot = {clocks: Cost(1.15 * seconds, 1.15 * joules) for clocks, (seconds, joules) in TABLE.items()}
-    trial = run_trial(hot, pacer, BOARD, job(6, ratios=(1.3, 2.0, 3.0)), seed=1)
-    assert {one.phase for one in trial.rounds} == {"exploitation"}
-    assert pacer.costs[pacer.top].seconds == pytest.approx(1.15 * TOP.seconds, rel=0.03)
-    trial = run_trial(made_up(0.2, 0.08, 0.05)(TABLE), pacer, BOARD, job(12), seed=2)
-    assert "construction" in {one.phase for one in trial.rounds}
-    assert Trial(trial.rounds[-4:], {}).regret_percent() < 2.5
+    hot, regrets = {clocks: Cost(1.15 * seconds, 1.15 * joules) for clocks, (seconds, joules) in TABLE.items()}, []
+    for seed in range(3):  # what a search finds on the new workload varies from 0.4% to 3% above the oracle
+        pacer = trained(seed=seed)
+        trial = run_trial(hot, pacer, BOARD, job(6, ratios=(1.3, 2.0, 3.0)), seed=seed + 1)
+        assert {one.phase for one in trial.rounds} == {"exploitation"}
+        assert pacer.costs[pacer.top].seconds == pytest.approx(1.15 * TOP.seconds, rel=0.03)
+        trial = run_trial(made_up(0.2, 0.08, 0.05)(TABLE), pacer, BOARD, job(12), seed=seed + 2)
+        assert "construction" in {one.phase for one in trial.rounds}
+        regrets.append(Trial(trial.rounds[-4:], {}).regret_percent())
+    assert sum(regrets) / len(regrets) < 2
 
 
 def test_with_idle_power_known_it_fills_the_deadline():

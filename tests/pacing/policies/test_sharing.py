@@ -38,6 +38,14 @@ def test_a_like_board_settles_without_a_search(shared):
     assert (pacer.phase, pacer.search_request(), pacer.shared_costs()) == ("exploitation", None, None)
     assert outcomes[1].joules < 1.03 * 0.97 * LEAST_JOULES
     assert len(json.dumps(shared)) < 3000
+    pacer.restore(pacer.state())
+    assert pacer.shared_costs() is None
+
+
+def test_one_false_row_leaves_the_reported_saving_true(shared):
+    rows = [[shared["settings"][0][0], -3.0, -3.0], *shared["settings"][1:]]
+    for outcome in newcomer(lambda _: {**shared, "settings": rows})[1]:
+        assert outcome.reported.top_joules == pytest.approx(200 * TOP.joules, rel=0.025)
 
 
 @pytest.mark.parametrize(("slower", "higher"), [(-1.0, -1.0), (3.0, 3.0)], ids=["too good", "too bad"])
