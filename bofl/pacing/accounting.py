@@ -49,8 +49,8 @@ class Usage:
         # Seconds, size, and joules as roughly read.
         self._used: dict[Setting, tuple[float, float, float]] = dict(earlier._used) if earlier else {}
 
-    def add(self, setting: Setting, seconds: float, size: float, watts: float) -> None:
-        """Work of the expected `size` took `seconds`, waits aside."""
+    def add(self, setting: Setting, seconds: float, size: float = 0.0, watts: float = 0.0) -> None:
+        """Work took `seconds`, waits aside. Its expected `size` and `watts` count only if the setting has no cost."""
         old = self._used.get(setting, (0.0, 0.0, 0.0))
         self._used[setting] = (old[0] + seconds, old[1] + size, old[2] + seconds * watts)
 

@@ -165,21 +165,22 @@ class OtherWork:
         return usage
 
     def _use(self, usage: Usage, stretch: _Stretch, now: float) -> None:
+        """A setting with no cost is left out: nothing says whether it was slow or the stretch was long."""
         seconds, slow_seconds = now - stretch.began_at, stretch.slow_seconds(now)
-        if seconds >= SHORTEST_SECONDS and slow_seconds:
-            rest_seconds, top_seconds = seconds - slow_seconds, self.top_seconds or seconds
-            size = PARTS * max(0.0, min(top_seconds - rest_seconds, slow_seconds)) / top_seconds
-            watts = stretch.meter.running_joules(stretch.began_at + slow_seconds) / slow_seconds
-            usage.add(stretch.setting, slow_seconds, size, watts)
-            usage.add(self._model.top, rest_seconds, PARTS - size, watts)
+        if seconds >= SHORTEST_SECONDS:
+            for setting, part in ((stretch.setting, slow_seconds), (self._model.top, seconds - slow_seconds)):
+                if setting in self._model.windows or setting == self._model.top:
+                    usage.add(setting, part)
 
     def _measure(self, stretch: _Stretch, slow_seconds: float, rest_seconds: float) -> bool:
         """File a stretch whose last `rest_seconds` ran at the top setting, and return whether it gave a cost."""
         model, setting, jitter = self._model, stretch.setting, self._jitter
         share = 1 - rest_seconds / self.top_seconds if rest_seconds else 1.0
-        # No setting is much faster than the top one, so such a stretch was less work than the others.
-        too_quick = setting != model.top and slow_seconds * self._doubt(jitter.variance) < share * self.top_seconds
-        if share < LEAST_SHARE or too_quick:
+        if share < LEAST_SHARE:
+            return False
+        # No setting is much faster than the top one, and none so slow is of use. Likelier, the work was not the usual.
+        slowdown = slow_seconds / share / (self.top_seconds or slow_seconds)
+        if setting != model.top and not 1 / self._doubt(jitter.variance) < slowdown < SLOWEST:
             return False
         log_seconds, surprise = math.log(slow_seconds / share / PARTS), math.inf
         if known := model.batch_seconds(setting):

@@ -120,8 +120,9 @@ def test_an_evaluation_that_is_longer_now_and_then_is_in_time_and_a_shorter_one_
     for number in range(40):
         amount = 10 if number == 3 else 60 if number % 10 == 9 else 20
         outcome = board.run(Work([], 80 * TOP.seconds, tail=amount))
-        assert outcome.seconds <= 80 * TOP.seconds
-        assert number == 3 or outcome.reported.top_joules == pytest.approx(amount * TOP.joules, rel=0.1), number
+        assert number == 9 or outcome.seconds <= 80 * TOP.seconds  # the first long one could not be foreseen
+        usual = amount == 20  # a stretch of another length that meets a probe is counted as saving nothing
+        assert outcome.reported.top_joules == pytest.approx(amount * TOP.joules, rel=0.05 if usual else 0.25), number
 
 
 @settings(max_examples=30)
