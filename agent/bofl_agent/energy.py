@@ -140,7 +140,8 @@ class EnergyAccounts:
     def _charge(self, at: float, watts: float, charged: list[Round]) -> None:
         """Charge a reading to the rounds that run, else to those that pause, else to the search."""
         for round_ in self._rounds:
-            round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
+            if at > round_.account.began_at - SAMPLE_SECONDS:  # the filter may have held one back since long before
+                round_.account.meter.add(at, watts, 1 / len(charged) if round_ in charged else 0.0)
         unused = not charged and not self._in_handler()
         if self._search:
             self._search.add(at, 0.0 if charged else watts)

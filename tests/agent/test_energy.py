@@ -86,13 +86,15 @@ def test_the_running_count_has_every_joule_tells_the_searchs_apart_and_lapses_wi
     assert (count.has_lapsed(124.0), count.has_lapsed(126.0)) == (False, True)
 
 
-def measured_only(readings):
+def measured_only(readings, earlier=()):
     """The summary and the running count after a round with no pacer, whose sensor gave these at ten a second."""
 
     async def run():
         energy = EnergyAccounts(rounds := [], in_handler=lambda: True, take_reading=lambda: None)
         request = RoundRequest(**{**dict.fromkeys(RoundRequest._fields), "policy": "governor"})
         energy.job_count(began := time.monotonic())
+        for seconds_before, watts in earlier:
+            energy.add_reading(began - seconds_before, watts, None)
         rounds.append(Round(request, energy.open_account(began, Spans(lambda *_: None)), 5.0, None))
         for tenth, watts in enumerate(readings):
             energy.add_reading(now := began + tenth / 10, watts, None)
@@ -109,6 +111,11 @@ def test_a_spike_is_left_out_of_a_round_that_is_only_measured_and_of_the_running
     summary, count = measured_only([*FLICKERING, 95.0, *FLICKERING])
     assert (summary["joules"], count["joules"]) == pytest.approx((120.2, 120.2), rel=0.001)
     assert (summary["governors_joules"], summary["top_joules"]) == (summary["joules"], None)
+
+
+def test_a_reading_that_was_held_back_from_before_a_round_is_no_part_of_it():
+    summary, _ = measured_only(FLICKERING, earlier=[(1.0, 30.0), (0.6, 18.0)])
+    assert summary["joules"] == pytest.approx(59.1, rel=0.001)
 
 
 @pytest.mark.parametrize("afterwards", [[], FLICKERING], ids=["for good", "for a while"])
