@@ -1,6 +1,6 @@
 """Validation, wrap-up and evaluation on an emulated board, beside real runs at top clocks and under the governors.
 
-Each policy has an agent and a client of its own. The client runs Flower handlers through the real hook, with the
+Each job has an agent and a client of its own. The client runs Flower handlers through the real hook, with the
 instructions that a server would send, and its other work is a sleep, which the emulated board turns into load.
 """
 
@@ -23,8 +23,8 @@ from bofl.flower.messages import NodeReport
 BOARD = "orin-nano:resnet50"
 EPOCHS, BATCHES = 3, 14  # of 0.24 s each at top clocks
 VALIDATION_SECONDS, WRAP_UP_SECONDS, EVALUATION_SECONDS = 1.5, 1.5, 3.0
-ROUNDS, BASELINE_ROUNDS, SETTLED_ROUNDS = 18, 8, 6  # the last of the first are the settled ones
-SLACK = 0.4  # beyond a handler's time at top clocks
+ROUNDS, BASELINE_ROUNDS, SETTLED_ROUNDS = 16, 8, 6  # the last of the first are the settled ones
+SLACKS = (0.4, 1.0)  # beyond a handler's time at top clocks, as where a slower node sets the round's length
 REST_SECONDS = 1.0  # between handlers
 BASELINES = {"top": "max", "governors": "governor"}  # and the policy that runs each
 MOST_ERROR_POINTS = 2.0
@@ -42,28 +42,27 @@ Job = dict[str, list[Handled]]  # by "train" and "evaluate"
 
 
 def other_work(scores: Scoreboard) -> None:
-    policies = {"adaptive": ROUNDS, **dict.fromkeys(BASELINES.values(), BASELINE_ROUNDS)}
-    with ProcessPoolExecutor(len(policies)) as pool:
-        jobs = dict(zip(policies, pool.map(run_job, policies, policies.values()), strict=True))
-    paced, baselines = jobs["adaptive"], {name: jobs[policy] for name, policy in BASELINES.items()}
-    rows = []
-    for stage in ("training", "validation", "wrap-up", "evaluation"):
-        settled = _mean_joules(paced, stage, SETTLED_ROUNDS)
-        against = [_mean_joules(job, stage, BASELINE_ROUNDS) for job in baselines.values()]
-        cells = [
-            scores.check(settled < one, f"{one:.1f} J, {saving_percent(settled, one):.1f}% saved") for one in against
-        ]
-        rows.append([stage, f"{settled:.1f} J", *cells])
-    scores.table("Each stage, in a settled round", ["Stage", "Paced", "Top clocks", "Governors"], rows)
-    rows = []
-    for kind, handled in paced.items():
-        cells = [_reported_and_true(scores, handled, name, job[kind]) for name, job in baselines.items()]
-        rows.append([kind, scores.at_most(sum(one.late for one in handled), 0, "{}"), *cells])
-    headings = ["Handler", f"Late, of {ROUNDS}", "Against top clocks", "Against the governors"]
-    scores.table("The saving over all rounds, as reported and as measured against a real run", headings, rows)
+    with ProcessPoolExecutor(len(SLACKS) + len(BASELINES)) as pool:
+        paced = {slack: pool.submit(run_job, "adaptive", ROUNDS, slack) for slack in SLACKS}
+        real = {name: pool.submit(run_job, policy, BASELINE_ROUNDS, 0.0) for name, policy in BASELINES.items()}
+    baselines = {name: job.result() for name, job in real.items()}
+    stages, savings = [], []
+    for slack, job in paced.items():
+        for stage in ("training", "validation", "wrap-up", "evaluation"):
+            joules = _mean_joules(job.result(), stage, SETTLED_ROUNDS)
+            percents = [saving_percent(joules, _mean_joules(one, stage, BASELINE_ROUNDS)) for one in baselines.values()]
+            cells = [scores.check((percent or 0.0) > 0, f"{percent:.1f}%") for percent in percents]
+            stages.append([f"{slack:.0%}", stage, f"{joules:.1f} J", *cells])
+        for kind, handled in job.result().items():
+            cells = [_reported_and_true(scores, handled, name, one[kind]) for name, one in baselines.items()]
+            savings.append([f"{slack:.0%}", kind, scores.at_most(sum(one.late for one in handled), 0, "{}"), *cells])
+    against = ["Against top clocks", "Against the governors"]
+    scores.table("The saving of each stage in settled rounds", ["Slack", "Stage", "Energy", *against], stages)
+    title = "The saving over all rounds, as reported and as measured against a real run"
+    scores.table(title, ["Slack", "Handler", f"Late, of {ROUNDS}", *against], savings)
 
 
-def run_job(policy: str, rounds: int) -> Job:
+def run_job(policy: str, rounds: int, slack: float) -> Job:
     job: Job = {"train": [], "evaluate": []}
     with tempfile.TemporaryDirectory(prefix="bofl-") as scratch, contextlib.ExitStack() as cleanup:
         agent = Agent(Path(scratch), "--emulate", BOARD)
@@ -71,12 +70,12 @@ def run_job(policy: str, rounds: int) -> Job:
         os.environ["BOFL_SOCKET"] = str(agent.socket)
         for number in range(rounds):
             for stage, handled in job.items():
-                handled.append(_handle(stage, policy, handled, rounds - number - 1))
+                handled.append(_handle(stage, policy, handled, rounds - number - 1, slack))
                 time.sleep(REST_SECONDS)
     return job
 
 
-def _handle(stage: str, policy: str, earlier: list[Handled], rounds_left: int) -> Handled:
+def _handle(stage: str, policy: str, earlier: list[Handled], rounds_left: int, slack: float) -> Handled:
     """The first message is timed, and the others get that time and the slack."""
     loader, now = bofl.paced(range(BATCHES), epochs=EPOCHS if stage == "train" else 0), time.monotonic()
 
@@ -85,7 +84,7 @@ def _handle(stage: str, policy: str, earlier: list[Handled], rounds_left: int) -
             list(loader)
             time.sleep(WRAP_UP_SECONDS if epoch == EPOCHS else VALIDATION_SECONDS)
 
-    seconds = (1 + SLACK) * earlier[0].report.top_seconds if earlier else None
+    seconds = (1 + slack) * earlier[0].report.top_seconds if earlier else None
     expected = earlier[-1].report.rounds if earlier else []
     told = messages.Instruction(
         "run", now, None, seconds, now, None, expected, True, False, rounds_left, policy, stage, pace_evaluation=True

@@ -80,9 +80,11 @@ class Handlers:
         round_.progress(now := time.monotonic(), done, bool(last))
         self._agent.scheduler.update()
         exploiting = round_.pacer is not None and round_.pacer.phase == "exploitation"
-        reply = self._schedule.next_report(now, round_.done, (round_.planned or 0) if exploiting else 0)
+        reply: Reply = self._schedule.next_report(now, round_.done, (round_.planned or 0) if exploiting else 0)
         if round_.in_other_work:
             self._schedule.pause(round_.done, other_work=True)
+        if round_.task and round_.task.last_pause_seconds is not None:
+            reply["last_pause_seconds"] = round_.task.last_pause_seconds
         return {**reply, "pause": 0.0, "expected": round_.expected}
 
     async def _pause(self, round_: Round, done: int, seconds_ago: float, broken: bool, enclosed: bool) -> Reply:

@@ -37,6 +37,7 @@ class Task:
     header: LearntProfile
     pacer: Pacer
     longest_other_work_seconds: float = 0.0  # of the stretches that were seen to end, since it was loaded
+    last_pause_seconds: float | None = None  # from which a client tells whether to announce its next at once
     unlearnt_wrap_up_seconds: float = 0.0  # the last round's, if the pacer did not see it as the wrap-up
 
     def add_to_totals(self, summary: Mapping[str, Any]) -> None:

@@ -230,6 +230,8 @@ class Round:
 
     def resume(self, now: float) -> None:
         if self._pause:
+            if self.task:
+                self.task.last_pause_seconds = now - self._pause.began_at
             self._learn_stretch(now)
             self._pause = None
             if self._pacing:

@@ -29,6 +29,7 @@ class Link:
         self.lock = threading.RLock()  # the round's too, since its alarms have threads of their own
         self.reported = 0  # the steps that the agent knows of
         self.expected: int | None = None  # the steps that the task's earlier rounds ran, once the agent has said
+        self.last_pause_seconds: float | None = None  # of those that the agent was told of, in any round of the task
         self.next_report = self.report_by = -math.inf  # progress is due at that step, or at that time
         self._stride: int | None = None  # steps between reports, from an agent that need not be waited for
         self._machine, self._pid = Machine(New()), os.getpid()
@@ -81,6 +82,7 @@ class Link:
             self.next_report = self.report_by = math.inf
             return
         self._stride, self.expected = reply.get("stride", self._stride), reply.get("expected", self.expected)
+        self.last_pause_seconds = reply.get("last_pause_seconds", self.last_pause_seconds)
         self.next_report = self.reported + self._stride if self._stride else reply["next"]
         self.report_by = time.monotonic() + REPORT_WITHIN_SECONDS
 

@@ -6,6 +6,7 @@ import json
 import logging
 import os
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from bofl.figures import saving_percent
 
@@ -71,6 +72,15 @@ class Report:
             if percent is not None:
                 parts.append(f"{round(percent, 1) + 0.0:.1f}% saved against {baseline}")  # never -0.0
         return "; ".join(filter(None, [", ".join(parts), self.phase, self.reason]))
+
+
+def agents_figures(summary: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a report that come straight from the agent's summary. An older agent gives fewer."""
+    knobs = (use["knobs"] for use in summary.get("by_setting", ()))
+    names = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages"]
+    names += ["top_joules", "top_seconds", "governors_joules", "governors_seconds"]
+    settings = tuple(SettingUse(next(knobs, {}), *row) for row in summary.get("settings", ()))
+    return {"settings": settings, **{name: summary[name] for name in names if name in summary}}
 
 
 def record(report: Report) -> None:

@@ -14,7 +14,7 @@ from bofl.hook import arguments, naming
 from bofl.hook.budget import Budget, Terms, current_budget, settle
 from bofl.hook.devices import wait_for_devices
 from bofl.hook.link import Link, warn_once
-from bofl.hook.report import Report, SettingUse, record
+from bofl.hook.report import Report, agents_figures, record
 from bofl.hook.states import PAST_THE_STEPS, PAUSES, Announced, Ended, Machine, New, Paused, Training, WrappingUp
 from bofl.hook.triggers import Alarm
 
@@ -50,7 +50,7 @@ class Round:
         self.done, self._batches = 0, arguments.count_if_known(batches)
         self._machine, self._link = Machine(New()), Link()
         self._pause_alarm = Alarm(self._link.lock)
-        self._pauses_last = False  # the latest one did, so the next is announced at once
+        self._last_pause_seconds: float | None = None
         self._last_peek: dict[str, Any] | None = None  # the summary that `report` last got
         self.caller = naming.caller_name()
         self.batch_name: str | None = None  # with `caller`, for the task's default name
@@ -99,7 +99,7 @@ class Round:
                     wait_for_devices()
                 finally:
                     self._machine.move(Paused(time.monotonic()))
-                    if self._pauses_last and self._link.take_spare_request():
+                    if self._pause_will_last() and self._link.take_spare_request():
                         self._announce_pause()
                     self._announce_pause_later()
 
@@ -216,6 +216,11 @@ class Round:
 
     # Paused -> Announced -> Training
 
+    def _pause_will_last(self) -> bool:
+        """Whether to announce a pause at once, so that all of it is measured. In a hurry, that disturbs no search."""
+        seconds = self._last_pause_seconds or self._link.last_pause_seconds
+        return self.terms.why_top_clocks is not None if seconds is None else seconds >= SHORTEST_PAUSE_SECONDS
+
     def _announce_pause_later(self) -> None:
         """Announce the pause once it has lasted. The loop may never come back, so an alarm has to do it."""
         if isinstance(state := self._machine.state, Paused) and self._link.up:
@@ -233,7 +238,7 @@ class Round:
     def _leave_pause(self) -> None:
         state = self._machine.state
         if isinstance(state, PAUSES) and self._machine.move(Training()):
-            self._pauses_last = time.monotonic() - state.since >= SHORTEST_PAUSE_SECONDS
+            self._last_pause_seconds = time.monotonic() - state.since
             if isinstance(state, Announced):
                 self._link.report("resume")
 
@@ -304,9 +309,6 @@ class Round:
         energy_reason = summary.get("energy_reason") if seconds > MEASURABLE_SECONDS else None
         reasons = [summary["reason"], how_shrunk, summary["paced"] and self.terms.why_top_clocks]
         reasons += protocol.anomalies(self._counted, self._batches, energy_reason, finished)
-        knobs = (use["knobs"] for use in summary.get("by_setting", ()))
-        figures = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages"]
-        figures += [f"{baseline}_{unit}" for baseline in ("top", "governors") for unit in ("joules", "seconds")]
         return Report(
             seconds=seconds,
             deadline=self.terms.deadline,
@@ -316,8 +318,7 @@ class Round:
             reason="; ".join(filter(None, reasons)) or None,
             coreset=coreset,
             share=min(1.0, self.done / self._batches) if how_shrunk and self._batches else 1.0,
-            settings=tuple(SettingUse(next(knobs, {}), *row) for row in summary.get("settings", ())),
-            **{name: summary[name] for name in figures if name in summary},
+            **agents_figures(summary),
         )
 
     def _advice(self, summary: dict[str, Any]) -> str:

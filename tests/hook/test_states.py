@@ -9,6 +9,7 @@ from benchmarks.agents import wait_for
 from bofl import protocol
 from bofl.hook import loader_round, states
 from bofl.hook import round as round_module
+from bofl.hook.triggers import Alarm
 
 ROUND = {"Training", "Paused", "Announced", "WrappingUp", "Ended"}
 LINK = {"Idle", "Busy", "Closed"}
@@ -64,6 +65,22 @@ def test_a_pause_that_lasts_is_announced_and_the_next_step_ends_it(agent, entere
     assert entered(ROUND) == "Training Paused Announced Training Ended"
     assert [kind for kind in sent if kind != "wait"] == ["begin", "pause", "resume", "progress", "end"]
     assert entered(LINK) == "Idle " + "Busy Idle " * 5 + "Closed"
+
+
+def test_a_pause_is_announced_at_once_if_the_last_one_of_the_task_lasted(agent, monkeypatch):
+    def validating():
+        return agent.status()["rounds"][0]["stage"] == "validation"
+
+    with bofl.Round(9, deadline=600) as pace:
+        pace.pause()
+        wait_for(validating)
+    monkeypatch.setattr(Alarm, "set", lambda *_: None)
+    with bofl.Round(9, deadline=600) as pace:
+        pace.pause()
+        assert validating()
+        monkeypatch.setattr(round_module, "SHORTEST_PAUSE_SECONDS", 600)
+        pace.resume(), pace.pause()
+        assert not validating()
 
 
 def test_with_no_agent_the_link_is_closed_from_the_start_and_no_pause_is_announced(entered):
