@@ -1,4 +1,4 @@
-"""Pace a real Flower job on two emulated boards, in about four minutes."""
+"""Pace a real Flower job on two emulated boards, in about five minutes."""
 
 from __future__ import annotations
 

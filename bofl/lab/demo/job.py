@@ -1,4 +1,4 @@
-"""The demo's job, sized so that the search starts, settles and pays back within about four minutes."""
+"""The demo's job, sized so that the search starts, settles and pays back within about five minutes."""
 
 import contextlib
 import math
