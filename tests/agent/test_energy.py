@@ -67,7 +67,8 @@ def test_each_stage_has_its_own_time_and_energy(emulated_agent, quick_table):
         summary = client.ask("end", done=200)
     stages = summary["stages"]
     assert list(stages) == ["loading", "training", "validation", "wrap-up"]
-    assert sum(stage["joules"] for stage in stages.values()) == pytest.approx(summary["joules"])
+    # The wrap-up lasts a few milliseconds, and is unknown if a noisy reading makes it seem to give energy back.
+    assert sum(stage["joules"] or 0 for stage in stages.values()) == pytest.approx(summary["joules"], rel=0.005)
     trained = stages["loading"]["joules"] + stages["training"]["joules"]
     assert trained == pytest.approx(200 * table[max(table)].joules, rel=0.1)
     assert stages["validation"]["seconds"] >= 2

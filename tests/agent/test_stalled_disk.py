@@ -74,7 +74,7 @@ def test_rounds_start_pause_resume_and_end_while_the_disk_stalls(board, tree):
             agent.ask("begin", task="t", batches=9, seconds=600, passes=3, hurry=False)
             for done in (3, 6):
                 assert tree.at_top
-                agent.ask("pause", done=done, seconds_ago=0, broken=False)
+                agent.ask("pause", done=done, seconds_ago=0, broken=True)
                 assert tree.untouched
                 agent.ask("resume")
             assert (agent.ask("end", done=9)["paced"], tree.untouched) == (True, True)
