@@ -15,8 +15,7 @@ from bofl.tables import TableError, profiles
 from bofl_agent.agent import Agent
 from bofl_agent.calls import CallRequest, HandlerCall
 from bofl_agent.round import Round, RoundRequest
-from bofl_agent.schedule import KeepAlive
-from bofl_agent.schedule import ReportSchedule as ReportSchedule
+from bofl_agent.schedule import KeepAlive, ReportSchedule
 from bofl_agent.states import Event
 
 Reply = dict[str, Any]
