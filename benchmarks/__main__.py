@@ -16,6 +16,7 @@ PARTS = {
     "pacing": ("pacing", ["pacing"], []),
     "real-work": ("real_work", ["real_work"], []),
     "other-work": ("other_work", [], ["other_work"]),
+    "node": ("node", [], ["node"]),
     "saving": ("saving", [], ["saving"]),
     "sharing": ("sharing", ["sharing"], []),
     "ablation": ("ablation", ["ablation"], []),

@@ -147,7 +147,7 @@ class Pacer:
                 if not believed and not self._sensor_fault and self._readings.fault:
                     self._sensor_fault = self._readings.fault
                     self._round.discard_window()
-                for reading in believed:
+                for reading in (one for one in believed if one[0] >= self._began_at):  # some were held back
                     self._meter.add(*reading)
                     self._round.add_reading(*reading)
             self._round.tick(now)

@@ -21,7 +21,7 @@ FIRST_NOISE = 0.01
 LARGEST_STEP = 100  # times the noise; it matters once a step has died away
 NOISE_READINGS = 8  # what the noise seen so far is worth, beside a window's own
 RECALLED_LAG_SPREAD_SECONDS = 0.1
-KNOWN_LAG_SPREAD_SECONDS = 0.05  # below a recalled one's, so that this board must have shown it
+KNOWN_LAG_SPREAD_SECONDS = 0.025  # below a recalled one's. At twice this, a first round could be off by a quarter.
 MOST_PERSISTENCE = 0.9  # the correlation of neighbouring errors; beyond it, a window is worth less than one reading
 EVIDENCE_KEPT = 0.995  # at each window, which bounds the certainty
 
