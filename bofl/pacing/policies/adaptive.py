@@ -244,7 +244,11 @@ class AdaptivePolicy(Policy):
         baselines = (
             one for one in (GOVERNORS, self.top) if one in self._model.windows and one not in self.record.failed
         )
-        return next((one for one in baselines if self._construction.energy_variance(one) > enough), None)
+        # However exact one window looks, other load may have spoilt it.
+        rough = (
+            one for one in baselines if self._model.windows[one] < 2 or self._construction.energy_variance(one) > enough
+        )
+        return next(rough, None)
 
     def _idle_power_is_new(self) -> bool:
         """With it subtracted, far slower settings pay. A stored search counts as made for the first round seen."""
