@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import overhead
-from benchmarks.agents import Agent, write_tree
+from benchmarks.agents import Agent, flickering, write_tree
 from benchmarks.collector import rig
 from benchmarks.collector.crowd import report_as_boards
 from benchmarks.collector.stages import by_stage as by_stage
@@ -70,6 +70,7 @@ def agent_cost(scores: Scoreboard) -> None:
         folder = Path(scratch)
         collector, root = rig.Collector(folder), write_tree(emulate("agx-orin"), folder / "board")
         cleanup.callback(collector.stop)
+        cleanup.enter_context(flickering(root))
         plain, reporting = (_agent_use(folder, root, config) for config in ("", f'collector = "{collector.address}"'))
         assert _samples(collector) > 2 * overhead.ROUND_SECONDS / rig.SAMPLE_SECONDS
     rows = [

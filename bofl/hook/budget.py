@@ -45,9 +45,8 @@ current_budget: ContextVar[Budget | None] = ContextVar("bofl_budget", default=No
 def settle(call: Options, server: Terms, environment: Options) -> Terms:
     """The environment outranks the server, and the server the call, but of those two the earlier deadline holds."""
     policy, count_wait = environment.policy or server.policy or call.policy, server.count_wait or call.fixed_schedule
-    until_return = (
-        server.until_return and call.deadline is None and environment.deadline is None
-    )  # those are the loop's
+    # A deadline of the user's own is for the loop alone.
+    until_return = server.until_return and call.deadline is None and environment.deadline is None
     terms = server._replace(policy=policy, count_wait=count_wait, until_return=until_return)
     if environment.deadline is not None:
         return terms._replace(deadline=environment.deadline, firm_deadline=environment.deadline, why_top_clocks=None)
