@@ -19,6 +19,7 @@ REACTION_SECONDS = 0.25
 LEAST_MARGIN_SECONDS = 0.02
 JITTER_DEVIATIONS = 4.0  # of the time that the rest would take: one paced round in 30,000 is beyond it
 STALL_MARGIN_DEVIATIONS = 2.0  # on top of one whole stall
+ROOM = 1.1  # the least time, over what the minibatches need, in which a first round tries the governors
 # A plan keeps the margin of this last share of the minibatches. The rest of the margin is spare again by then.
 PLANNED_MARGIN_SHARE = 0.25
 
@@ -70,6 +71,12 @@ class Guard:
             # Until the guard can react, a known setting loses only what it lacks of top speed.
             lost_share = max(0.0, 1 - self._top_seconds / batch_seconds)
         return self._progress.due_at - now - self.needed_seconds + credit - REACTION_SECONDS * lost_share
+
+    def only_guesses(self, now: float) -> bool:
+        """Whether the minibatches come in good time and fit with room to spare, so the rest is held on a guess."""
+        progress, has_room = self._progress, self._progress.due_at - now > ROOM * self._step_seconds > 0
+        overdue = now - progress.reported_at > 2 * progress.stride * self._top_seconds + REACTION_SECONDS
+        return has_room and not overdue and not self._overhead.seen_to_the_end
 
     def outlook(self, now: float) -> Outlook:
         """What a policy may plan with: an even share of the spare time. Ask only while there is some."""

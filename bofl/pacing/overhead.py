@@ -75,7 +75,7 @@ class Overhead:
         self._unpriced = [0] * SLOTS  # minibatches whose own time is in `_extras`, since the top setting's was unknown
         self._paused = (WARM_UP, 0.0)  # the slot of the last pause, and the seconds of the pauses in it
         self.like_rounds = [past for past in history.rounds if self._is_like(past.batches)]
-        self._seen_to_the_end = any(map(self._is_like, history.finished))
+        self.seen_to_the_end = any(map(self._is_like, history.finished))
         self._forecasts = [Forecast(0.0, 0.0, 0.0, 0.0, 0.0)] * (SLOTS + 1)
         self.stall_seconds = self.stall_variance = 0.0  # a large stall's length, and the variance of a minibatch
         if rounds := self.like_rounds or list(history.rounds):
@@ -92,7 +92,7 @@ class Overhead:
         if gone := after_seconds + (self._paused[1] if self._paused[0] == slot else 0.0):
             rest = (max(now - gone, then) for now, then in zip(known[1:], later[1:], strict=True))
             known = Forecast(known.batch_seconds, *rest)
-        if self._seen_to_the_end:
+        if self.seen_to_the_end:
             return known
         work, so_far = progress.batches * top_seconds, sum(extra.reserved for extra in self._extras[1:])
         guess = max(0.0, so_far) * progress.batches_left / max(progress.done, 1)

@@ -70,6 +70,7 @@ class PacedRound:
         self._profiler = Profiler(learnt, self._overhead, self._sizes, verify, policy.measured)
         self._guard = Guard(progress, self._overhead, self._sizes, learnt.model, learnt.jitter)
         self._segments: list[Segment] = []
+        self._guessed = False  # it is held back only on a guess, and runs the policy's fast setting
         self._segment_began = (0.0, 0)  # time, minibatches done
         # The first round shows what lies between its passes before any time is spent.
         first_pass = progress.batches // passes + 1 if passes > 1 else 1
@@ -105,7 +106,8 @@ class PacedRound:
             self._other.tick(now)
         elif self.setting != self._model.top:
             probing = self.state is State.PROBING
-            out_of_time = self._guard.spare_seconds(now, self.setting) < 0
+            unguarded = self._guessed and self._guard.only_guesses(now)
+            out_of_time = self._guard.spare_seconds(now, self.setting) < 0 and not unguarded
             if out_of_time or (probing and now - self._segment_began[0] > self._patience_seconds()):
                 self._profiler.interrupt(raised_at=now)
                 self._end_segments(blame_probe=probing)
@@ -220,11 +222,17 @@ class PacedRound:
         """Pick the state and the setting of the interval that starts now."""
         progress, model = self.progress, self._model
         self._guard.review()
-        hurry = progress.hurry
-        spare = math.inf if hurry else self._guard.spare_seconds(now, self.setting)
+        spare = math.inf if progress.hurry else self._guard.spare_seconds(now, self.setting)
         out_of_time = -math.inf < spare < (RELIEF_SECONDS if self.state is State.GUARDED else 0.0)
         done, (_, done_at_start) = progress.done, self._segment_began
-        if out_of_time or model.top_is_due or not progress.batches_left or (done < self._at_top_until and not hurry):
+        held_back = out_of_time or done < self._at_top_until
+        # A first round that is held back only on a guess need not cost more than the governors.
+        was_guessed = self._guessed
+        self._guessed = held_back and self._guard.only_guesses(now) and self._policy.fast_setting() != model.top
+        if self._guessed and not was_guessed:
+            self._end_segments()
+        hurry = progress.hurry or self._guessed
+        if (held_back and not hurry) or model.top_is_due or not progress.batches_left:
             if self._segments:
                 self._end_segments(blame_probe=out_of_time and self.state is State.PROBING)
             self._enter(now, State.GUARDED if out_of_time else State.UNPLANNED)

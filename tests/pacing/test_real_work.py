@@ -89,6 +89,14 @@ def test_with_nothing_to_save_ten_rounds_cost_under_one_percent_more_than_the_go
     assert saving_percent(rows, "governors") > -1
 
 
+@pytest.mark.parametrize(("slower", "joules"), [(1.0, 0.82), (1.5, 1.01), (100, 1.01)])
+def test_a_first_round_with_little_to_spare_is_in_time_and_takes_governors_that_are_as_fast(slower, joules):
+    table = {**TABLE, GOVERNORS: Cost(slower * TOP.seconds, 0.8 * TOP.joules)}
+    outcome = Replay(table, Pacer(SPACE, governors=True), REALISTIC).run(Work([1.0] * 200, 230 * TOP.seconds, tail=20))
+    assert outcome.seconds <= 230 * TOP.seconds
+    assert outcome.joules < (200 * joules + 25) * TOP.joules
+
+
 @pytest.mark.parametrize(("slower", "dearer", "used"), [(1.0, 0.9, True), (1.1, 0.9, False), (1.0, 1.1, False)])
 def test_a_hurried_round_takes_the_governors_only_if_they_are_as_fast_and_cheaper(slower, dearer, used):
     table = {**TABLE, GOVERNORS: Cost(slower * TOP.seconds, dearer * TOP.joules)}

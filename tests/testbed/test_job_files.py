@@ -69,7 +69,7 @@ def test_what_a_flower_app_saves_beside_its_code_or_anywhere_else_is_kept_for_ea
         "tmp/0/saved.json": "0",
         "node-1/tmp/1/saved.json": "1",
     }
-    assert {path.name for path in (folder / "app").iterdir()} == {"server", "0", "run.csv", "run.txt"}
+    assert {path.name for path in (folder / "app").iterdir()} == {"server", "0", "run.csv", "run.json", "run.txt"}
     assert {path.name for path in folder.glob("server/apps/*/*")} == {"pyproject.toml", "regression"}
     assert (on_the_board(tmp_path), [path for path in app.rglob(".bofl-*") if path.is_dir()]) == ([], [])
 

@@ -44,7 +44,7 @@ PRIOR_PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have lef
 # While no setting has saved this share against the governors, the search waits for so much work at the top setting.
 # That is 200 times its cost, with the start of its process.
 LEAST_PROMISE, SPECULATION_SECONDS = 0.01, 1000.0
-AS_FAST = 1.01  # times the top setting's time
+AS_FAST, DECIDING_WINDOWS = 1.01, 10  # times the top setting's time, and the most windows of each to tell a close call
 
 
 class AdaptivePolicy(Policy):
@@ -98,10 +98,15 @@ class AdaptivePolicy(Policy):
         if not self.governors or GOVERNORS not in costs:
             return GOVERNORS if self.governors and can_probe and GOVERNORS not in self.record.failed else self.top
         own, top, known = costs[GOVERNORS], costs[self.top], self._model.seconds.at
-        doubt = math.exp(2 * math.sqrt(known[GOVERNORS].variance + known[self.top].variance))
-        if can_probe and own.seconds < doubt * AS_FAST * top.seconds and (rough := self._rough_baseline()) is not None:
-            return rough
-        return GOVERNORS if own.seconds <= AS_FAST * top.seconds and own.joules < top.joules else self.top
+        excess = math.log(own.seconds / top.seconds / AS_FAST)
+        doubt = 2 * math.sqrt(known[GOVERNORS].variance + known[self.top].variance)
+        if can_probe and excess < doubt:
+            if (rough := self._rough_baseline()) is not None:
+                return rough
+            rougher = max((GOVERNORS, self.top), key=lambda setting: known[setting].variance)
+            if -doubt < excess and self._model.windows[rougher] < DECIDING_WINDOWS:
+                return rougher
+        return GOVERNORS if excess <= 0 and own.joules < top.joules else self.top
 
     def end_round(self) -> None:
         if not self._round_has_plan or self.searching:
@@ -244,11 +249,9 @@ class AdaptivePolicy(Policy):
         baselines = (
             one for one in (GOVERNORS, self.top) if one in self._model.windows and one not in self.record.failed
         )
-        # However exact one window looks, other load may have spoilt it.
-        rough = (
-            one for one in baselines if self._model.windows[one] < 2 or self._construction.energy_variance(one) > enough
-        )
-        return next(rough, None)
+        if GOVERNORS in baselines and self._model.windows[GOVERNORS] < 2:  # other load may have spoilt the only one
+            return GOVERNORS
+        return next((one for one in baselines if self._construction.energy_variance(one) > enough), None)
 
     def _idle_power_is_new(self) -> bool:
         """With it subtracted, far slower settings pay. A stored search counts as made for the first round seen."""
