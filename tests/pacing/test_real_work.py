@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import random
 
 import msgspec
 import pytest
@@ -35,6 +36,16 @@ def test_uneven_work_is_paced_and_its_saving_told_truly(name):
     assert not any(map(is_late, rows))
     assert share_of_the_possible_saving(rows[6:]) > (0.5 if noisy else 0.75)
     assert error_points(rows[6:]) < (8 if noisy else 2.5)
+
+
+@pytest.mark.parametrize("governors", [False, True])
+def test_uneven_minibatches_have_each_baseline_measured_until_it_is_exact_enough(governors):
+    table, draw = {**TABLE, GOVERNORS: Cost(1.1 * TOP.seconds, TOP.joules)}, random.Random(0)
+    board = Replay(table, Pacer(SPACE, governors=governors), REALISTIC)
+    for _ in range(8):
+        board.run(Work([draw.lognormvariate(0, 0.1) for _ in range(200)], 600 * TOP.seconds))
+    variances = {tuple(levels): variance for levels, _, variance, *_ in board.pacer.state()["costs"]["measured"]}
+    assert max(variances[one] for one in [SPACE.top, GOVERNORS][: 1 + governors]) < 0.015**2  # one window gives 3.5%
 
 
 def test_validation_gets_settings_of_its_own():

@@ -144,11 +144,8 @@ class AdaptivePolicy(Policy):
 
     def take_shared_costs(self, data: Any) -> None:
         offer = sharing.Prior(data, self.space)
-        if (
-            self.record.phase != "exploitation"
-            and offer.shared.weight > self.record.own_search
-            and self._offers.add(offer)
-        ):
+        is_wanted = self.record.phase != "exploitation" and offer.shared.weight > self.record.own_search
+        if is_wanted and self._offers.add(offer):
             self.searching = False
 
     def search_request(self) -> dict[str, Any]:
@@ -196,10 +193,9 @@ class AdaptivePolicy(Policy):
         baselines = [costs.pop(setting) for setting in (self.top, GOVERNORS) if setting in costs]
         if len(baselines) < 2 or not costs:
             return True
-        promising = min(one.joules for one in costs.values()) < (1 - LEAST_PROMISE) * min(
-            one.joules for one in baselines
-        )
-        return promising or self.record.rounds * self._batches * baselines[0].seconds > SPECULATION_SECONDS
+        least, usual = min(one.joules for one in costs.values()), min(one.joules for one in baselines)
+        worked_seconds = self.record.rounds * self._batches * baselines[0].seconds
+        return least < (1 - LEAST_PROMISE) * usual or worked_seconds > SPECULATION_SECONDS
 
     def _use_prior(self, prior: sharing.Prior) -> None:
         self._enter("construction")
@@ -246,9 +242,8 @@ class AdaptivePolicy(Policy):
     def _rough_baseline(self) -> Setting | None:
         """A baseline that is worth another window, so that the saving that is reported against it is true."""
         enough = max(BASELINE_ERROR**2, self.learnt.jitter.variance / BASELINE_BATCHES)
-        baselines = (
-            one for one in (GOVERNORS, self.top) if one in self._model.windows and one not in self.record.failed
-        )
+        measured = self._model.windows.keys() - self.record.failed
+        baselines = [setting for setting in (GOVERNORS, self.top) if setting in measured]
         if GOVERNORS in baselines and self._model.windows[GOVERNORS] < 2:  # other load may have spoilt the only one
             return GOVERNORS
         return next((one for one in baselines if self._construction.energy_variance(one) > enough), None)
