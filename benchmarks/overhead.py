@@ -17,7 +17,6 @@ import bofl
 from benchmarks.agents import Agent, flickering, profile_of, wait_for, write_tree
 from benchmarks.targets import Scoreboard
 from benchmarks.variations import Variation
-from bofl.lab.conditions import CONDITIONS
 from bofl.pacing import Cost, Pacer, Space
 from bofl_sysfs.emulator import emulate
 
@@ -88,7 +87,7 @@ def teach(agent: Agent, seconds: float) -> None:
     """Give it the profile that a replay learns on this board, whose clocks change neither time nor power."""
     space, watts = Space.of(agent.status()["levels"]), wait_for(lambda: agent.status()["idle_watts"])
     table, pacer = dict.fromkeys(space.settings, Cost(seconds, seconds * watts)), Pacer(space)
-    job = Variation(conditions=CONDITIONS["exact"], rounds=30, ratios=(2, 2))
+    job = Variation(rounds=30, ratios=(2, 2))  # with a noisy sensor: one that never moves counts as stuck
     job.run_with(pacer, table, round(ROUND_SECONDS / seconds), seed=0)
     agent.import_profile(profile_of(pacer, space, f"loop {seconds}"))
 
