@@ -83,7 +83,7 @@ def worker_killed(rig: Rig) -> None:
 
 def client_silent(rig: Rig) -> None:
     client = rig.start_client(deadline=2.0)
-    wait_for(lambda: not rig.untouched, 20)
+    rig.wait_for_round()
     client.send_signal(signal.SIGSTOP)
     wait_for(lambda: rig.untouched, 5)
     assert rig.report_of(rig.start_client())["paced"], "the silent client still holds the board"
@@ -93,11 +93,11 @@ def client_silent(rig: Rig) -> None:
 
 def second_client(rig: Rig) -> None:
     physics, first = rig.fuse.board.physics, rig.start_client()
-    wait_for(lambda: not rig.untouched, 20)
+    rig.wait_for_round()
     began = physics.joules
     time.sleep(rig.draw.uniform(0, 0.5))
     second = rig.start_client(rig.draw.choice(["known", "other"]))
-    wait_for(lambda: rig.untouched)
+    wait_for(lambda: rig.untouched and not rig.agent.status()["rounds"])
     drawn = physics.joules - began
     reports = [rig.report_of(client) for client in (first, second)]
     assert all(report["met"] for report in reports), reports

@@ -79,11 +79,15 @@ class Rig:
         return self._clients[-1]
 
     def train_a_while(self, **options: Any) -> subprocess.Popen[bytes]:
-        """Returns at a random moment of a round, with the clocks pinned."""
+        """Returns at a random moment of a round."""
         client = self.start_client(**options)
-        wait_for(lambda: not self.untouched, 20)
+        self.wait_for_round()
         time.sleep(self.draw.uniform(0, 0.8 * BATCHES * BATCH_SECONDS))
         return client
+
+    def wait_for_round(self) -> None:
+        """Until the clocks are pinned, or minibatches run under the governors, which a pacer may choose."""
+        wait_for(lambda: not self.untouched or any(one["done"] > 1 for one in self.agent.status()["rounds"]), 20)
 
     def report_of(self, client: subprocess.Popen[bytes], batches: int = BATCHES) -> dict[str, Any]:
         output, errors = client.communicate(timeout=60)
