@@ -83,7 +83,7 @@ def worker_killed(rig: Rig) -> None:
 
 def client_silent(rig: Rig) -> None:
     client = rig.start_client(deadline=2.0)
-    rig.wait_for_round()
+    wait_for(lambda: not rig.untouched, 20)  # a pin, whose end shows that the client has lost the board
     client.send_signal(signal.SIGSTOP)
     wait_for(lambda: rig.untouched, 5)
     assert rig.report_of(rig.start_client())["paced"], "the silent client still holds the board"
