@@ -7,6 +7,7 @@ read, so that migrating a database rewrites none of them.
 from collections.abc import Mapping
 from typing import Any
 
+COVERS = "board"  # a Jetson's meter; this holds for all that was recorded without `covers`
 _CLOCKS = ("cpu_hz", "gpu_hz", "emc_hz")
 
 

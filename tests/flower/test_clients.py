@@ -9,13 +9,17 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, 
 from flwr.client import Client, NumPyClient
 from flwr.clientapp import ClientApp
 from flwr.common import Code, EvaluateIns, FitIns, FitRes, Status, ndarrays_to_parameters
-from flwr.compat.common import recorddict_compat
 from flwr.serverapp.strategy import FedXgbBagging
 
 import bofl
 from bofl.flower import Paced, messages, pace_mod, paced_client
 from flower.in_process import Grid
 from rigs import lacks
+
+try:
+    from flwr.compat.common import recorddict_compat
+except ImportError:  # Flower 1.30
+    from flwr.common import recorddict_compat
 
 ZEROS = ndarrays_to_parameters([np.zeros(2)])
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from bofl.figures.coverage import COVERS
 from bofl.protocol import JOB_ID
 from bofl.testbed import version_1
 
@@ -20,6 +21,7 @@ Seconds = Annotated[float, Meta(ge=0, le=1e8)]
 Watts = Annotated[float, Meta(gt=0, le=1e4)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Bytes = Annotated[int, Meta(ge=0, le=10**12)]  # of one message, so that their sums fit too
+Covers = Annotated[str, Meta(pattern=rf"^{COVERS}\Z")]
 Handler = Literal["train", "evaluate"]
 StageName = Annotated[str, Meta(pattern=r"^[ -~]{1,64}\Z")]
 KnobColumn = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}_[a-z]{1,16}\Z")]  # name and unit, such as gpu_hz
@@ -46,7 +48,10 @@ class _Record(Struct, tag_field="kind", tag=str.lower):
 
 
 class Sample(_Record):
-    """One reading of a board's power, knobs and load, and the `joules` of the `seconds` since the last."""
+    """One reading of a board's power, knobs and load, and the `joules` of the `seconds` since the last.
+
+    `covers` is None from a board with no meter. The agents that leave it out ran only on Jetsons.
+    """
 
     seconds: Seconds
     knobs: Knobs
@@ -60,6 +65,7 @@ class Sample(_Record):
     client_bytes: Count | None = None
     sent_bytes: Count | None = None
     received_bytes: Count | None = None
+    covers: Covers | None = version_1.COVERS
 
 
 class StageCost(Struct):
@@ -91,6 +97,7 @@ class Training(_Record):
     governors_seconds: Figure | None = None
     idle_watts: Watts | None = None
     stages: Annotated[dict[StageName, StageCost], Meta(max_length=32)] | None = None
+    covers: Covers | None = version_1.COVERS  # as in `Sample`
 
 
 class Span(_Record):
@@ -200,6 +207,7 @@ class Totals(_Record):
     nodes: Count | None = None
     unmeasured_nodes: Count | None = None
     note: Words | None = None
+    covers: Words | None = None  # as `Coverage` lists it
 
 
 class End(_Record):
