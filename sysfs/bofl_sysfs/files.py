@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from bofl_sysfs.videocore import FIRMWARE, ask_firmware
+
 LARGEST_FILE_BYTES = 2**16  # nvpmodel.conf is the largest, at some 20 kB
 
 
@@ -33,6 +35,8 @@ class RealFiles:
 
     # Both are unbuffered: a buffered write reports its error only at close, and a buffered read hides EAGAIN.
     def read(self, path: str) -> str:
+        if self.is_this_machine and path.startswith(f"{FIRMWARE}/"):
+            return ask_firmware(path.removeprefix(f"{FIRMWARE}/"))
         descriptor = os.open(self._prefix + path, os.O_RDONLY)
         try:
             return os.read(descriptor, LARGEST_FILE_BYTES).decode("utf-8-sig", errors="replace").strip("\0\r\n ")
