@@ -8,25 +8,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from bofl_sysfs.files import BoardError, Files, read_number, read_numbers, write_number
+from bofl_sysfs.meters import Meter, plausible
+from bofl_sysfs.meters.choice import MeterChoice
 from bofl_sysfs.throttling import Throttling
 
-FIRST_READ_TRIES = 3  # the oldest INA3221 driver answers EAGAIN now and then
 STALE_SECONDS = 0.02  # after this, a file surely shows the last write
 Number = TypeVar("Number", int, float)
 Values = dict[str, int]  # by the path of a file
 Written = Mapping[str, Collection[int]]  # by path: the values that a file may show because the agent wrote them
-
-
-class Meter(Protocol):
-    """A source of power readings."""
-
-    name: str
-
-    def watts(self) -> float:
-        """The present power. Raises BoardError if there is no reading."""
 
 
 class Interference(NamedTuple):
@@ -158,6 +150,7 @@ class Device(ABC):
         self.knobs: dict[str, DeviceKnob] = {}  # those that can be set at present
         self.units: dict[str, str] = {}  # of every knob that it can ever have
         self.meter: Meter | None = None
+        self.meter_choice = MeterChoice()
         self.rails: Mapping[str, Meter] = {}
         self.problems: list[str] = []  # why a knob or the meter is missing, and the fix
 
@@ -222,10 +215,10 @@ class Device(ABC):
                 problems.append(str(error))
         self.knobs, self.units, self.rails = knobs, {knob.name: knob.unit for knob in found}, self.find_rails()
         try:
-            self.meter = _first_working(self.find_meters())
+            self.meter = self.meter_choice.pick(self.find_meters, self.meter_fix)
         except BoardError as error:
             self.meter = None
-            problems.append(f"no power sensor: {error}; {self.meter_fix}")
+            problems.append(str(error))
         self.problems = problems
 
     @property
@@ -237,8 +230,8 @@ class Device(ABC):
         return Throttling(self.files)
 
     def watts(self) -> float | None:
-        """The whole device's power, or None if it is unknown."""
-        return _if_readable(_total_watts, meter) if (meter := self.meter) else None
+        """The whole device's power, or None if it is unknown. It may wait for a counter or a slow meter."""
+        return _if_readable(lambda one: plausible(one.name, one.watts()), meter) if (meter := self.meter) else None
 
     def rail_watts(self) -> dict[str, float | None]:
         return {name: _if_readable(lambda rail: round(rail.watts(), 6), rail) for name, rail in self.rails.items()}
@@ -294,27 +287,8 @@ def _with_working_controls(knob: DeviceKnob) -> DeviceKnob:
     return replace(knob, controls=working)
 
 
-def _first_working(meters: Iterable[Meter]) -> Meter:
-    """A meter counts only after one real reading."""
-    causes = []
-    for meter in meters:
-        for _ in range(FIRST_READ_TRIES):
-            try:
-                _total_watts(meter)
-                return meter
-            except BoardError as error:
-                causes.append(str(error))
-    raise BoardError(causes[0] if causes else "the device has none")
-
-
 def _if_readable(read: Callable[[Any], Number], source: object) -> Number | None:
     try:
         return read(source)
     except BoardError:
         return None
-
-
-def _total_watts(meter: Meter) -> float:
-    if not (watts := meter.watts()) > 0:
-        raise BoardError(f"the {meter.name} reads {watts:g} W, which no running board draws")
-    return watts

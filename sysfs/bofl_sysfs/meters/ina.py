@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from bofl_sysfs.device import Meter
 from bofl_sysfs.files import BoardError, Files, read_text
-from bofl_sysfs.meters import FileMeter
+from bofl_sysfs.meters import FileMeter, Meter
 
 I2C = "/sys/bus/i2c"
 
 
-class RailSum:
+class RailSum(Meter):
     """The total of the rails named."""
 
     def __init__(self, rails: Mapping[str, Meter], names: Sequence[str]) -> None:

@@ -6,12 +6,13 @@ import time
 from typing import Any
 
 from bofl_sysfs.files import BoardError
+from bofl_sysfs.meters import Meter
 
 INTERVAL_SECONDS = 0.1  # asked for; the service keeps the rate of its first client
 OLDEST_READING_SECONDS = 2.0
 
 
-class JetsonStats:
+class JetsonStats(Meter):
     """A meter that adds up the rails in the service's latest report."""
 
     name = "jetson-stats"

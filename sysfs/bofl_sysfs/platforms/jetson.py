@@ -8,9 +8,9 @@ from dataclasses import replace
 from bofl_sysfs import profiles
 from bofl_sysfs.controls.limits import CPU, DEVFREQ, Cpufreq, Devfreq
 from bofl_sysfs.controls.tegra_memory import BPMP, OVERRIDE, STALLING_HZ, BpmpLock, NanoOverride
-from bofl_sysfs.device import Control, Device, DeviceKnob, Meter
+from bofl_sysfs.device import Control, Device, DeviceKnob
 from bofl_sysfs.files import BoardError, read_numbers, read_text
-from bofl_sysfs.meters import ina, jetson_stats
+from bofl_sysfs.meters import Meter, ina, jetson_stats
 from bofl_sysfs.profiles import BoardProfile
 
 COMPATIBLE, OWN_PROFILE = "/proc/device-tree/compatible", "/etc/bofl/board.toml"
