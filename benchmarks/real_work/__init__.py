@@ -16,7 +16,7 @@ from bofl.lab.trial import GRACE_SECONDS
 from bofl.tables import with_batch_seconds
 
 BATCH_SECONDS, SEEDS = 0.2, 3
-ALL = {**jobs.UNEVEN, **jobs.HARDER, **jobs.OTHER_WORK, **jobs.SENSORS, **jobs.SLOWDOWNS, **jobs.WITH_GOVERNORS}
+ALL = jobs.UNEVEN | jobs.HARDER | jobs.OTHER_WORK | jobs.SENSORS | jobs.METERS | jobs.SLOWDOWNS | jobs.WITH_GOVERNORS
 UNEVEN_REGRET, VALIDATION_REGRET, ERROR_POINTS, IDLE_COST = 3.5, 2.5, 3.0, 1.0
 
 
@@ -76,7 +76,7 @@ def real_work(scores: Scoreboard, folder: Path) -> None:
     rows += [row(name, {name: job}) for name, job in jobs.HARDER.items()]
     for name, job in jobs.OTHER_WORK.items():
         rows.append(row(name, {name: job}, VALIDATION_REGRET if job.batches else None, ERROR_POINTS))
-    rows += [row(name, {name: job}, error=ERROR_POINTS) for name, job in jobs.SENSORS.items()]
+    rows += [row(name, {name: job}, error=ERROR_POINTS) for name, job in (jobs.SENSORS | jobs.METERS).items()]
     rows.append(row("The work grows while the task still explores", jobs.SLOWDOWNS))
     scores.table("Real work", ["Job", "Saving", "Regret", "Error, points", "Unknown", "Late"], rows)
     _against_governors(scores, runs)

@@ -6,16 +6,17 @@ The measured tables give the costs. What is added to them here is made up. The t
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linprog
 
 from benchmarks.as_agent import AgentReplay
-from bofl.lab.replay import REALISTIC, Replay, Work
+from bofl.lab.replay import REALISTIC, Instruments, Replay, Work
 from bofl.pacing import GOVERNORS, Cost, Pacer, Setting, Space
 from bofl.pacing.planner import lower_hull
+from bofl.pacing.sensor import MeterTraits
 from bofl.tables import Table, top_cost
 from bofl_sysfs.emulator import idle_watts
 
@@ -37,6 +38,7 @@ class Job:
     validation: float = 0.0  # after each pass, of the other table's work
     batches: int = BATCHES
     reading: Callable[[random.Random, int, float], float] = lambda draw, round_, watts: watts
+    instruments: Instruments = REALISTIC
     governors: Callable[[Table], Cost] | None = None
     rounds: int = 40
     ratios: tuple[float, float] = (1.15, 2.5)  # deadlines are drawn between these multiples of top clocks' time
@@ -82,8 +84,8 @@ class UntidyReplay(Replay):
     def _do_other_work(self, amount: float) -> None:
         self._do_work(amount, self.other)
 
-    def _read_sensor(self) -> float:
-        return self.job.reading(self._random, self.round_, super()._read_sensor())
+    def _as_read(self, watts: float) -> float:
+        return self.job.reading(self._random, self.round_, super()._as_read(watts))
 
 
 class UntidyAgentReplay(UntidyReplay, AgentReplay):
@@ -100,8 +102,9 @@ def run(job: Job, table: Table, other: Table, seed: int, kind: type[UntidyReplay
     space, idle, top_seconds = Space.spanning(table), idle_watts(table), top_cost(table).seconds
     if job.governors:
         table, other = ({**one, GOVERNORS: job.governors(one)} for one in (table, other))
-    pacer = Pacer(space, seed=seed, governors=bool(job.governors), inline_search=kind.inline_search)
-    replay, draw, rows = kind(table, pacer, REALISTIC, seed), random.Random(seed), []
+    meter, governors = job.instruments.meter, bool(job.governors)
+    pacer = Pacer(space, seed=seed, meter=meter, governors=governors, inline_search=kind.inline_search)
+    replay, draw, rows = kind(table, pacer, job.instruments, seed), random.Random(seed), []
     replay.job, replay.other = job, other
     loaded = _with_loader(job, table, idle) if job.loading else table
     hulls = [list(lower_hull(one).values()) for one in (loaded, other)]
@@ -157,6 +160,11 @@ def _spikes(times: float) -> Job:
     return Job(reading=lambda draw, _, watts: watts * (times if draw.random() < 0.01 else 1))
 
 
+def _metered(period_seconds: float, counts: bool, noise: float, step_watts: float = 0.0) -> Job:
+    meter = MeterTraits(period_seconds, counts)
+    return Job(instruments=replace(REALISTIC, noise=noise, step_watts=step_watts, meter=meter))
+
+
 def _slowdown(times: float, after_batches: float, ratio: float) -> Job:
     return Job(
         size=lambda _, round_, batch: times if round_ * BATCHES + batch >= after_batches else 1.0,
@@ -197,6 +205,15 @@ SENSORS = {
     "1% of readings a tenth": _spikes(0.1),
     "Stuck from the 11th round": Job(reading=lambda _, round_, watts: 9.0 if round_ >= 10 else watts),
 }
+METERS = {
+    "A counter that steps every millisecond": _metered(0.001, True, 0.007),
+    "A counter that steps every 90 ms": _metered(0.09, True, 0.007),
+    "A plug: a value a second, in tenths of a watt": _metered(1.0, False, 0.007, 0.1),
+    "A plug: a value a second, in whole watts": _metered(1.0, False, 0.007, 1.0),
+}
+METERS["That first plug, and 5% wait"] = replace(
+    METERS["A plug: a value a second, in tenths of a watt"], wait=UNEVEN["5% wait for 5 minibatches"].wait
+)
 SLOWDOWNS = {
     **{f"{times}x from the second round": _slowdown(times, BATCHES, 1.2) for times in (1.4, 2, 3)},
     "1.4x from the middle of the second round": _slowdown(1.4, 1.5 * BATCHES, 1.3),

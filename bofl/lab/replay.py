@@ -1,13 +1,16 @@
 """Replays rounds on a table in virtual time. The pacer sees only progress and power readings, as on a board."""
 
+import bisect
 import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from bofl.pacing import Cost, Pacer, Setting
 from bofl.pacing.accounting import Summary
-from bofl.pacing.sensor import SENSOR_LAG_SECONDS
+from bofl.pacing.sensor import SENSOR, SENSOR_LAG_SECONDS, MeterTraits
 from bofl.tables import Table
 from bofl_sysfs.emulator import idle_watts
 from bofl_sysfs.emulator.load import SENSOR_NOISE
@@ -24,6 +27,7 @@ class Instruments:
     noise: float = 0.0  # spread of a reading, as a share of it
     step_watts: float = 0.0
     switch_seconds: float = 0.0
+    meter: MeterTraits = SENSOR  # the pacer must be told the same
 
 
 IDEAL = Instruments()
@@ -60,6 +64,31 @@ class Outcome:
         return self.reported.top_seconds
 
 
+class Averager:
+    """A counter or a slow meter. It makes a value in each period, by a clock of its own."""
+
+    def __init__(self, meter: MeterTraits, start: float, idle_watts: float, draw: random.Random) -> None:
+        self._meter, self._period = meter, max(meter.period_seconds, 1e-3)
+        self._phase, self._read_at = draw.uniform(0, self._period), start - draw.uniform(0, self._period)
+        self._times, self._joules = [start - BETWEEN_ROUNDS_SECONDS, start], [-idle_watts * BETWEEN_ROUNDS_SECONDS, 0.0]
+
+    def advance(self, now: float, joules: float) -> None:
+        self._times.append(now)
+        self._joules.append(joules)
+
+    def read(self, now: float) -> float | None:
+        """The mean power since the last reading, as far as the meter has shown it, or None if nothing is new."""
+        since, until = (at - (at - self._phase) % self._period for at in (self._read_at, now))
+        if until - since < self._period / 2 or (not self._meter.counts and now - self._read_at < self._period):
+            return None
+        seconds, self._read_at = now - self._read_at if self._meter.counts else until - since, now
+        return (self._joules_at(until) - self._joules_at(since)) / seconds
+
+    def _joules_at(self, at: float) -> float:
+        after = min(bisect.bisect(self._times, at), len(self._times) - 1)
+        return float(np.interp(at, self._times[after - 1 : after + 1], self._joules[after - 1 : after + 1]))
+
+
 class Replay:
     """A board that follows a table. Time moves from event to event: a minibatch's end, a tick, a change of setting."""
 
@@ -73,6 +102,7 @@ class Replay:
         self.now = self._joules = self._sensor_watts = self._next_tick = 0.0
         self._setting = self._requested = pacer.top
         self._switch_at, self._switches = math.inf, 0
+        self._averager: Averager | None = None
 
     def run(self, work: Work, rounds_left: int | None = None, subtracted_watts: float | None = None) -> Outcome:
         """Run one round. The pacer is told of `rounds_left`, and of the idle power to subtract, if any."""
@@ -80,6 +110,8 @@ class Replay:
         self._joules, self._switches, self._sensor_watts = 0.0, 0, self._idle_watts
         self._next_tick = start + self._random.uniform(0, TICK_SECONDS)
         self._setting = self._requested = self.pacer.top
+        if (meter := self._instruments.meter).averages:
+            self._averager = Averager(meter, start, self._idle_watts, self._random)
         self._meanwhile()
         batches, passes, seconds = len(work.sizes), len(work.pauses) + 1, work.deadline - self.held_back_seconds
         first = self.pacer.begin_round(
@@ -118,8 +150,8 @@ class Replay:
     def _do_other_work(self, amount: float) -> None:
         self._do_work(amount, self.table)
 
-    def _read_sensor(self) -> float:
-        watts, step = self._sensor_watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
+    def _as_read(self, watts: float) -> float:
+        watts, step = watts * self._random.gauss(1, self._instruments.noise), self._instruments.step_watts
         return round(watts / step) * step if step else watts
 
     def _do_work(self, amount: float, table: Table) -> None:
@@ -142,7 +174,10 @@ class Replay:
         self.now += seconds
         self._joules += watts * seconds
         self._sensor_watts += (watts - self._sensor_watts) * (-math.expm1(-seconds / lag) if lag else 1.0)
+        if self._averager:
+            self._averager.advance(self.now, self._joules)
 
     def _tick(self) -> None:
         self._meanwhile()
-        self._request(self.pacer.power(self.now, self._read_sensor()))
+        watts = self._averager.read(self.now) if self._averager else self._sensor_watts
+        self._request(self.pacer.power(self.now, watts and self._as_read(watts)))

@@ -3,27 +3,32 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from bofl.pacing.sensor import SENSOR, MeterTraits
 from bofl.pacing.sensor import SENSOR_LAG_SECONDS as SENSOR_LAG_SECONDS
 from bofl.pacing.space import Cost, Setting
 
 Baseline = Literal["top", "governors"]
-LONGEST_GAP_SECONDS = 1.0  # without a reading; after a longer one the energy is unknown
+LONGEST_GAP_SECONDS, LONGEST_GAP_PERIODS = 1.0, 3  # without a reading; after a longer one the energy is unknown
 
 
 class EnergyIntegral:
-    """The energy since `start`, from the readings of a power sensor that lags."""
+    """The energy since `start`, from a meter's readings. `lag_seconds` counts only for one that does not average."""
 
-    def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
-        self._lag_seconds = lag_seconds
+    def __init__(self, start: float, lag_seconds: float = SENSOR_LAG_SECONDS, meter: MeterTraits = SENSOR) -> None:
+        # A slow meter's mean is centred half a period before it is made, and is half a period old when it is read.
+        self._meter, self._lag_seconds = meter, meter.period_seconds if meter.averages else lag_seconds
         self._read_at, self._readings, self._longest_gap = start, 0, 0.0
         self._joules = self._watts = self._share = 0.0
 
     def add(self, now: float, watts: float, share: float = 1.0) -> None:
         """Take a reading. `share` is this integral's part of the device's energy since the last one."""
         before, seconds = self._watts if self._readings else watts, max(0.0, now - self._read_at)
-        # A lagging sensor has yet to show its time constant times the rise in its reading.
-        self._joules += share * (seconds * (watts + before) / 2 + self._lag_seconds * (watts - before))
-        self._longest_gap = max(self._longest_gap, seconds)
+        if self._meter.counts:
+            self._joules += share * seconds * watts
+        else:  # a lagging sensor has yet to show its time constant times the rise in its reading
+            self._joules += share * (seconds * (watts + before) / 2 + self._lag_seconds * (watts - before))
+        if not (self._meter.counts and self._readings):  # a counter's first mean may reach back before the start
+            self._longest_gap = max(self._longest_gap, seconds)
         self._read_at, self._watts, self._share = self._read_at + seconds, watts, share
         self._readings += 1
 
@@ -35,7 +40,7 @@ class EnergyIntegral:
 
     def why_unknown(self, now: float) -> str | None:
         gap = max(self._longest_gap, now - self._read_at)
-        if gap > LONGEST_GAP_SECONDS:
+        if gap > max(LONGEST_GAP_SECONDS, LONGEST_GAP_PERIODS * self._meter.period_seconds):
             return f"no power reading came for {gap:.1f} s" if self._readings else "no power reading came"
         if self._readings < 2:
             return "the round was too short for two power readings"

@@ -7,7 +7,7 @@ from bofl.pacing.cost_model import CostModel, Estimate
 from bofl.pacing.deadlines import DeadlineHistogram
 from bofl.pacing.overhead import OverheadHistory
 from bofl.pacing.progress import Counts
-from bofl.pacing.sensor import Sensor
+from bofl.pacing.sensor import SENSOR, MeterTraits, Sensor
 from bofl.pacing.sizes import SizeProfile
 from bofl.pacing.space import Cost, Setting, Space
 from bofl.pacing.stalls import StallRecord
@@ -33,10 +33,10 @@ class SearchRecord:
 class Learnt:
     """The parts of what is learnt. The first two are costs, which hold on a like device too, and the rest is local."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, meter: MeterTraits = SENSOR) -> None:
         self.space = space
         self.model, self.record = CostModel(space.top), SearchRecord()
-        self.jitter, self.sensor = Jitter(), Sensor()
+        self.jitter, self.sensor = Jitter(), Sensor(meter)
         self.overheads, self.counts, self.deadlines = OverheadHistory(), Counts(), DeadlineHistogram()
         self.sizes, self.stalls, self.wander = SizeProfile(), StallRecord(), Wander()
         self.other_work: dict[OtherStage, Learnt] = {}  # each has costs of its own

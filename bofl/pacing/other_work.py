@@ -18,7 +18,7 @@ from bofl.pacing.learnt import Learnt
 from bofl.pacing.overhead import ROUNDS_RESERVED, Extra
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.progress import ROUNDS_KEPT
-from bofl.pacing.sensor import Reading
+from bofl.pacing.sensor import Reading, Sensor
 from bofl.pacing.space import Setting
 from bofl.pacing.window import LEAST_ERROR, LEAST_INTERVALS
 
@@ -27,6 +27,7 @@ SHORTEST_SECONDS = 0.4  # four readings; anything shorter cannot be measured, an
 LEAST_SHARE = 0.2  # of a stretch that must have run at a setting to measure it
 SLOWEST = 2.5  # times the whole stretch at the top setting, after which a probe is ended. It has shown enough by then.
 POWER_ERROR = 0.01  # of the mean power over one second. The sensor's lag leaves that much doubt at the two ends.
+END_ERROR = 0.3  # of one period's energy: a slow meter's values at the two ends hold other work too
 LARGEST_SURPRISE = 3.0  # deviations that count towards the jitter, so that a first stretch's warm-up does not swamp it
 PAYING_SECONDS = 15.0  # of such work in the rest of the job: a fifth of their energy repays a search
 
@@ -39,6 +40,7 @@ class _Stretch:
     due_at: float  # the latest that it may end
     setting: Setting
     meter: EnergyIntegral  # of the part at that setting
+    period_seconds: float  # of the meter
     most_seconds: float = math.inf  # that all of it may take at the top setting
     least_speed: float = 0.0  # of its setting, as a share of the top setting's
     raised_at: float | None = None
@@ -88,7 +90,7 @@ class OtherWork:
             self.policy.end_round()
         self._stretch, self._planning = None, False
 
-    def begin(self, now: float, due_at: float, slowdown: float, before: Reading, lag_seconds: float) -> None:
+    def begin(self, now: float, due_at: float, slowdown: float, before: Reading, sensor: Sensor) -> None:
         """Choose the setting of a stretch that begins now.
 
         Args:
@@ -96,8 +98,9 @@ class OtherWork:
             slowdown: its even share of the round's spare time.
             before: the last power reading.
         """
-        stretch = self._stretch = _Stretch(now, due_at, self._model.top, EnergyIntegral(now, lag_seconds))
-        if now - before[0] < REACTION_SECONDS:
+        meter, period = EnergyIntegral(now, sensor.assumed_lag_seconds, sensor.meter), sensor.meter.period_seconds
+        stretch = self._stretch = _Stretch(now, due_at, self._model.top, meter, period)
+        if now - before[0] < REACTION_SECONDS + period:
             stretch.meter.add(now, before[1])
         latest = list(self._recent)[-ROUNDS_RESERVED:]
         if not self.top_seconds or min(latest, default=0.0) < SHORTEST_SECONDS:
@@ -188,7 +191,8 @@ class OtherWork:
             surprise = surprise**2 / (jitter.variance + LEAST_ERROR**2)
             jitter.add(min(surprise, LARGEST_SURPRISE**2) * (jitter.variance + LEAST_ERROR**2), 1)
         joules = stretch.meter.joules(stretch.began_at + slow_seconds)
-        watts = Estimate(math.log(joules / slow_seconds), POWER_ERROR**2 / min(slow_seconds, PARTS)) if joules else None
+        variance = POWER_ERROR**2 / min(slow_seconds, PARTS) + (END_ERROR * stretch.period_seconds / slow_seconds) ** 2
+        watts = Estimate(math.log(joules / slow_seconds), variance) if joules else None
         model.add(setting, Estimate(log_seconds, jitter.variance / share**2 + LEAST_ERROR**2), watts)
         if setting == model.top:
             self._has_repeated = surprise <= JITTER_DEVIATIONS**2

@@ -14,7 +14,7 @@ from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.policies.baselines import MaxPolicy
 from bofl.pacing.progress import Counts, Progress
 from bofl.pacing.round import PacedRound
-from bofl.pacing.sensor import ReadingFilter
+from bofl.pacing.sensor import SENSOR, MeterTraits, ReadingFilter
 from bofl.pacing.space import MOST_SETTINGS, Cost, Setting, Space
 
 
@@ -29,6 +29,7 @@ class Pacer:
         idle_watts: subtracted from every setting's power, which suits only a round whose length others set.
         seed: for the starting points and the search.
         window_seconds: how long a probe lasts, if not as long as the policy chooses.
+        meter: how its readings come, and what power it misses. Plans count that, and reported energy does not.
         governors: the device can be left to its own governors, so the setting `GOVERNORS` may be returned.
         inline_search: run the search inside the call that needs it. In real time, turn this off and answer
             `search_request` elsewhere.
@@ -43,6 +44,7 @@ class Pacer:
         seed: int = 0,
         *,
         window_seconds: float | None = None,
+        meter: MeterTraits = SENSOR,
         governors: bool = False,
         inline_search: bool = True,
         verify: Callable[[], bool] = lambda: True,
@@ -55,11 +57,12 @@ class Pacer:
         if self.space.size > MOST_SETTINGS:
             raise ValueError(f"there are {self.space.size} settings, and may be {MOST_SETTINGS}: leave out some levels")
         self.top, self._inline_search, self._verify = self.space.top, inline_search, verify
-        self._policy_type, self._options = POLICIES[policy], (seed, idle_watts, window_seconds, governors)
-        self._began_at, self._meter, self._readings = 0.0, EnergyIntegral(0.0), ReadingFilter()
+        self._meter, self._policy_type = meter, POLICIES[policy]
+        self._options = (seed, self._subtracted(idle_watts), window_seconds, governors)
+        self._began_at, self._energy, self._readings = 0.0, EnergyIntegral(0.0), ReadingFilter(meter)
         self._sensor_fault: str | None = None  # in this round
         self._round: PacedRound | None = None
-        self._start_from(Learnt(self.space))
+        self._start_from(Learnt(self.space, meter))
 
     @property
     def phase(self) -> Phase:
@@ -127,11 +130,11 @@ class Pacer:
         self.abandon_round()
         if idle_watts is not None:
             for policy in self._policies().values():
-                policy.idle_watts = idle_watts
+                policy.idle_watts = self._subtracted(idle_watts)
         self._policy.begin_round(batches, seconds, rounds_left)
         for stage, work in self._other_work.items():
             work.begin_round(passes - 1 if stage == "validation" else 1, rounds_left)
-        self._began_at, self._meter = now, EnergyIntegral(now, self._learnt.sensor.assumed_lag_seconds)
+        self._began_at, self._energy = now, EnergyIntegral(now, self._learnt.sensor.assumed_lag_seconds, self._meter)
         self._sensor_fault = None
         progress = Progress(batches, seconds, due_at=math.inf if hurry else now + seconds, reported_at=now)
         self._round = PacedRound(
@@ -140,7 +143,7 @@ class Pacer:
         return self._answer()
 
     def power(self, now: float, watts: float | None) -> Setting:
-        """Take a raw reading of the whole device's power, or None. Call it every 0.1 s: the guard acts then."""
+        """Take a raw reading of the power, or None if there is no new one. Call it every 0.1 s: the guard acts then."""
         if self._round is not None:
             if watts is not None and 0 < watts < math.inf:
                 believed = self._readings.take(now, watts, self._learnt.sensor.assumed_lag_seconds, self._round.setting)
@@ -148,7 +151,7 @@ class Pacer:
                     self._sensor_fault = self._readings.fault
                     self._round.discard_window()
                 for reading in (one for one in believed if one[0] >= self._began_at):  # some were held back
-                    self._meter.add(*reading)
+                    self._energy.add(*reading)
                     self._round.add_reading(*reading)
             self._round.tick(now)
         return self._answer()
@@ -185,9 +188,9 @@ class Pacer:
         if self._round is None:
             return Summary()
         self._round.end(now)
-        reason = self._sensor_fault or self._meter.why_unknown(now)
+        reason = self._sensor_fault or self._energy.why_unknown(now)
         summary = Summary(
-            now - self._began_at, None if reason else self._meter.joules(now), reason, self.baselines(now)
+            now - self._began_at, None if reason else self._energy.joules(now), reason, self.baselines(now)
         )
         self._round.learn_sizes()
         self.abandon_round()
@@ -236,7 +239,7 @@ class Pacer:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         """Take over the `state` of a pacer with the same knobs and policy. Raises ValueError if it does not fit."""
-        self._start_from(stored.load(state, self.space))
+        self._start_from(stored.load(state, self.space, self._meter))
 
     def _start_from(self, learnt: Learnt) -> None:
         self._learnt, self._policy = learnt, self._policy_type(learnt, *self._options)
@@ -246,6 +249,10 @@ class Pacer:
             own = learnt.other_work.setdefault(stage, Learnt(self.space))
             policy = (self._policy_type if self._policy.paces_other_work else MaxPolicy)(own, *self._options)
             self._other_work[stage] = OtherWork(own, policy, self._ask)
+
+    def _subtracted(self, idle_watts: float) -> float:
+        """From every setting's power. What the meter misses is added, unless it would be drawn in the wait as well."""
+        return idle_watts or -self._meter.missed_watts
 
     def _policies(self) -> dict[str, Policy]:
         return {"training": self._policy, **{stage: work.policy for stage, work in self._other_work.items()}}

@@ -31,7 +31,7 @@ from bofl.pacing.sizes import Sizes
 from bofl.pacing.space import GOVERNORS, Cost, Setting
 from bofl.pacing.window import Wander
 
-WINDOW_SECONDS, WINDOW_LAGS = 0.6, 2.0  # a probe: six readings, and long enough to see where a lagging sensor goes
+WINDOW_SECONDS = 0.6  # of a probe under a sensor with no lag: six readings
 PLANNED_WINDOW_SECONDS = 2.5  # outside probes: fewer fits, and still quick to show a change
 # A probe is given up after this many windows, or minibatches at the top setting if those are longer.
 # The slowest settings of real boards take 15 times as long as the top.
@@ -210,7 +210,7 @@ class PacedRound:
             slowdown = guard.outlook(now).slowdown if guard.spare_seconds(now) > 0 else 1.0
             guard.review(after_seconds=work.top_seconds)
             due_at -= guard.needed_seconds
-        work.begin(now, due_at, slowdown, self._profiler.last_reading, self._learnt.sensor.assumed_lag_seconds)
+        work.begin(now, due_at, slowdown, self._profiler.last_reading, self._learnt.sensor)
 
     def _end_other_work(self, now: float) -> None:
         extra = self._other.end(now, self._verify) if self._other else Extra.fixed(now - self.progress.reported_at)
@@ -273,7 +273,10 @@ class PacedRound:
         return self._model.batch_seconds(self._model.top) or 0.0
 
     def _window_seconds(self) -> float:
-        return self._policy.window_seconds or WINDOW_SECONDS + WINDOW_LAGS * self._learnt.sensor.lag_seconds
+        """A policy's own length holds, unless a slow meter could not fill it."""
+        sensor, chosen = self._learnt.sensor, self._policy.window_seconds
+        needed = WINDOW_SECONDS + sensor.settling_seconds
+        return max(chosen or 0.0, needed if sensor.meter.averages or not chosen else 0.0)
 
     def _patience_seconds(self) -> float:
         windows, minibatches = PROBE_PATIENCE

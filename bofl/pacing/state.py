@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from bofl.pacing.cost_model import Estimate
 from bofl.pacing.learnt import Learnt, OtherStage, Phase, SearchRecord
 from bofl.pacing.overhead import SLOTS, PastRound
+from bofl.pacing.sensor import MeterTraits
 from bofl.pacing.sizes import KNOTS, ROUNDS_COMPARED
 from bofl.pacing.space import GOVERNORS, Cost, Setting, Space
 from bofl.pacing.window import FEW_INTERVALS
@@ -102,19 +103,20 @@ def _dump_work(learnt: Learnt) -> dict[str, Any]:
     return {"costs": msgspec.structs.asdict(costs), "local": msgspec.structs.asdict(local)}
 
 
-def load(data: Mapping[str, Any], space: Space) -> Learnt:
+def load(data: Mapping[str, Any], space: Space, meter: MeterTraits) -> Learnt:
     """Read what `dump` gave. Raises ValueError if it is damaged, or belongs to other knobs or levels.
 
     Nothing is taken on trust: the top setting is measured first, and each other before a deadline rests on it.
     """
     state = msgspec.convert(data if "knobs" in data else _from_three_clocks(data, space), State)
-    learnt = _load_work(state, state.knobs, space)
-    learnt.other_work = {stage: _load_work(work, state.knobs, space) for stage, work in state.other_work.items()}
+    learnt = _load_work(state, state.knobs, Learnt(space, meter))
+    for stage, work in state.other_work.items():
+        learnt.other_work[stage] = _load_work(work, state.knobs, Learnt(space))
     return learnt
 
 
-def _load_work(work: Work, knobs: list[str], space: Space) -> Learnt:
-    learnt, costs, local = Learnt(space), work.costs, work.local
+def _load_work(work: Work, knobs: list[str], learnt: Learnt) -> Learnt:
+    space, costs, local = learnt.space, work.costs, work.local
     model = learnt.model
 
     def setting(levels: Levels) -> Setting:

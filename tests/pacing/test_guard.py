@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from bofl.lab.replay import IDEAL, REALISTIC, Replay, Work
 from bofl.pacing import POLICIES, Cost, Pacer, Space
-from bofl.tables import table_levels
 from rigs import formula_table
 
 pytestmark = pytest.mark.parametrize("policy", POLICIES)
@@ -19,7 +18,7 @@ TOP = TABLE[max(TABLE)]
 
 
 def replay(policy, table=TABLE, instruments=REALISTIC, seed=0, **options):
-    return Replay(table, Pacer(table_levels(table), policy, seed=seed, **options), instruments, seed)
+    return Replay(table, Pacer(Space.spanning(table), policy, seed=seed, **options), instruments, seed)
 
 
 def jittered(batches, seed):

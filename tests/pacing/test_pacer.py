@@ -9,11 +9,11 @@ from bofl.hook import arguments
 from bofl.lab.replay import REALISTIC, Replay, Work
 from bofl.pacing import POLICIES, Cost, Knob, Pacer, Space
 from bofl.pacing.search import search
-from bofl.tables import read_table, table_levels
+from bofl.tables import read_table
 from rigs import MEASUREMENTS, formula_table, needs_measurements
 
 TABLE = formula_table(every=2)
-LEVELS = table_levels(TABLE)
+LEVELS = Space.spanning(TABLE).levels
 LOOSE = Work([1.0] * 200, 110.0)
 
 
@@ -34,7 +34,7 @@ def test_paper_goes_through_its_three_phases_and_ends_near_the_least_energy():
 
 def test_paper_starts_from_one_percent_of_the_settings_and_asks_for_a_batch_that_fits_the_deadlines():
     table = formula_table()
-    board = Replay(table, Pacer(table_levels(table), "paper", inline_search=False))
+    board = Replay(table, Pacer(Space.spanning(table), "paper", inline_search=False))
     while board.pacer.phase == "exploration":
         board.run(Work([1.0] * 100, 42.0))
     assert len(board.pacer.costs) == math.ceil(len(table) / 100)
@@ -105,7 +105,7 @@ def test_idle_power_makes_slower_settings_worth_while():
 def test_a_clock_with_one_level_stays_there(fixed):
     top = max(TABLE)
     table = {c: cost for c, cost in TABLE.items() if all(getattr(c, name) == getattr(top, name) for name in fixed)}
-    board = Replay(table, Pacer(table_levels(table), "paper"))
+    board = Replay(table, Pacer(Space.spanning(table), "paper"))
     assert [board.run(LOOSE).phase for _ in range(8)][-1] == "exploitation"
 
 
@@ -133,7 +133,7 @@ def test_the_hook_knows_every_policy():
 def test_paper_saves_on_a_measured_job_with_no_late_round():
     table = read_table(MEASUREMENTS / "TX2/IMDB.json")
     job = json.loads((MEASUREMENTS / "TX2/results/IMDB_2.0.json").read_text())
-    board = Replay(table, Pacer(table_levels(table), "paper"))
+    board = Replay(table, Pacer(Space.spanning(table), "paper"))
     outcomes = [board.run(Work([1.0] * 80, deadline)) for deadline in job["ddls"]]
     assert all(outcome.seconds <= deadline for outcome, deadline in zip(outcomes, job["ddls"], strict=True))
     assert sum(outcome.joules for outcome in outcomes) < 1.05 * sum(job["Oracle"])

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from bofl.lab.replay import REALISTIC, Replay, Work
-from bofl.pacing import Pacer
-from bofl.tables import profiles, table_levels
+from bofl.pacing import Pacer, Space
+from bofl.tables import profiles
 from rigs import formula_table
 
 TABLE = formula_table(every=3)
-LEVELS = table_levels(TABLE)
+LEVELS = Space.spanning(TABLE).levels
 SAMPLES = Path(__file__).with_name("profiles-1")  # written by the first release
 
 

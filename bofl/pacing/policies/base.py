@@ -38,6 +38,7 @@ class Policy:
     ) -> None:
         self.governors = governors  # whether `GOVERNORS` is among the settings
         self.learnt, self.space, self.top, self.record = learnt, learnt.space, learnt.space.top, learnt.record
+        # `idle_watts` is subtracted from every setting's power. Below 0, it stands for power that the meter misses.
         self.seed, self.idle_watts, self.window_seconds = seed, idle_watts, window_seconds or self.window_seconds
         self.prepare()
 

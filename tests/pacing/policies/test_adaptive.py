@@ -11,8 +11,7 @@ from benchmarks.variations import BOARD, VARIATIONS, Variation, made_up
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.replay import REALISTIC, Replay, Work
 from bofl.lab.trial import Trial, new_pacer, run_trial
-from bofl.pacing import Cost, Pacer, Setting, search
-from bofl.tables import table_levels
+from bofl.pacing import Cost, Pacer, Setting, Space, search
 from rigs import formula_table
 
 TABLE = formula_table(every=2)
@@ -32,7 +31,7 @@ def trained(policy="adaptive", seed=0):
 
 
 def restored(pacer, policy="adaptive"):
-    new = Pacer(table_levels(TABLE), policy)
+    new = Pacer(Space.spanning(TABLE), policy)
     new.restore(json.loads(json.dumps(pacer.state())))
     return new
 
@@ -142,7 +141,7 @@ def test_the_sensors_lag_is_told_once_this_board_has_shown_it(lag_seconds):
 @pytest.mark.parametrize("other_work", [{"tail": 6}, {"pauses": {5: 6}}])
 def test_a_short_trial_does_not_cancel_the_saving_of_the_long_rounds_after_it(other_work):
     def joules(trial):
-        board, work = Replay(TABLE, Pacer(table_levels(TABLE)), REALISTIC), Work([1.0] * 1000, 1600 * TOP.seconds)
+        board, work = Replay(TABLE, Pacer(Space.spanning(TABLE)), REALISTIC), Work([1.0] * 1000, 1600 * TOP.seconds)
         if trial:
             board.run(Work([1.0] * 10, 10.0, **other_work))
         outcomes = [board.run(work) for _ in range(4)]
