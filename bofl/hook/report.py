@@ -35,7 +35,7 @@ class Report:
     paced: bool = False  # the agent's controller chose the clocks to the end
     reason: str | None = None  # why not, or what else was out of the ordinary
     phase: str | None = None
-    joules: float | None = None  # the whole board's
+    joules: float | None = None  # of all that the meter `covers`
     top_joules: float | None = None  # estimates for the same round at top clocks
     top_seconds: float | None = None
     idle_watts: float | None = None  # the board's, between rounds
@@ -47,6 +47,7 @@ class Report:
     stages: dict[str, dict[str, float | None]] = field(default_factory=dict, hash=False)
     governors_joules: float | None = None  # estimates for the same round under the board's own governors
     governors_seconds: float | None = None
+    covers: str | None = None  # "wall", "board", "package" or "card", or several joined by "+"
 
     @property
     def saving_percent(self) -> float | None:
@@ -77,7 +78,7 @@ class Report:
 def agents_figures(summary: dict[str, Any]) -> dict[str, Any]:
     """The fields of a report that come straight from the agent's summary. An older agent gives fewer."""
     knobs = (use["knobs"] for use in summary.get("by_setting", ()))
-    names = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages"]
+    names = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages", "covers"]
     names += ["top_joules", "top_seconds", "governors_joules", "governors_seconds"]
     settings = tuple(SettingUse(next(knobs, {}), *row) for row in summary.get("settings", ()))
     return {"settings": settings, **{name: summary[name] for name in names if name in summary}}

@@ -8,12 +8,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from bofl_sysfs.files import BoardError, Files, read_number, read_numbers, write_number
 from bofl_sysfs.meters import Meter, plausible
 from bofl_sysfs.meters.choice import MeterChoice
 from bofl_sysfs.throttling import Throttling
+
+if TYPE_CHECKING:
+    from bofl_sysfs.cards import Card
 
 STALE_SECONDS = 0.02  # after this, a file surely shows the last write
 Number = TypeVar("Number", int, float)
@@ -143,6 +146,7 @@ class Device(ABC):
     title: str  # for people
     meter_fix = "check that its driver is loaded"  # told to the user if no meter works
     total_rails: Sequence[str] = ()  # those of `rails` that add up to the total
+    cards: Sequence["Card"] = ()  # which clients can use apart. Their knobs are among `knobs`.
     bundle_patterns: Sequence[str] = ()  # more files for a bug report: a regular expression for each part of a path
 
     def __init__(self, files: Files, *, emulated: bool = False) -> None:

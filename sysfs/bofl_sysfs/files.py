@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from bofl_sysfs import nvml
 from bofl_sysfs.videocore import FIRMWARE, ask_firmware
 
 LARGEST_FILE_BYTES = 2**16  # nvpmodel.conf is the largest, at some 20 kB
@@ -37,6 +38,8 @@ class RealFiles:
     def read(self, path: str) -> str:
         if self.is_this_machine and path.startswith(f"{FIRMWARE}/"):
             return ask_firmware(path.removeprefix(f"{FIRMWARE}/"))
+        if self._is_nvmls(path):
+            return nvml.read(path)
         descriptor = os.open(self._prefix + path, os.O_RDONLY)
         try:
             return os.read(descriptor, LARGEST_FILE_BYTES).decode("utf-8-sig", errors="replace").strip("\0\r\n ")
@@ -44,6 +47,9 @@ class RealFiles:
             os.close(descriptor)
 
     def write(self, path: str, value: int) -> None:
+        if self._is_nvmls(path):
+            nvml.write(path, value)
+            return
         descriptor = os.open(self._prefix + path, os.O_WRONLY | os.O_TRUNC)
         try:
             os.write(descriptor, f"{value}\n".encode())
@@ -52,9 +58,12 @@ class RealFiles:
 
     def names(self, folder: str) -> list[str]:
         try:
-            return sorted(os.listdir(self._prefix + folder))
+            return nvml.names(folder) if self._is_nvmls(folder) else sorted(os.listdir(self._prefix + folder))
         except OSError:
             return []
+
+    def _is_nvmls(self, path: str) -> bool:
+        return self.is_this_machine and path.startswith(nvml.NVML)
 
 
 def failure(code: int) -> OSError:
