@@ -24,6 +24,11 @@ def saving_percent(joules: float | None, baseline_joules: float | None) -> float
     return 100 * (1 - joules / baseline_joules) if joules and baseline_joules else None
 
 
+def percent_text(percent: float) -> str:
+    """A saving as people read it: "12.3%", and never "-0.0%"."""
+    return f"{round(percent, 1) + 0.0:.1f}%"
+
+
 def pooled_saving_percent(pairs: Iterable[tuple[float | None, float | None]]) -> float | None:
     """The saving over the pairs of joules and baseline joules in which both are known."""
     known = [(joules, baseline) for joules, baseline in pairs if joules and baseline]

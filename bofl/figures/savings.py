@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple, Optional, Tuple
 
-from bofl.figures import pooled_saving_percent, saving_percent, sum_if_all_known
+from bofl.figures import percent_text, pooled_saving_percent, saving_percent, sum_if_all_known
 
 Energies = Iterable[Tuple[Optional[float], Optional[float], Optional[float]]]  # each in the order of `Energy`
 
@@ -33,7 +33,7 @@ class Saving(NamedTuple):
         return {f"{of}_saving_{baseline}_percent": percent for baseline, percent in self._asdict().items()}
 
     def __str__(self) -> str:
-        governors, top = ("unknown" if one is None else f"{round(one, 1) + 0.0:.1f}%" for one in self)  # never -0.0
+        governors, top = ("unknown" if one is None else percent_text(one) for one in self)
         return f"{governors} against the governors, {top} against top clocks"
 
 
