@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 from bofl_sysfs.files import BoardError, Files, read_number
 
-COVERAGES = ("wall", "board", "package", "card")
+COVERAGES = ("wall", "board", "package", "card")  # from the most of a machine to the least
 SHORTEST_COUNT_SECONDS = 0.05  # RAPL's steps bear no time, so a shorter interval is mostly error
 STOPPED_SECONDS = 2.0  # twenty of the slowest counter's steps: one that stands still for so long is not counting
-MOST_WATTS = 1000.0  # of one counter that wraps: twice the largest processor's. It bounds how soon that can happen.
+MOST_WATTS = 2000.0  # of one processor or card: a count that rises faster has been set anew, or misread
+COUNT_SLACK_SECONDS = 0.5  # by which a busy machine may be late in timing a count
 
 
 class Reading(NamedTuple):
@@ -45,7 +46,7 @@ class Meter(ABC):
         """The present power, for which it may wait. Raises BoardError if there is no reading."""
 
     def check(self) -> None:
-        """Raise BoardError unless the meter works. It is asked before each round, and must not wait."""
+        """Raise BoardError unless the meter works. It is asked before each round, so it should be quick."""
         self._read()
 
     def reader(self) -> Reader:
@@ -70,11 +71,21 @@ class FileMeter(Meter):
         return math.prod(read_number(self.files, path) for path in self.paths) * self.watts_per_unit
 
 
+@dataclass
+class UnusableMeter(Meter):
+    """Stands for a meter that was found or chosen but cannot be used, so that the owner is told why."""
+
+    name: str
+    cause: str
+
+    def watts(self) -> float:
+        raise BoardError(self.cause)
+
+
 class Counter(Meter):
     """A meter that counts energy. A subclass gives `name` and `joules`."""
 
     counts = True
-    range_joules: float | None = None  # at which the count returns to 0, if it does and that is known
 
     @abstractmethod
     def joules(self) -> float:
@@ -87,32 +98,47 @@ class Counter(Meter):
         self.joules()
 
     def reader(self) -> Reader:
-        return _CountReader(self)
+        return CountReader(self.name, lambda: [self.joules()], [None])
 
 
-class _CountReader:
-    """Turns a count into the mean power between readings. A failed read loses nothing, since the count goes on."""
+class CountReader:
+    """Turns counts of energy into the mean power of their sum. A failed read loses nothing, since they count on.
 
-    def __init__(self, counter: Counter) -> None:
-        self._counter = counter
-        self._last: tuple[float, float] | None = None  # when, and the count
+    Args:
+        ranges: for each count, the joules at which it returns to 0, if that is known.
+        longest_seconds: between two readings. After a longer time a count may have gone all the way round.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        read_joules: Callable[[], Sequence[float]],
+        ranges: Sequence[float | None],
+        longest_seconds: float = math.inf,
+    ) -> None:
+        self._name, self._read_joules, self._ranges, self._longest_seconds = name, read_joules, ranges, longest_seconds
+        self._counts: Sequence[float] = ()
+        self._read_at, self._stopped = 0.0, False
 
     def __call__(self) -> Reading | None:
-        name, span = self._counter.name, self._counter.range_joules
-        count, now = self._counter.joules(), time.monotonic()
-        if self._last is None or (span and now - self._last[0] > span / MOST_WATTS):  # it may have wrapped unseen
-            self._last = now, count
+        before, counts, now = self._counts, self._read_joules(), time.monotonic()
+        seconds = now - self._read_at
+        if counts == before:
+            self._stopped = seconds >= STOPPED_SECONDS
+            if self._stopped:
+                raise BoardError(f"the {self._name} does not count")
             return None
-        seconds, joules = now - self._last[0], count - self._last[1]
-        if seconds < SHORTEST_COUNT_SECONDS or (joules == 0 and seconds < STOPPED_SECONDS):
+        if before and seconds < SHORTEST_COUNT_SECONDS:
             return None
-        if joules == 0:
-            self._last = now - STOPPED_SECONDS, count
-            raise BoardError(f"the {name} has stopped counting")
-        self._last = now, count
-        if joules < 0 and not (span and 0 < (joules := joules + span) < MOST_WATTS * seconds):
-            raise BoardError(f"the {name}'s count fell, so the energy of the last {seconds:.1f} s is unknown")
-        return Reading(joules / seconds, now, seconds)
+        starts_afresh = not before or self._stopped or seconds > self._longest_seconds
+        self._counts, self._read_at, self._stopped = counts, now, False
+        if starts_afresh:
+            return None
+        steps = zip(before, counts, self._ranges, strict=True)
+        gains = [new - old + (span if span and new < old else 0) for old, new, span in steps]
+        if not all(0 <= gain < MOST_WATTS * (seconds + COUNT_SLACK_SECONDS) for gain in gains):
+            raise BoardError(f"the {self._name}'s count jumped, so the energy of the last {seconds:.1f} s is unknown")
+        return Reading(plausible(self._name, sum(gains) / seconds), now, seconds)
 
 
 class MeterSum(Meter):
@@ -125,7 +151,8 @@ class MeterSum(Meter):
         self.covers = "+".join(one for one in COVERAGES if one in covered)
         self.period_seconds = max(part.period_seconds for part in parts)
         self.counts = all(part.counts for part in parts)
-        self.missed_watts = min(part.missed_watts for part in parts)  # together they miss no more than any one does
+        widest = self.covers.partition("+")[0]  # the allowance of a card alone is for the host, which is seen here
+        self.missed_watts = max(part.missed_watts for part in parts if widest in part.covers)
 
     def watts(self) -> float:
         return next_reading(self.reader()).watts
@@ -143,7 +170,7 @@ class MeterSum(Meter):
             failure = None
             for index, reader in enumerate(readers):
                 try:
-                    pending[index] = joined(pending[index], reader())
+                    pending[index] = _joined(pending[index], reader())
                 except BoardError as error:
                     failure = error
             if failure:
@@ -151,14 +178,13 @@ class MeterSum(Meter):
             if len(parts := [one for one in pending if one]) < len(pending):
                 return None
             pending[:] = [None] * len(pending)
-            return Reading(
-                sum(one.watts for one in parts), max(one.at for one in parts), min(one.seconds for one in parts)
-            )
+            watts, at = sum(one.watts for one in parts), max(one.at for one in parts)
+            return Reading(watts, at, min(one.seconds for one in parts))
 
         return read
 
 
-def joined(earlier: Reading | None, later: Reading | None) -> Reading | None:
+def _joined(earlier: Reading | None, later: Reading | None) -> Reading | None:
     """One reading for two in a row: the mean of a counter's, if no time is missing between them, or else the later."""
     if not (earlier and later and earlier.seconds and abs(later.at - later.seconds - earlier.at) < 1e-3):
         return later or earlier

@@ -12,14 +12,14 @@ class RailSum(Meter):
     """The total of the rails named."""
 
     def __init__(self, rails: Mapping[str, Meter], names: Sequence[str]) -> None:
-        self._rails, self._names = rails, names
+        self._rails, self.rail_names = rails, names
         self.name = next((rails[name].name for name in names if name in rails), "")
 
     def watts(self) -> float:
-        if missing := [name for name in self._names if name not in self._rails]:
+        if missing := [name for name in self.rail_names if name not in self._rails]:
             others = f", only {', '.join(self._rails)}" if self._rails else ""
             raise BoardError(f"{I2C} has no rail named {', '.join(missing)}{others}")
-        return sum(self._rails[name].watts() for name in self._names)
+        return sum(self._rails[name].watts() for name in self.rail_names)
 
 
 def find_rails(files: Files) -> dict[str, Meter]:
