@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from bofl.pacing.accounting import EnergyIntegral
-from bofl.pacing.sensor import SENSOR_LAG_SECONDS, ReadingFilter
+from bofl.pacing.sensor import SENSOR, SENSOR_LAG_SECONDS, MeterTraits, ReadingFilter
 
 Sample = dict[str, Any]
 BUSY_PERCENT = 30  # of the GPU: going from rest to above it moves any board's power
@@ -13,9 +13,9 @@ BUSY_PERCENT = 30  # of the GPU: going from rest to above it moves any board's p
 class SampleEnergy:
     """Adds `joules` to samples. Uncorrected, the sensor's lag would put one stage's joules in the next."""
 
-    def __init__(self) -> None:
-        self.lag_seconds = SENSOR_LAG_SECONDS
-        self._filter, self._held = ReadingFilter(), list[Sample]()
+    def __init__(self, meter: MeterTraits = SENSOR) -> None:
+        self.lag_seconds, self._meter = SENSOR_LAG_SECONDS, meter
+        self._filter, self._held = ReadingFilter(meter), list[Sample]()
         self._watts: float | None = None  # of the last sample that was passed on
         self._owed_joules = 0.0  # noise can make a correction negative, and the collector's totals must never fall
 
@@ -45,7 +45,7 @@ class SampleEnergy:
         if not (seconds and watts and before):
             self._owed_joules = 0.0
             return None
-        integral = EnergyIntegral(0.0, self.lag_seconds)
+        integral = EnergyIntegral(0.0, self.lag_seconds, self._meter)
         integral.add(0.0, before)
         integral.add(seconds, watts)
         joules = integral.running_joules(seconds) - self._owed_joules

@@ -1,4 +1,4 @@
-from bofl_agent.telemetry import Monitor
+from bofl_agent.monitor import Monitor
 from bofl_sysfs import RealFiles, discover
 from rigs import put
 
