@@ -25,6 +25,7 @@ STATE_DIR = Path("/var/lib/bofl")
 BOARD_LOCK = Path("/run/bofl/board.lock")
 # In memory, so that no round waits for the disk, and outside the folder that clients' containers mount.
 SAVED_DIR = Path("/run/bofl-saved")
+TRY_EMULATED = "to try pacing without a board, pass --emulate orin-nano"
 
 
 def restore(options: argparse.Namespace) -> None:
@@ -63,7 +64,7 @@ def run(options: argparse.Namespace) -> None:
     _check_accounts(config)
     collector = Endpoint.named(config.collector) if config.collector else None
     files: Files = RealFiles(options.root)
-    new_schedule: Callable[[], ReportSchedule] = ReportSchedule
+    new_schedule: Callable[..., ReportSchedule] = ReportSchedule
     companions: list[Companion] = []
     if options.emulate:
         from bofl.lab.emulation import Emulation
@@ -72,10 +73,6 @@ def run(options: argparse.Namespace) -> None:
         files = emulator = Emulation.parse(options.emulate).start()
         new_schedule = functools.partial(EmulatedSchedule, emulator)
         companions.append(functools.partial(follow_host_load, emulator))
-    try:
-        device = discover(files, emulated=bool(options.emulate))  # before anything is made on an unknown machine
-    except BoardError as error:
-        raise StartError(f"{error}; to try BoFL without a board, pass --emulate orin-nano") from error
     socket = options.socket or Path(config.socket or protocol.socket_path())
     with contextlib.ExitStack() as cleanup:
         state_dir = options.state_dir or config.state_dir
@@ -88,11 +85,14 @@ def run(options: argparse.Namespace) -> None:
         if (saved_dir := _saved_dir(files, state_dir)) != state_dir:
             _claim_folder(files, saved_dir)
             SavedSettings(files, state_dir).restore()  # what the first release may have left there
+        device = discover(files, emulated=bool(options.emulate))
         actuator = Actuator(device, saved_dir, config.floors_hz)
         counts = ", ".join(f"{len(knob.levels)} {knob.name}" for knob in actuator.space.knobs)
         _log.info("%s, with %s levels", actuator.title, counts or "no")
         for problem in actuator.problems:
             _log.warning("%s", problem)
+        if device.mode != "paces":
+            _log.warning("%s%s", device.outlook(), f"; {TRY_EMULATED}" if device.mode == "times" else "")
         asyncio.run(serve(actuator, socket, state_dir, config, collector, new_schedule, companions))
 
 
@@ -149,5 +149,6 @@ def _explaining(files: Files, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        fix = "run the agent as root" if files.is_this_machine else "pass a --socket and --state-dir that you may write"
+        as_root = f"run the agent as root, or, {TRY_EMULATED}"
+        fix = as_root if files.is_this_machine else "pass a --socket and --state-dir that you may write"
         raise StartError(f"cannot use {error.filename or path}: {error.strerror}; {fix}") from error

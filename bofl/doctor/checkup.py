@@ -6,7 +6,6 @@ from typing import Any
 from bofl import protocol
 from bofl.pacing import Knob
 from bofl_sysfs import Files, discover
-from bofl_sysfs.platforms import UnknownDeviceError
 
 
 def checkup(files: Files, socket: str) -> dict[str, Any]:
@@ -15,11 +14,7 @@ def checkup(files: Files, socket: str) -> dict[str, Any]:
         agent, why_no_agent = protocol.ask_once(socket, "status") if files.is_this_machine else None, None
     except protocol.AgentError as error:
         agent, why_no_agent = None, str(error)
-    problems, notes, known = [], [], True
-    try:
-        device = discover(files)
-    except UnknownDeviceError as error:
-        problems, device, known = [str(error)], error.likeliest_device(), False
+    problems, notes, known = [], [], (device := discover(files)).known
     for knob in device.knobs.values():
         try:
             Knob(knob.name, knob.levels, knob.role, knob.unit)
@@ -30,9 +25,10 @@ def checkup(files: Files, socket: str) -> dict[str, Any]:
         # It is root, so it sees debugfs, and under a pin only it knows the device's own limits.
         problems += agent["problems"]
         levels = agent["board_levels"] if agent["pinned"] or os.geteuid() else levels
-    elif known or device.meter or device.knobs:
+    elif not known or device.mode != "times":
         problems += [*device.problems, *filter(None, [why_no_agent])]
     else:
+        problems += device.problems
         emulated = agent and f"the agent runs a {agent['title']}, which bofl status and bofl doctor --exercise show"
         notes.append(emulated or "to try BoFL without a board, run bofl demo or bofl-agent --emulate orin-nano")
     if heat := device.throttling.heat():

@@ -22,6 +22,13 @@ STALE_SECONDS = 0.02  # after this, a file surely shows the last write
 Number = TypeVar("Number", int, float)
 Values = dict[str, int]  # by the path of a file
 Written = Mapping[str, Collection[int]]  # by path: the values that a file may show because the agent wrote them
+Mode = Literal["paces", "measures", "unmetered", "times"]
+OUTLOOKS: dict[Mode, str] = {
+    "paces": "rounds are paced and their energy is measured",
+    "measures": "with no clock to set, rounds are not paced, but their time and energy are measured",
+    "unmetered": "with no meter, the clocks are left alone and rounds are only timed: add a meter to have them paced",
+    "times": "with no meter and no clock to set, rounds are only timed, and a collector gets their times and the load",
+}
 
 
 class Interference(NamedTuple):
@@ -144,6 +151,8 @@ class Device(ABC):
 
     name: str  # short and stable, such as "orin-nano": learnt profiles are kept under it
     title: str  # for people
+    is_fallback = False  # it is asked only after every other platform has refused the device
+    known = True  # False if too little is known of it to set anything
     meter_fix = "check that its driver is loaded"  # told to the user if no meter works
     total_rails: Sequence[str] = ()  # those of `rails` that add up to the total
     cards: Sequence["Card"] = ()  # which clients can use apart. Their knobs are among `knobs`.
@@ -228,6 +237,17 @@ class Device(ABC):
     @property
     def levels(self) -> dict[str, list[int]]:
         return {name: knob.levels for name, knob in self.knobs.items()}
+
+    @property
+    def mode(self) -> Mode:
+        """What the agent can do with the knobs and the meter that the last `refresh` found."""
+        if self.known and self.knobs:
+            return "paces" if self.meter else "unmetered"
+        return "measures" if self.meter else "times"
+
+    def outlook(self) -> str:
+        """The `mode`, as a sentence for the owner."""
+        return OUTLOOKS[self.mode]
 
     @cached_property
     def throttling(self) -> Throttling:

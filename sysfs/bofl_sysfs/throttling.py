@@ -14,10 +14,13 @@ ROUTINE_EVENTS, BURST_FACTOR = 100, 4
 class Throttling:
     """The signs of throttling in Linux's thermal zones, cooling devices and over-current counters, if any."""
 
+    cuts_clocks = CUTS_CLOCKS
+    hot_millidegrees: float = HOT_MILLIDEGREES
+
     def __init__(self, files: Files) -> None:
         self._files = files
         kinds = {f"{THERMAL}/{name}": read_text(files, f"{THERMAL}/{name}/type") or "" for name in files.names(THERMAL)}
-        self._coolers = {f"{one}/cur_state": kind for one, kind in kinds.items() if CUTS_CLOCKS.search(kind)}
+        self._coolers = {f"{one}/cur_state": kind for one, kind in kinds.items() if self.cuts_clocks.search(kind)}
         # The PMIC's zone shows a constant 100 C.
         self._zones = {
             f"{one}/temp": kind for one, kind in kinds.items() if "zone" in one and "pmic" not in kind.lower()
@@ -33,7 +36,7 @@ class Throttling:
                 return f"{kind} is capping its clock"
         for path, kind in self._zones.items():
             for millidegrees in read_numbers(self._files, path):  # none from a sensor that is powered down
-                if millidegrees >= HOT_MILLIDEGREES:
+                if millidegrees >= self.hot_millidegrees:
                     return f"{kind} is at {millidegrees / 1000:.0f} C"
         return None
 

@@ -46,7 +46,7 @@ def test_only_one_agent_is_admitted(agent, tree, short_dir):
         (["--emulate", "tx2:bert"], "choose from lstm"),
         (["--emulate", "tx2:missing.json"], "cannot read missing.json"),
         (["--emulate", "tx2", "--window", "0.1"], "from 1 to 3600"),
-        (["--root", "missing"], "not a Jetson"),
+        (["--root", "missing"], "is not a folder"),
     ],
 )
 def test_an_agent_that_cannot_start_says_why(options, message):

@@ -60,7 +60,6 @@ def test_an_unknown_board_such_as_a_tx1_has_its_rails_named(first, total, tmp_pa
     assert (report["power_watts"], report["total_rails"]) == (total, [first] if total else [])
     assert f"rails {first}, VDD_GPU, VDD_CPU: describe it in /etc/bofl/board.toml" in report["problems"][0]
     assert f"Rails    {first} 5.00 W, VDD_GPU 1.50 W, VDD_CPU" in command("bofl", "doctor", "--root", tmp_path).stdout
-    assert f"rails {first}, VDD_GPU, VDD_CPU" in command("bofl-agent", "--root", tmp_path, timeout=60).stderr
     put(tmp_path, "/etc/bofl", **{"board.toml": f'title = "TX1"\ntotal_rails = ["{first}"]'})
     report = doctor("--root", tmp_path)
     assert (report["title"], report["power_watts"]) == ("TX1", 5.0)

@@ -27,7 +27,7 @@ class UnknownDeviceError(BoardError):
 
 @functools.cache
 def platforms() -> dict[str, type[Device]]:
-    """Every kind of device by the name of its class, in the order of their files' names."""
+    """Every kind of device by the name of its class: in the order of their files' names, but fallbacks last."""
     members: list[Any] = []
     for found in pkgutil.iter_modules(__path__):
         try:
@@ -36,11 +36,15 @@ def platforms() -> dict[str, type[Device]]:
             logging.getLogger(__name__).error("the platform in %s.py is left out: %r", found.name, error)
     # Python 3.10 takes an alias such as dict[str, int] for a class, and then `issubclass` refuses it.
     devices = [one for one in members if Device in getattr(one, "__mro__", ())]
+    devices.sort(key=lambda one: one.is_fallback)
     return {one.__name__: one for one in devices if not inspect.isabstract(one)}
 
 
 def discover(files: Files, *, emulated: bool = False) -> Device:
-    """The device whose files these are, as the first platform that recognises it sees it. It only reads."""
+    """The device whose files these are, as the first platform that recognises it sees it. It only reads.
+
+    The fallbacks take any Linux machine, so this raises BoardError only if their code is damaged.
+    """
     causes = {}
     for platform in platforms().values():
         device = platform(files, emulated=emulated)

@@ -92,10 +92,10 @@ def test_what_a_board_lacks_is_left_alone_and_explained(tmp_path):
 
 def test_another_machine_is_not_taken_for_a_known_board(tmp_path):
     with pytest.raises(BoardError, match="not a Jetson"):
-        discover(RealFiles(tmp_path))
+        Jetson(RealFiles(tmp_path)).identify()
     put(tmp_path, "/proc/device-tree", compatible="acme,carrier\0nvidia,tegra999\0")
     with pytest.raises(BoardError, match=r"unknown board.*describe it in /etc/bofl/board.toml"):
-        discover(RealFiles(tmp_path))
+        Jetson(RealFiles(tmp_path)).identify()
 
 
 def test_a_known_chip_on_an_unknown_module_is_told_by_its_rails():
@@ -122,5 +122,5 @@ def test_a_user_can_describe_a_board():
     ],
 )
 def test_a_bad_description_is_named(text, message):
-    with pytest.raises(BoardError, match=message):
-        discover(RecordedFiles({"/etc/bofl/board.toml": text}))
+    board = discover(RecordedFiles({"/etc/bofl/board.toml": text}))
+    assert (board.known, message in board.problems[0]) == (False, True)
