@@ -26,8 +26,8 @@ class EmulatedSchedule(ReportSchedule):
     The board is let run one report ahead, so the client's own computing adds no time to its minibatches.
     """
 
-    def __init__(self, board: EmulatedBoard) -> None:
-        self._load, self._next = board.start_load(), 0
+    def __init__(self, board: EmulatedBoard, pid: int = 0) -> None:
+        self._load, self._next = board.start_load(pid), 0
         self._abandonment: asyncio.TimerHandle | None = None
 
     async def wait_until_done(self, done: int, keep_alive: KeepAlive) -> None:

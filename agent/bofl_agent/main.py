@@ -38,6 +38,6 @@ def _parser() -> argparse.ArgumentParser:
     board(
         "--emulate",
         metavar="BOARD[:WORKLOAD]",
-        help="such as orin-nano, tx2:lstm or agx-orin@39; BOARD may be a bundle, and WORKLOAD a table",
+        help="such as orin-nano, tx2:lstm, agx-orin@39, pi5, pc or pc-gpu; BOARD may be a bundle, and WORKLOAD a table",
     )
     return parser

@@ -1,1 +1,1 @@
-"""Data only: boards/ describes each Jetson, and workloads/ holds the formulas that the emulator runs."""
+"""Data only: boards/ describes each Jetson, machines/ the other emulated devices, and workloads/ their formulas."""

@@ -11,18 +11,18 @@ from bofl_sysfs.toml import parse_toml
 
 @dataclass(frozen=True)
 class BoardProfile:
-    """How to recognise one model of Jetson, measure its power and emulate it."""
+    """How to recognise one model of Jetson, measure its power and emulate it. Other machines' are for emulation."""
 
     name: str
     title: str
-    total_rails: list[str]  # their sum is the whole board's power
+    total_rails: list[str] = field(default_factory=list)  # their sum is the whole board's power
     compatible: list[str] = field(default_factory=list)  # part numbers, any of which names it in the device tree
     socs: list[str] = field(default_factory=list)
     emulation: dict[str, Any] = field(default_factory=dict)
 
 
 def names(kind: str) -> list[str]:
-    """The names of the "boards" or "workloads" that are shipped."""
+    """The names of the "boards" (Jetsons), other "machines" or "workloads" that are shipped."""
     return sorted(entry.name.removesuffix(".toml") for entry in (resources.files("bofl_profiles") / kind).iterdir())
 
 
@@ -33,7 +33,10 @@ def load(kind: str, name: str) -> dict[str, Any]:
 
 
 def board_profile(name: str) -> BoardProfile:
-    return BoardProfile(name=name, **load("boards", name))
+    for kind in ("boards", "machines"):
+        if name in names(kind):
+            return BoardProfile(name=name, **load(kind, name))
+    raise BoardError(f"{name!r} is not among the boards: choose from {', '.join(names('boards') + names('machines'))}")
 
 
 @functools.cache

@@ -8,15 +8,17 @@ from functools import partial
 from operator import setitem
 
 from bofl_sysfs.bundle import Contents, RecordedFiles
+from bofl_sysfs.emulator.card import LockedClock
 from bofl_sysfs.emulator.kernel import LimitedClock, MemoryClock, OverrideClock
 from bofl_sysfs.emulator.layout import BPMP, DEBUG, DEVFREQ, power_modes
 from bofl_sysfs.emulator.load import Load, Physics
-from bofl_sysfs.emulator.workload import CLOCKS, Activity, Costs, Levels, Rates, Workload
+from bofl_sysfs.emulator.workload import PARTS, Activity, Costs, Levels, Rates, Workload
 from bofl_sysfs.files import failure, read_numbers
 
-READING_STEPS = {r"/curr\d_input": 8, r"/in_power\d_input": 40, "/power1_input": 1000}  # mA, mW and uW
+READING_STEPS = {r"/curr\d_input": 8, r"/in_power\d_input": 40, "/power(1_input|_now)": 1000}  # mA, mW and uW
 BUSY_GPU_LOAD = 990  # per mille
 EMC_CAPS = ("/sys/kernel/nvpmodel_clk_cap/emc", "/sys/kernel/nvpmodel_emc_cap/emc_iso_cap")
+Clock = LimitedClock | MemoryClock | LockedClock
 
 
 class EmulatedBoard(RecordedFiles):
@@ -30,7 +32,7 @@ class EmulatedBoard(RecordedFiles):
         self._old_kernel = bool(re.match(r"# R(2\d|3[0-2])\b", str(contents.get("/etc/nv_tegra_release"))))
         self._readers: dict[str, Callable[[], object]] = {}  # of the files that change by themselves
         self.writers: dict[str, Callable[[int], None]] = {}  # what a write does, for each file that takes one
-        self.clocks: dict[str, list[LimitedClock | MemoryClock]] = {name: [] for name in CLOCKS}
+        self.clocks: dict[str, list[Clock]] = {name: [] for name in PARTS}
         for path in contents:
             if path.endswith("available_frequencies"):
                 self._add_limits(path.removesuffix("available_frequencies"))
@@ -39,8 +41,7 @@ class EmulatedBoard(RecordedFiles):
             for pattern, step in READING_STEPS.items():
                 if re.search(f"{pattern}$", path) and (numbers := self._numbers(path)):
                     self._readers[path] = partial(self._reading, numbers[0] / watts, step)
-        if not self.clocks["emc"] and (emc := self._override_clock() or self._locked_clock()):
-            self._add_memory(emc)
+        self._add_own_parts()
         self.clocks = {name: clocks for name, clocks in self.clocks.items() if clocks}
         levels = {
             name: sorted({rate * one.unit_hz for one in clocks for rate in one.rates})
@@ -62,7 +63,8 @@ class EmulatedBoard(RecordedFiles):
         with self.physics.now():
             self.writers[path](value)
 
-    def start_load(self) -> Load:
+    def start_load(self, pid: int = 0) -> Load:
+        """Begin to follow one training loop, which runs in that process."""
         return Load(self.physics)
 
     def true_clocks(self, *, busy: bool) -> dict[str, int]:
@@ -89,11 +91,21 @@ class EmulatedBoard(RecordedFiles):
                     cap = caps_hz[name] // clock.unit_hz if name in caps_hz else clock.rates[-1]
                     if isinstance(clock, MemoryClock):
                         clock.set_cap(cap)
-                    else:
+                    elif isinstance(clock, LimitedClock):
                         clock.write("min", clock.rates[0])
                         clock.write("max", cap)
             self.set("/etc/nvpmodel.conf", power_modes(mode, caps_hz))
             self.set("/var/lib/nvpmodel/status", f"pmode:{mode:04}")
+
+    def _add_own_parts(self) -> None:
+        """What the device has besides cpufreq and devfreq: on a Jetson, the memory's lock."""
+        if not self.clocks["emc"] and (emc := self._override_clock() or self._locked_clock()):
+            self._add_memory(emc)
+
+    def _knob_at(self, folder: str) -> str | None:
+        """The knob whose limits are in this folder, unless they are of something that does no training."""
+        patterns = {"cpu": "/cpufreq/", "gpu": r"\.(gpu|gp10b|gv11b|ga10b)$|/gpu-gpc", "emc": f"{DEVFREQ}/bwmgr$"}
+        return next((knob for knob, pattern in patterns.items() if re.search(pattern, folder)), None)
 
     def _rates(self, activity: Activity) -> Rates:
         return tuple(min(one.rate(activity) * one.unit_hz for one in clocks) for clocks in self.clocks.values())
@@ -117,8 +129,8 @@ class EmulatedBoard(RecordedFiles):
         for limit in ("min", "max"):
             self._readers[f"{prefix}{limit}_freq"] = partial(clock.read, limit)
             self.writers[f"{prefix}{limit}_freq"] = partial(clock.write, limit)
-        if cpufreq or re.search(r"\.(gpu|gp10b|gv11b|ga10b)$|/gpu-gpc|/bwmgr$", folder):
-            self.clocks["cpu" if cpufreq else "emc" if folder == f"{DEVFREQ}/bwmgr" else "gpu"].append(clock)
+        if knob := self._knob_at(folder):
+            self.clocks[knob].append(clock)
 
     def _override_clock(self) -> MemoryClock | None:
         folder, rates = f"{DEBUG}/clk/override.emc", self._ends(f"{DEBUG}/tegra_bwmgr/emc_")

@@ -1,11 +1,12 @@
-"""The files of a freshly booted board, as its L4T release lays them out. Readings are for a board at 10 W."""
+"""The files of a freshly booted Jetson, as its L4T release lays them out. Readings are for a board at 10 W."""
 
 import errno
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bofl_sysfs.bundle import Contents
-from bofl_sysfs.emulator.workload import Levels
+from bofl_sysfs.emulator.workload import PARTS, Levels
 from bofl_sysfs.files import BoardError
 from bofl_sysfs.profiles import BoardProfile
 
@@ -17,14 +18,13 @@ WATTS, RAIL_MILLIVOLTS = 10, 5000
 
 def board_levels(profile: BoardProfile) -> dict[str, list[int]]:
     """The rates that the emulated board has unless a table supplies them, in Hz."""
-    facts = profile.emulation
-    cpu = facts["cpu_khz"]
-    khz = cpu if isinstance(cpu, list) else [*range(cpu["first"], cpu["last"], cpu["step"]), cpu["last"]]
-    return {
-        "cpu": [rate * 1000 for rate in khz],
-        "gpu": [round(mhz * 1e6) for mhz in facts["gpu_mhz"]],
-        "emc": [round(mhz * 1e6) for mhz in facts["emc_mhz"]],
-    }
+    levels = {}
+    for clock, (unit, hz) in itertools.product(PARTS, {"khz": 1e3, "mhz": 1e6}.items()):
+        if rates := profile.emulation.get(f"{clock}_{unit}"):
+            if isinstance(rates, dict):
+                rates = [*range(rates["first"], rates["last"], rates["step"]), rates["last"]]
+            levels[clock] = [round(rate * hz) for rate in rates]
+    return levels
 
 
 def lay_out(profile: BoardProfile, levels: Levels, l4t: int | None = None) -> Contents:
@@ -65,7 +65,7 @@ def power_modes(mode: int, caps_hz: Mapping[str, int]) -> str:
     return "\n".join([*lines, f"GPU MAX_FREQ {caps_hz.get('gpu', -1)}", f"EMC MAX_FREQ {caps_hz.get('emc', 0)}"])
 
 
-def _limits(prefix: str, rates: Sequence[int]) -> dict[str, object]:
+def limit_files(prefix: str, rates: Sequence[int]) -> dict[str, object]:
     values = {"available_frequencies": " ".join(map(str, rates)), "max_freq": rates[-1]}
     return {prefix + name: value for name, value in {**values, "min_freq": rates[0], "cur_freq": rates[0]}.items()}
 
@@ -77,7 +77,7 @@ def _clusters(facts: Mapping[str, Any], rates: Sequence[int]) -> dict[str, objec
         folder = f"{CPU}/cpufreq/policy{cores[0]}"
         files[f"{folder}/related_cpus"] = " ".join(map(str, cores))
         files[f"{folder}/affected_cpus"] = " ".join(str(core) for core in cores if core in online)
-        files.update(_limits(f"{folder}/scaling_", [hz // 1000 for hz in rates]))
+        files.update(limit_files(f"{folder}/scaling_", [hz // 1000 for hz in rates]))
     return files
 
 
@@ -85,11 +85,11 @@ def _gpu(facts: Mapping[str, Any], rates: Sequence[int], l4t: int) -> dict[str, 
     device = facts["gpu_device"].replace("ga10b", "gpu" if l4t >= 36 else "ga10b")
     video, node = ("gpu-nvd-0", "gpu") if device.startswith("gpu-") else ("15340000.vic", "vic")
     files = {
-        **_limits(f"{DEVFREQ}/{video}/", [115_200_000, 729_600_000]),
+        **limit_files(f"{DEVFREQ}/{video}/", [115_200_000, 729_600_000]),
         f"{DEVFREQ}/{video}/device/of_node/name": node,
     }
     if rates:
-        files.update(_limits(f"{DEVFREQ}/{device}/", rates))
+        files.update(limit_files(f"{DEVFREQ}/{device}/", rates))
         files[f"{DEVFREQ}/{device}/device/of_node/name"] = device.partition(".")[2] or "gpu"
         files[f"{DEVFREQ}/{device}/device/load"] = 0
     return files
@@ -97,7 +97,7 @@ def _gpu(facts: Mapping[str, Any], rates: Sequence[int], l4t: int) -> dict[str, 
 
 def _memory(control: str, rates: Sequence[int], l4t: int) -> dict[str, object]:
     if l4t >= 38:
-        return _limits(f"{DEVFREQ}/bwmgr/", rates)
+        return limit_files(f"{DEVFREQ}/bwmgr/", rates)
     cap = (
         {"/sys/kernel/nvpmodel_emc_cap/emc_iso_cap": 0} if l4t < 36 else {"/sys/kernel/nvpmodel_clk_cap/emc": rates[-1]}
     )

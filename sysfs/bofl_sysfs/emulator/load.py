@@ -24,7 +24,8 @@ class Physics:
         self.loads: list[Load] = []
         self.host_busy = False  # the CPU alone works, as while a client starts up
         self.idle_watts = costs.idle_watts
-        self.joules = 0.0  # the truth, which no file shows
+        self.joules = 0.0  # the truth, over all that the device's own meters cover
+        self.lag_seconds = SENSOR_LAG_SECONDS
         self._sensed_watts = self.idle_watts
         self._advanced_to = clock()
 
@@ -68,7 +69,7 @@ class Physics:
 
     def _draw(self, seconds: float, watts: float) -> None:
         self.joules += seconds * watts
-        self._sensed_watts = watts + (self._sensed_watts - watts) * math.exp(-seconds / SENSOR_LAG_SECONDS)
+        self._sensed_watts = watts + (self._sensed_watts - watts) * math.exp(-seconds / self.lag_seconds)
 
 
 class Load:

@@ -10,8 +10,10 @@ from typing import Any, Literal
 from bofl_sysfs import profiles
 from bofl_sysfs.profiles import BoardProfile
 
-CLOCKS = ("cpu", "gpu", "emc")
-Levels = Mapping[str, Sequence[int]]  # in Hz, of those of CLOCKS that the board can set, in that order
+# The clocks that an emulated device can have, each with the part of a formula that it speeds up.
+PARTS = {"cpu": 0, "cpu_little": 0, "gpu": 1, "emc": 2, "mem": 2}
+Levels = Mapping[str, Sequence[int]]  # in Hz, of those of PARTS that the board can set, in that order
+DEFAULT_WORKLOAD = "vit"
 Activity = Literal["idle", "training", "other work"]
 Rates = tuple[int, ...]  # one of the levels of each
 # The seconds and joules of a minibatch, for every combination of the levels: a tuple in their order.
@@ -19,7 +21,7 @@ Workload = Mapping[Any, tuple[float, float]]
 IDLE_SHARE = 0.85  # assumed, of the least power of any setting under load: no table has the idle power
 # What each clock at its top adds to the idle power, as a share, and the exponent by which that rises. An Orin Nano
 # idles at 5.5, 5.8 and 6.9 W with its memory at 665, 2133 and 3199 MHz. The CPU's and the GPU's are assumed.
-IDLE_RISE = {"cpu": (0.1, 2), "gpu": (0.1, 2), "emc": (0.25, 4)}
+IDLE_RISE = ((0.1, 2), (0.1, 2), (0.25, 4))  # by part
 # Times the idle power, while a client starts up or loads. One busy core took an Orin Nano from 5.6 to 6.6 W at top
 # clocks; the rest is the assumed rise of the CPU's clock.
 HOST_POWER_RATIO = 1.3
@@ -34,7 +36,7 @@ UNHINDERED_SLOWDOWN = 1.05  # assumed: a load needs the lowest CPU rate that slo
 
 @dataclass(frozen=True)
 class Formula:
-    """A minibatch's cost, from each clock's share of its top rate. Lists are in the order of CLOCKS."""
+    """A minibatch's cost, from each clock's share of its top rate. Lists give the CPU, the GPU and memory."""
 
     fixed_seconds: float
     busy_seconds: Sequence[float]  # how long each part works at its top rate
@@ -62,13 +64,24 @@ def idle_watts(workload: Workload) -> float:
 
 def formula_workload(name: str, profile: BoardProfile, levels: Levels) -> Workload:
     """A formula's costs on this board. A clock that `levels` lacks is taken to run at its top."""
-    formula, rows = Formula(**profiles.load("workloads", name)), {}
-    slower, hungrier = (profile.emulation.get(name, 1.0) for name in ("seconds_scale", "watts_scale"))
+    facts, rows = profile.emulation, {}
+    formula, usual = (Formula(**profiles.load("workloads", one)) for one in (name, DEFAULT_WORKLOAD))
+    slower, hungrier = (facts.get(scale, 1.0) for scale in ("seconds_scale", "watts_scale"))
+    if "formula" in facts:  # the workloads were fitted to Jetsons, so on another machine only their length carries over
+        formula, slower = Formula(**facts["formula"]), formula.cost([1, 1, 1])[0] / usual.cost([1, 1, 1])[0]
     for rates in itertools.product(*levels.values()):
-        shares = {clock: hz / levels[clock][-1] for clock, hz in zip(levels, rates, strict=True)}
-        seconds, joules = formula.cost([shares.get(clock, 1.0) for clock in CLOCKS])
+        shares: list[list[float]] = [[], [], []]
+        for clock, hz in zip(levels, rates, strict=True):
+            shares[PARTS[clock]].append((true_cpu_hz(facts, hz) if clock == "cpu" else hz) / levels[clock][-1])
+        seconds, joules = formula.cost([sum(part) / len(part) if part else 1.0 for part in shares])
         rows[rates] = (seconds * slower, joules * slower * hungrier)
     return rows
+
+
+def true_cpu_hz(facts: Mapping[str, Any], hz: int) -> int:
+    """What a machine's CPU runs at when it is set to a rate, which is not that rate beyond the ends of its range."""
+    lowest, highest = (1000 * int(khz) for khz in facts.get("true_cpu_khz", (0, hz)))
+    return min(max(hz, lowest), highest)
 
 
 class Costs:
@@ -94,7 +107,7 @@ class Costs:
     def resting_watts(self, rates: Rates) -> float:
         """The power with no work, which is higher where clocks are pinned."""
         rise = sum(
-            IDLE_RISE[name][0] * ((hz - levels[0]) / (levels[-1] - levels[0])) ** IDLE_RISE[name][1]
+            IDLE_RISE[PARTS[name]][0] * ((hz - levels[0]) / (levels[-1] - levels[0])) ** IDLE_RISE[PARTS[name]][1]
             for (name, levels), hz in zip(self._levels.items(), rates, strict=True)
             if hz > levels[0]
         )
