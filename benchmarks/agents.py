@@ -20,9 +20,12 @@ Value = TypeVar("Value")
 _FLICKER = """
 import os, random, sys, time
 file, parent = os.open(sys.argv[1], os.O_RDWR), os.getppid()
-milliamps = int(os.read(file, 99))
+milliamps, limit, share = int(os.read(file, 99)), sys.argv[2:] and os.open(sys.argv[2], os.O_RDONLY), 1
+top = limit and int(os.pread(limit, 99, 0))
 while os.getppid() == parent:
-    os.pwrite(file, b"%8d" % (milliamps + random.choice([-8, 0, 8])), 0)
+    if text := limit and os.pread(limit, 99, 0):  # it is empty for a moment in each write
+        share = (1 + int(text) / top) / 2
+    os.pwrite(file, b"%8d" % (share * milliamps + random.choice([-8, 0, 8])), 0)
     time.sleep(0.1)
 """
 
@@ -49,9 +52,13 @@ def write_tree(board: EmulatedBoard, root: Path) -> Path:
 
 
 @contextlib.contextmanager
-def flickering(root: Path) -> Iterator[None]:
-    """Keeps the last step of a plain-file board's current moving, since a sensor that never moves counts as stuck."""
-    with subprocess.Popen([sys.executable, "-c", _FLICKER, next(root.rglob("curr1_input"))]) as process:
+def flickering(root: Path, limit: Path | None = None) -> Iterator[None]:
+    """Keeps the last step of a plain-file board's current moving, since a sensor that never moves counts as stuck.
+
+    The current also falls with the upper `limit` of a clock, if one is given: with nothing to save, no search starts.
+    """
+    files = filter(None, [min(root.rglob("curr1_input")), limit])
+    with subprocess.Popen([sys.executable, "-c", _FLICKER, *files]) as process:
         try:
             yield
         finally:
