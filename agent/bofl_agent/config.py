@@ -13,6 +13,8 @@ from msgspec import Meta, Struct
 
 from bofl.telemetry.sender import LONGEST_SAMPLE_SECONDS
 from bofl.telemetry.spool import DEFAULT_MEGABYTES
+from bofl_sysfs import BoardError
+from bofl_sysfs.meters.settings import METER_KEYS, MeterSettings
 from bofl_sysfs.toml import parse_toml
 
 DEFAULT_PATH = Path("/etc/bofl/agent.toml")
@@ -43,6 +45,7 @@ class Config(Struct, frozen=True):
     name: BoardName = None
     sample_seconds: Interval = 0.3
     spool_megabytes: Annotated[float, Meta(ge=1, le=4096), "a number from 1 to 4096"] = DEFAULT_MEGABYTES
+    meter: MeterSettings = MeterSettings()
     floors: Annotated[dict[str, Any], "a table, such as [floors]"] = {}
 
     @property
@@ -68,12 +71,19 @@ def read_config(path: Path | None) -> Config:
     for key in (key for key in table if key not in _TYPES):
         close = difflib.get_close_matches(key.lower(), _TYPES, 1)
         advice = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(_TYPES)}"
+        advice = "it belongs under [meter]" if key in METER_KEYS else advice
         raise StartError(f"{path}: there is no key {key!r}; {advice}")
-    config = Config(**{key: _checked(table[key], _TYPES[key], f"{path}: the value of {key}") for key in table})
+    try:
+        meter = MeterSettings.from_table(table.pop("meter", {}), keys_above=_TYPES)
+    except BoardError as error:
+        raise StartError(f"{path}: {error}") from None
+    values = {key: _checked(table[key], _TYPES[key], f"{path}: the value of {key}") for key in table}
+    config = Config(meter=meter, **values)
     for key, value in config.floors.items():
         if not re.fullmatch(r"[a-z][a-z0-9_]*_mhz", key):
             meant = re.sub(r"[-_]?[kmg]?hz$", "", key.lower()) + "_mhz"
             advice = "it belongs above that line" if key in _TYPES else f"did you mean {meant}?"
+            advice = "it belongs under [meter]" if key in METER_KEYS else advice
             raise StartError(f"{path}: there is no key {key!r} in [floors]; {advice}")
         _checked(value, Megahertz, f"{path}: the value of floors.{key}")
     return config

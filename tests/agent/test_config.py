@@ -4,6 +4,7 @@ import pytest
 
 from bofl import protocol
 from bofl_agent.config import Config, StartError, read_config, with_window
+from bofl_sysfs.meters.settings import METER_KEYS
 from rigs import REPOSITORY, command, needs_root
 
 
@@ -12,7 +13,9 @@ def test_the_shipped_file_shows_every_key_at_its_default(tmp_path):
     assert read_config(shipped) == Config()
     path.write_text(re.sub(r"(?m)^#(?=\w+ =)", "", shipped.read_text()))
     assert read_config(path) == Config(socket=protocol.DEFAULT_SOCKET, state_dir="/var/lib/bofl")
-    assert all(re.search(rf"(?m)^#*\[?{key}\b", shipped.read_text()) for key in Config.__struct_fields__)
+    assert all(
+        re.search(rf"(?m)^#*\[?{key}\b", shipped.read_text()) for key in (*Config.__struct_fields__, *METER_KEYS)
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,6 +32,10 @@ def test_the_shipped_file_shows_every_key_at_its_default(tmp_path):
         ("window_seconds = nan", "window_seconds is not valid"),
         ('socket = "agent.sock"', "socket is not valid: expected an absolute path"),
         ('log_level = "loud"', "log_level is not valid.*'loud'"),
+        ('meter = "shelly"', "agent.toml: meter must be a table"),
+        ("missed_watts = 30", r"no key 'missed_watts'; it belongs under \[meter\]"),
+        ("[floors]\nmissed_watts = 30", r"it belongs under \[meter\]"),
+        ('[meter]\nname = "pi-1"', "no key 'name' in .meter.; it belongs above that line"),
         ("group = bofl", "not TOML.*line 1"),
     ],
 )

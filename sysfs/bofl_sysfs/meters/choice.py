@@ -37,8 +37,14 @@ class MeterChoice:
             wait([search], PATIENCE_SECONDS if self._verdict else None)
         if self._verdict is None or self._search.done():
             self._verdict, self._search = self._search, None
-        self.latest = self._verdict.result()
-        return self.latest
+        return self.follow(self._verdict.result())
+
+    def follow(self, meter: Meter) -> Meter:
+        """Make it the `latest`, with the owner's allowance."""
+        if self._missed_watts is not None:
+            meter.missed_watts = self._missed_watts
+        self.latest = meter
+        return meter
 
     def _run(self, search: Future[Meter], find_meters: FindMeters, fix: str) -> None:
         try:
@@ -55,8 +61,6 @@ class MeterChoice:
         causes = []
         for meter in find_meters():
             if (cause := _failure(meter)) is None:
-                if self._missed_watts is not None:
-                    meter.missed_watts = self._missed_watts
                 return meter
             causes.append(cause)
         raise BoardError(causes[0] if causes else "the device has none")

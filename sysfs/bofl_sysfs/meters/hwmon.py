@@ -67,14 +67,14 @@ def find_unplaced(files: Files) -> Iterator[Meter]:
         yield UnusableMeter(chip.model.upper(), cause)
 
 
-def find_chosen(files: Files, sensor: str | None, shunt_ohms: float | None) -> Iterator[Meter]:
+def chosen_meter(files: Files, sensor: str | None, shunt_ohms: float | None) -> Meter:
     """The monitor that the owner names by its address, label or model, or else the only one."""
     chips = _chips(files)
     chosen = [chip for chip in chips if sensor in (None, chip.address, chip.label, chip.model)]
     if len(chosen) != 1:
         found = f"there are {', '.join(map(str, chips))}" if chips else "there is none, so load its driver"
         raise BoardError(f"sensor must name one INA2xx monitor in {HWMON}: {found}")
-    yield chosen[0].meter(shunt_ohms)
+    return chosen[0].meter(shunt_ohms)
 
 
 def find_rails(files: Files) -> dict[str, Meter]:

@@ -33,8 +33,10 @@ class PolledMeter(Meter):
 
     def watts(self) -> float:
         with self._changed:
+            is_current = self._polling and (self._failure or self._is_fresh(self._reading))
             self._want()
-            self._await_fetch()
+            if not is_current:
+                self._await_fetch()
             if self._failure or not self._reading:
                 raise BoardError(self._failure)
             return self._reading.watts
@@ -57,8 +59,7 @@ class PolledMeter(Meter):
                 self._want()
                 self._raise_if_failed()
                 before, seen = seen, self._reading
-            is_fresh = seen and time.monotonic() - seen.at < self.period_seconds + FRESH_SECONDS
-            return seen if is_fresh and seen is not before else None
+            return seen if seen is not before and self._is_fresh(seen) else None
 
         return read
 
@@ -77,6 +78,9 @@ class PolledMeter(Meter):
         if not self._polling:
             self._polling, self._heard_at = True, -math.inf if self._failure else self._wanted_at
             threading.Thread(target=self._poll, name="meter", daemon=True).start()
+
+    def _is_fresh(self, reading: Reading | None) -> bool:
+        return reading is not None and time.monotonic() - reading.at < self.period_seconds + FRESH_SECONDS
 
     def _await_fetch(self) -> None:
         fetches = self._fetches

@@ -61,11 +61,11 @@ def find_packages(files: Files) -> Iterator[Meter]:
     yield Rapl(files, [*zones, *memory], "package", round(max(missed, LEAST_MISSED_WATTS), 1))
 
 
-def find_platform(files: Files) -> Iterator[Meter]:
+def platform_meter(files: Files) -> Meter:
     """The zone psys, which holds the packages and whatever else the machine's maker has wired to it."""
     if not (zones := [zone for zone, name in _top_zones(files) if name == "psys"]):
         raise BoardError(f"{POWERCAP} has no zone named psys")
-    yield Rapl(files, zones[:1], "board", PLATFORM_MISSED_WATTS)
+    return Rapl(files, zones[:1], "board", PLATFORM_MISSED_WATTS)
 
 
 def _top_zones(files: Files) -> list[tuple[str, str]]:
