@@ -36,7 +36,7 @@ def test_the_control(tmp_path):
     saved = control.snapshot()
     control.pin(control.levels[-1])
     assert (control.current(), (tmp_path / "npu/manual").read_text().strip()) == (200, "1")
-    control.restore(saved, Interference({}, hot=False, mode_changed=False, cap=None))
+    control.restore(saved, Interference({}, cap=None))
     assert read_tree(tmp_path) == before
 
 

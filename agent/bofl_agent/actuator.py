@@ -41,13 +41,18 @@ class Actuator:
         self._failure: BoardError | None = None  # of the pin in force
         self._left_alone: dict[str, tuple[str, float]] = {}  # by knob: the problem, and until when
         self._failed_before: set[str] = set()
-        if self._saved.restore():
-            _log.warning("put back the settings that an earlier agent left pinned")
+        try:
+            if self._saved.restore():
+                _log.warning("put back the settings that an earlier agent left pinned")
+        except BoardError:  # only a running agent can try again, and its first tick says what is wrong
+            self.snapshot_path = self._saved.path
         clocks = [name for name, unit in device.units.items() if unit == "hz"]
         if strangers := [name for name in floors if name not in clocks]:
             have = ", ".join(clocks) or "none"
             raise StartError(f"[floors] names {strangers[0]}, which is no clock of the {device.title}: it has {have}")
         self._read_device()
+        if self.can_pace:
+            self._saved.observe(device)
 
     @property
     def can_pace(self) -> bool:
@@ -57,6 +62,18 @@ class Actuator:
     def in_force(self) -> Setting | None:
         """The pinned setting, GOVERNORS while FREE, and None while nobody can tell."""
         return GOVERNORS if self.snapshot_path is None else self.setting
+
+    @property
+    def owes_restore(self) -> bool:
+        """Whether `release` has anything to put back, now or when an offline cluster returns."""
+        return self.snapshot_path is not None or self._saved.is_behind
+
+    @property
+    def offline_pins(self) -> list[str]:
+        """A sentence for each cluster that went offline under a pin."""
+        return [
+            f"{folder} is offline and still pinned, and is restored when it returns" for folder in self._saved.waiting
+        ]
 
     def refresh(self) -> bool:
         """Read the levels again, since the power mode may have changed. False while heat hides its own limits."""
@@ -87,6 +104,7 @@ class Actuator:
         if self.snapshot_path is not None:
             self._saved.restore()
             self.snapshot_path = None
+        self._saved.catch_up()
 
     def inspect(self, now: float) -> str | None:
         """Why what was measured since the last inspection does not belong to the setting in force, if it does not."""
@@ -96,6 +114,7 @@ class Actuator:
             return too_hot
         burst = self.device.throttling.burst()
         try:
+            self._saved.catch_up()
             self._give_way_to_others()
             if too_hot:
                 return too_hot

@@ -48,6 +48,8 @@ class Agent:
         )
         self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self._add_reading, self._tick)
         self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
+        if actuator.owes_restore:
+            self.sampler.wake()
 
     def record(self, kind: str, fields: dict[str, Any]) -> None:
         """Send a record to the collector, if there is one."""
@@ -117,7 +119,7 @@ class Agent:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
         actuator, now = self.actuator, time.monotonic()
         faults = filter(None, [self.scheduler.restore_failure, self.energy.sensor_fault])
-        problems = [*actuator.problems, *faults, *self.tasks.problems(uid)]
+        problems = [*actuator.problems, *actuator.offline_pins, *faults, *self.tasks.problems(uid)]
         return {
             "pid": os.getpid(),
             "board": actuator.device.name,
@@ -162,7 +164,7 @@ class Agent:
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()
-        return bool(self.scheduler.rounds or self.search.busy or self.actuator.snapshot_path)
+        return bool(self.scheduler.rounds or self.search.busy or self.actuator.owes_restore)
 
 
 def _round_record(round_: Round, ended_at: float, summary: dict[str, Any], shrunk: str | None) -> dict[str, Any]:

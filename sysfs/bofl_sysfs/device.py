@@ -34,10 +34,8 @@ OUTLOOKS: dict[Mode, str] = {
 class Interference(NamedTuple):
     """What others have done to a control since its snapshot was made."""
 
-    foreign: Values  # its files that show a value which the agent did not write
-    hot: bool  # the device is throttling, so a foreign value may be only a thermal cap
-    mode_changed: bool
-    cap: int | None  # the new power mode's, in the unit of the control's files; 0 or less lifts the cap
+    foreign: Values  # its files in which someone else has set a value since
+    cap: int | None  # of a new power mode, in the unit of the control's files; 0 or less lifts the cap
 
 
 class Control(ABC):
@@ -200,6 +198,10 @@ class Device(ABC):
 
     def mode_cap(self, knob: str, control: Control) -> int | None:
         """The present power mode's cap, as `Interference` holds it."""
+        return None
+
+    def mode_floor(self, knob: str, control: Control) -> int | None:
+        """The present power mode's lower limit, in the unit of the control's files."""
         return None
 
     def gpu_percent(self) -> float | None:

@@ -2,6 +2,9 @@
 
 They must outlive a killed agent, but never the boot, which resets the hardware. So nothing here is synced, and the
 folder is best kept in memory: training waits for these writes at each start and resume.
+
+A cluster that is offline takes no writes, and would come back pinned. Its part moves to a file of its own, which is
+restored when the cluster returns.
 """
 
 import contextlib
@@ -13,15 +16,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bofl_sysfs import storage
+from bofl_sysfs.controls.limits import Limits
 from bofl_sysfs.controls.tegra_memory import BPMP, NanoOverride
 from bofl_sysfs.device import STALE_SECONDS, Control, Device, Interference, Values, Written
 from bofl_sysfs.files import BoardError, Files, read_text
+from bofl_sysfs.own_limits import BOOT_ID, OwnLimits, is_among, mode_limit, probe_for
 from bofl_sysfs.platforms import platforms
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
-BOOT_ID = "/proc/sys/kernel/random/boot_id"
-SETTLE_SECONDS, SETTLE_TRIES = 0.002, 25
 VALUES_KEPT = 3  # for each file: the one about to be written, the one in force, and one that a read may still show
 JOURNAL_BYTES = 4096  # at least this many from the start, so that a full disk cannot stop an update
 
@@ -41,20 +44,43 @@ class SavedSettings:
         self._files = files
         self.path, self._journal = folder / "saved-settings.json", folder / "written.json"
         self.mode: int | None = None  # the power mode at the save
+        self._own_limits = OwnLimits(files, folder)
         self._snapshots: list[Snapshot] = []
+        self._shown: Values = {}  # by the files at the save
         self._written: dict[str, list[int]] = {}
+        self._offline: dict[Path, Limits] = {}  # the clusters that are still pinned, by the file of their settings
+
+    @property
+    def waiting(self) -> list[str]:
+        """The folders of the clusters that went offline under a pin, and have yet to be restored."""
+        return [control.address for control in self._offline.values()]
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether `catch_up` has anything left to do."""
+        return bool(self._offline) or self._own_limits.has_probes
+
+    def observe(self, device: Device) -> None:
+        """Learn the owner's limits while they show, since the kernel's may hide them at a save."""
+        if not self.path.exists() and (tightened := self._note_limits(device)):
+            with contextlib.suppress(BoardError):  # the save tries again, and reports it
+                self._own_limits.behind(device, tightened)
 
     def save(self, device: Device) -> None:
         """Settings already saved are kept, since the device's files may hold a pin."""
         if self.path.exists():
             return
+        self._note_limits(device)
+        self.catch_up()
         self.mode, self._snapshots, self._written = device.power_mode(), take_snapshots(device), {}
+        self._shown = {path: value for snapshot in self._snapshots for path, value in snapshot.values.items()}
+        self.record_writes({})
+        own = self._own_limits.behind(device, self._shown)
         knobs: dict[str, dict[str, Values]] = {}
         for knob, control, values in self._snapshots:
-            knobs.setdefault(knob, {})[control.address] = values
+            knobs.setdefault(knob, {})[control.address] = {path: own.get(path, one) for path, one in values.items()}
         record = {"version": FORMAT_VERSION, "boot_id": read_text(self._files, BOOT_ID), "mode": self.mode}
         text = json.dumps({**record, "platform": type(device).__name__, "knobs": knobs}, indent=1)
-        self.record_writes({})
         try:
             storage.write_atomically(self.path, text.encode(), sync=False)
         except OSError as error:
@@ -62,9 +88,8 @@ class SavedSettings:
 
     def record_writes(self, values: Values) -> None:
         """Add to the journal what is about to be written."""
-        saved = {path: value for snapshot in self._snapshots for path, value in snapshot.values.items()}
         for path, value in values.items():
-            self._written[path] = [*self._written.get(path, [saved.get(path, value)]), value][-VALUES_KEPT:]
+            self._written[path] = [*self._written.get(path, [self._shown.get(path, value)]), value][-VALUES_KEPT:]
         try:
             with open(os.open(self._journal, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as journal:
                 size = max(JOURNAL_BYTES, os.fstat(journal.fileno()).st_size)
@@ -81,16 +106,41 @@ class SavedSettings:
 
         It works from the files alone, so another process can do it, and on a device that is not recognised.
         """
-        try:
-            return self._restore()
-        except OSError as error:
-            raise BoardError(f"cannot use {self.path}: {error.strerror}") from error
+        paths = [*sorted(self.path.parent.glob("offline-*.json")), self.path]
+        self._offline = {path: control for path, control in self._offline.items() if path in paths}
+        return self._restore_all(paths)
 
-    def _restore(self) -> bool:
+    def catch_up(self) -> bool:
+        """Restore the clusters that have come back online, and say if there were any. It leaves other pins alone."""
+        return self._restore_all([path for path, control in self._offline.items() if not control.is_offline()])
+
+    def _note_limits(self, device: Device) -> Values:
+        controls, waiting = [one for knob in device.knobs.values() for one in knob.controls], self.waiting
+        return self._own_limits.observe([one for one in controls if one.address not in waiting], device.power_mode())
+
+    def _restore_all(self, paths: list[Path]) -> bool:
+        """One failure does not stop the rest."""
+        restored, failures = False, []
         try:
-            record = json.loads(self.path.read_bytes())
+            self._own_limits.finish()
+        except BoardError as error:
+            failures.append(str(error))
+        for path in paths:
+            try:
+                restored |= self._restore(path)
+            except OSError as error:
+                failures.append(f"cannot use {path}: {error.strerror}")
+            except BoardError as error:
+                failures.append(str(error))
+        if failures:
+            raise BoardError("; ".join(failures))
+        return restored
+
+    def _restore(self, path: Path) -> bool:
+        try:
+            record = json.loads(path.read_bytes())
             if record["version"] > FORMAT_VERSION:
-                raise BoardError(f"{self.path} has format {record['version']}: restore with the release that wrote it")
+                raise BoardError(f"{path} has format {record['version']}: restore with the release that wrote it")
             record = _from_format_1(record) if record["version"] == 1 else record
             device, boot_id, mode = platforms()[record["platform"]](self._files), record["boot_id"], record["mode"]
             snapshots = [
@@ -98,22 +148,44 @@ class SavedSettings:
                 for knob, controls in record["knobs"].items()
                 for address, values in controls.items()
             ]
+            written = _as_journal(record["written"]) if record.get("written") is not None else None
         except FileNotFoundError:
+            self._offline.pop(path, None)
             return False
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-            kept = storage.set_aside(self.path)
+            self._offline.pop(path, None)
+            kept = storage.set_aside(path)
             _log.error("%s is damaged (%s). If clocks were left pinned, reboot or set the power mode", kept, error)
             return False
         # A reboot resets the hardware, perhaps into another power mode.
         this_boot: bool = boot_id == read_text(self._files, BOOT_ID)
+        offline: list[Snapshot] = []
         if this_boot:
-            _put_back(device, snapshots, self._read_journal(), device.power_mode() != mode)
-        self.path.unlink()
-        return this_boot
+            written = self._read_journal() if path == self.path else written
+            offline = _put_back(device, snapshots, written, device.power_mode() != mode, self._own_limits)
+        kept_in = [self._keep_for_later(record, snapshot, written) for snapshot in offline]
+        if path not in kept_in:
+            self._offline.pop(path, None)
+            path.unlink()
+        return this_boot and (path == self.path or not offline)
+
+    def _keep_for_later(self, record: dict[str, Any], snapshot: Snapshot, written: Written | None) -> Path:
+        """Give an offline cluster's settings a file of their own, with their part of the journal."""
+        knob, control, values = snapshot
+        assert isinstance(control, Limits)
+        path = self.path.with_name(f"offline-{control.address.rpartition('/')[2]}.json")
+        journal = written and {one: sorted(written[one]) for one in values if one in written}
+        if "written" not in record:  # it has no such file yet
+            text = json.dumps({**record, "knobs": {knob: {control.address: values}}, "written": journal})
+            storage.write_atomically(path, text.encode(), sync=False)
+        if path not in self._offline:
+            _log.warning("%s is offline and still pinned: the agent restores it when it returns", control.address)
+        self._offline[path] = control
+        return path
 
     def _read_journal(self) -> Written | None:
-        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):
-            return {path: set(values) for path, values in json.loads(self._journal.read_bytes()).items()}
+        with contextlib.suppress(OSError, ValueError, TypeError, AttributeError, OverflowError):
+            return _as_journal(json.loads(self._journal.read_bytes()))
         return None
 
     def _cannot_save(self, error: OSError) -> BoardError:
@@ -132,33 +204,72 @@ def _checked(device: Device, knob: str, address: str, values: dict[str, Any]) ->
     return Snapshot(knob, control, {path: int(value) for path, value in values.items()})
 
 
-def _put_back(device: Device, snapshots: list[Snapshot], written: Written | None, mode_changed: bool) -> None:
-    """Restore the files that the journal lists, or all without one. One failure does not stop the rest."""
+def _as_journal(record: dict[str, Any]) -> Written:
+    return {path: {int(value) for value in values} for path, values in record.items()}
 
-    def foreign_values() -> dict[Control, Values]:
-        return {one.control: one.control.foreign_values(written or {}) for one in snapshots}
 
-    foreign, hot = foreign_values(), False
-    if any(foreign.values()):  # it may be only a thermal cap that is coming or going, so it is read again
-        hot = device.throttling.heat() is not None
-        time.sleep(STALE_SECONDS)
-        foreign = foreign_values()
-        hot |= device.throttling.heat() is not None
-    restored, failures = {}, []
-    for knob, control, saved in snapshots:
+def _put_back(
+    device: Device, snapshots: list[Snapshot], written: Written | None, mode_changed: bool, own_limits: OwnLimits
+) -> list[Snapshot]:
+    """Restore the files that the journal lists, or all without one. Returns the snapshots of offline clusters.
+
+    One failure does not stop the rest.
+    """
+    snapshots = [one for one in snapshots if written is None or not one.values or one.values.keys() & written.keys()]
+    foreign, failures = _foreign_values(device, snapshots, written or {}, mode_changed, own_limits)
+    restored, offline = {}, []
+    for snapshot in snapshots:
+        knob, control, saved = snapshot
         values = {path: value for path, value in saved.items() if written is None or path in written}
         cap = device.mode_cap(knob, control) if mode_changed else None
         try:
-            restored[control] = control.restore(values, Interference(foreign[control], hot, mode_changed, cap))
+            if not _is_offline(control):
+                restored[control] = control.restore(values, Interference(foreign[control], cap))
+                continue
         except BoardError as error:
-            failures.append(str(error))
+            if not _is_offline(control):  # or it has only just gone
+                failures.append(str(error))
+                continue
+        offline.append(snapshot)
     if failures:
         raise BoardError("; ".join(failures))
     # Without this wait, the next save could read the old pin and keep it as the device's own.
-    for _ in range(SETTLE_TRIES):
-        if not any(control.is_settling(values) for control, values in restored.items()):
-            return
-        time.sleep(SETTLE_SECONDS)
+    own_limits.wait_to_show(restored)
+    limits = [{**foreign[one], **values} for one, values in restored.items() if isinstance(one, Limits)]
+    own_limits.remember({path: rate for values in limits for path, rate in values.items()}, device.power_mode())
+    return offline
+
+
+def _is_offline(control: Control) -> bool:
+    return isinstance(control, Limits) and control.is_offline()
+
+
+def _foreign_values(
+    device: Device, snapshots: list[Snapshot], written: Written, mode_changed: bool, own_limits: OwnLimits
+) -> tuple[dict[Control, Values], list[str]]:
+    """The owner's values in the files that do not show what the agent wrote, and any failures in finding them.
+
+    Such a limit may be the kernel's, with the agent's pin behind it. The saved one is then written in the pin's place.
+    """
+    if not any(one.control.foreign_values(written) for one in snapshots):
+        return {one.control: {} for one in snapshots}, []
+    is_steady = device.throttling.steady_from_now()
+    time.sleep(STALE_SECONDS)  # a limit may have been coming or going
+    foreign, probes = {one.control: one.control.foreign_values(written) for one in snapshots}, {}
+    for knob, control, saved in snapshots:
+        if isinstance(control, Limits) and foreign[control] and not control.is_offline():
+            for path, shown in foreign[control].items():
+                by_mode, earlier = mode_limit(device, knob, control, path), [saved[path]] if path in saved else []
+                if not (mode_changed and is_among(control, path, shown, by_mode)):
+                    probes[path] = probe_for(control, path, shown, by_mode + earlier if mode_changed else earlier)
+    try:
+        own = own_limits.ask(probes, is_steady)
+    except BoardError as error:
+        return foreign, [str(error)]
+    for control, values in foreign.items():
+        values.update(control.foreign_values(written))  # others may have been set during the probes
+        values.update({path: own[path] for path in control.paths if path in own})
+    return foreign, []
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """Whether the kernel or the hardware holds the clocks below what they are set to."""
 
 import re
+from collections.abc import Callable
 
 from bofl_sysfs.files import Files, read_numbers, read_text
 
 THERMAL, HWMON = "/sys/class/thermal", "/sys/class/hwmon"
-CUTS_CLOCKS = re.compile(r"cpufreq|devfreq-(\d|.*gpu)|(cpu|gpu)-balanced")  # not the fan, and not a mere alert
+CUTS_CLOCKS = re.compile(
+    r"cpufreq|devfreq-(\d|.*(gpu|mali|dmc))|(cpu|gpu)-balanced"
+)  # not the fan, and not a mere alert
 HOT_MILLIDEGREES = 95_000  # Orins begin to throttle at 99 C; this covers a board whose cooling devices are unknown
 # Between two checks, a second apart at most. A loaded Orin at top clocks is reported to count 28 a second.
 ROUTINE_EVENTS, BURST_FACTOR = 100, 4
@@ -39,6 +42,17 @@ class Throttling:
                 if millidegrees >= self.hot_millidegrees:
                     return f"{kind} is at {millidegrees / 1000:.0f} C"
         return None
+
+    def steady_from_now(self) -> Callable[[], bool]:
+        """A check for later: whether the caps for heat have surely not moved since this call."""
+
+        def states() -> list[int] | None:
+            """None if the board is hot and no known cooling device is the cause."""
+            found = [state for path in self._coolers for state in read_numbers(self._files, path)]
+            return found if any(found) or self.heat() is None else None
+
+        before = states()
+        return lambda: before is not None and states() == before
 
     def hottest_celsius(self) -> float | None:
         readings = [millidegrees for path in self._zones for millidegrees in read_numbers(self._files, path)]

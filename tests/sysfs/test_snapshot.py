@@ -231,28 +231,6 @@ def test_the_other_clocks_go_back_on_an_unknown_board_whose_gpu_has_vanished(tmp
     assert files.read(f"{GPU}/max_freq") == "1020000000"
 
 
-@pytest.mark.parametrize("mode_changed", [True, False])
-def test_a_cluster_that_went_offline_under_a_pin_is_left_only_to_a_new_power_mode(mode_changed, tmp_path):
-    def refuse(khz):
-        raise OSError(errno.EINVAL, "Invalid argument")
-
-    files = emulate("orin-nano")
-    board, saved = discover(files), SavedSettings(files, tmp_path)
-    saved.save(board)
-    pin(board, saved, level(board, 1))
-    files.set(f"{CPU}/policy4/affected_cpus", "")
-    for end in ("min", "max"):
-        files.writers[f"{CPU}/policy4/scaling_{end}_freq"] = refuse
-    if mode_changed:
-        files.set("/var/lib/nvpmodel/status", "pmode:0003")
-        assert saved.restore()
-    else:
-        with pytest.raises(BoardError, match="policy4"):
-            saved.restore()
-    time.sleep(0.01)
-    assert (saved.path.exists(), files.read(f"{CPU}/policy0/scaling_max_freq")) == (not mode_changed, "1728000")
-
-
 def test_a_journal_that_outgrew_its_room_and_shrank_can_still_be_read(tmp_path):
     saved, paths = SavedSettings(emulate("nano"), tmp_path), [f"/sys/{number}" for number in range(200)]
     for value in (10**9, 1, 1, 1):

@@ -119,12 +119,17 @@ class EmulatedBoard(RecordedFiles):
     def _add_limits(self, prefix: str) -> None:
         folder, cpufreq = prefix.rpartition("/")[0], prefix.endswith("scaling_")
         rates = self._numbers(f"{prefix}available_frequencies")
+        ends = self._numbers(f"{folder}/cpuinfo_min_freq") + self._numbers(f"{folder}/cpuinfo_max_freq")
+        if not (listed := bool(rates)) and len(ends) == 2:
+            rates = sorted({*ends, *range(ends[0] + -ends[0] % 100_000, ends[1], 100_000)})  # P-states, in kHz
         lowest, highest = self._numbers(f"{prefix}min_freq"), self._numbers(f"{prefix}max_freq")
         if not (rates and lowest and highest) or self.contents.get(f"{folder}/affected_cpus") == "":
             for limit in ("min", "max"):
                 self.writers[f"{prefix}{limit}_freq"] = self._refuse_offline
             return
-        clock = LimitedClock(rates, (lowest[0], highest[0]), self._clock, old_kernel=self._old_kernel, cpufreq=cpufreq)
+        clock = LimitedClock(
+            rates, (lowest[0], highest[0]), self._clock, old_kernel=self._old_kernel, cpufreq=cpufreq, listed=listed
+        )
         self._readers[f"{prefix}cur_freq"] = lambda: clock.rate(self.physics.activity)
         for limit in ("min", "max"):
             self._readers[f"{prefix}{limit}_freq"] = partial(clock.read, limit)

@@ -6,11 +6,14 @@ from collections.abc import Callable, Sequence
 from bofl_sysfs.emulator.workload import Activity
 from bofl_sysfs.files import failure
 
-WORK_QUEUE_SECONDS = 0.003  # from kernel 5.10, a CPU limit shows this long after it is written
+WORK_QUEUE_SECONDS = 0.003  # from kernel 5.4, a CPU limit shows this long after it is written
 
 
 class LimitedClock:
-    """A cpufreq policy or a devfreq device, whose governor asks for one of `demands`, within the limits."""
+    """A cpufreq policy or a devfreq device, whose governor asks for one of `demands`, within the limits.
+
+    An old kernel is 4.9, as its sources read. Any other is 6.1, to which tests/installs/kernel compares this.
+    """
 
     def __init__(
         self,
@@ -20,32 +23,59 @@ class LimitedClock:
         *,
         old_kernel: bool,
         cpufreq: bool,
+        listed: bool = True,
     ) -> None:
-        self.rates, self._clock, self._old_kernel = rates, clock, old_kernel
-        self.unit_hz, self.cap = 1000 if cpufreq else 1, rates[-1]  # the cap is the thermal framework's
+        """`listed` is False for a driver with no table, whose `rates` are the hardware's own steps."""
+        self.rates, self._clock, self._old_kernel, self._cpufreq = rates, clock, old_kernel, cpufreq
+        self._rounds_to_table = cpufreq and listed and not old_kernel
+        self.unit_hz = 1000 if cpufreq else 1
+        self.floor, self.cap = 0, rates[-1]  # the kernel's own requests, as for heat
+        self.online = True
         self.demands: dict[Activity, float] = {}
         self._delay = WORK_QUEUE_SECONDS if cpufreq and not old_kernel else 0.0
-        self._requests = dict(zip(("min", "max"), limits, strict=True))
+        self._requests = dict(zip(("min", "max"), limits, strict=True))  # user space's, which no file shows
         self._stale, self._stale_until = dict(self._requests), 0.0
 
     def write(self, limit: str, rate: int) -> None:
-        wanted = {**self._requests, limit: min(max(rate, self.rates[0]), self.rates[-1])}
-        if self._old_kernel and wanted["min"] > wanted["max"]:
+        if not self.online:
+            raise failure(errno.EINVAL if self._old_kernel else errno.EBUSY)
+        if not self._cpufreq and limit == "max":
+            rate = rate or self.rates[-1]
+        if not (self._cpufreq or self._old_kernel):  # a request is in kHz, rounded outwards
+            rate += -rate % 1000 if limit == "max" else -(rate % 1000)
+        wanted = {**self._requests, limit: rate}
+        if self._old_kernel and self._within_ends(wanted["min"]) > self._within_ends(wanted["max"]):
             raise failure(errno.EINVAL)
         self._stale = {name: self.read(name) for name in self._requests}
         self._requests, self._stale_until = wanted, self._clock() + self._delay
 
     def read(self, limit: str) -> int:
-        # Where crossed limits are accepted, the upper one wins.
+        if not (self.online or self._old_kernel):
+            raise failure(errno.EBUSY)
         return self._stale[limit] if self._clock() < self._stale_until else self._effective(limit)
 
     def rate(self, activity: Activity) -> int:
-        """A limit between two table entries is rounded up, even the upper one."""
-        wanted = max(self._effective("min"), min(self.demands.get(activity, 0), self._effective("max")))
-        return next(rate for rate in self.rates if rate >= wanted)
+        """Only an old kernel's devfreq rounds the rate up past an upper limit between two entries."""
+        upper = self._effective("max")
+        wanted = max(self._effective("min"), min(self.demands.get(activity, 0), upper))
+        rate = next(rate for rate in self.rates if rate >= wanted)
+        return rate if self._old_kernel and not self._cpufreq else min(rate, self._entry_below(upper))
 
     def _effective(self, limit: str) -> int:
-        return min(self._requests[limit], self._requests["max"], self.cap)
+        """The tightest request. Where limits cross, the upper one wins."""
+        upper = min(self._requests["max"], self.cap, self.rates[-1])
+        if self._cpufreq:
+            upper = self._entry_below(upper) if self._rounds_to_table else self._within_ends(upper)
+        lower = self._within_ends(max(self._requests["min"], self.floor))
+        if self._rounds_to_table:
+            lower = next(rate for rate in self.rates if rate >= lower)
+        return upper if limit == "max" else min(lower, upper)
+
+    def _within_ends(self, rate: int) -> int:
+        return min(max(rate, self.rates[0]), self.rates[-1])
+
+    def _entry_below(self, limit: int) -> int:
+        return max((rate for rate in self.rates if rate <= limit), default=self.rates[0])
 
 
 class MemoryClock:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bofl_sysfs import profiles
-from bofl_sysfs.controls.limits import CPU, DEVFREQ, Cpufreq, Devfreq
+from bofl_sysfs.controls.limits import CPU, DEVFREQ, Cpufreq, Devfreq, limits_at
 from bofl_sysfs.controls.tegra_memory import BPMP, OVERRIDE, STALLING_HZ, BpmpLock, NanoOverride
 from bofl_sysfs.device import Control, Device, DeviceKnob
 from bofl_sysfs.files import BoardError, read_numbers, read_text
@@ -78,11 +78,8 @@ class Jetson(Device):
 
     def control_at(self, knob: str, address: str) -> Control | None:
         """A GPU's folder or debugfs can be gone, and the other clocks must still go back."""
-        if knob == "cpu":
-            return Cpufreq(self.files, address) if re.fullmatch(rf"{CPU}/cpufreq/policy\d+", address) else None
-        if re.fullmatch(rf"{DEVFREQ}/\w[\w.@:-]*", address):
-            return Devfreq(self.files, address)
-        return {BPMP: BpmpLock(self.files), OVERRIDE: NanoOverride(self.files)}.get(address)
+        locks = {BPMP: BpmpLock(self.files), OVERRIDE: NanoOverride(self.files)}
+        return limits_at(self.files, address) or locks.get(address)
 
     def usable_levels(self, knob: DeviceKnob, floor: float | None) -> list[int]:
         """The lowest memory rate, and any that can stall the board, is used only if a floor admits it."""
@@ -98,16 +95,10 @@ class Jetson(Device):
         return int(match[1]) if match else None
 
     def mode_cap(self, knob: str, control: Control) -> int | None:
-        """nvpmodel's table names a cluster by its first core, and gives its cap in kHz and the others in Hz."""
-        targets, caps, mode = {"GPU": "gpu", "EMC": "emc"}, {}, self.power_mode()
-        text = re.sub("#.*", "", read_text(self.files, MODE_TABLE) or "")
-        for heading, body in re.findall(r"<([^>]*)>([^<]*)", text):
-            if (name := re.search(r"PARAM.*NAME=(\w+)", heading)) and (core := re.search(r"/(cpu\d+)/cpufreq/", body)):
-                targets[name[1]] = core[1]
-            elif re.search(rf"POWER_MODEL\s+ID={mode}\b", heading):
-                rows = re.findall(r"(\w+)\s+MAX_FREQ\s+(-?\d+)", body)
-                caps = {targets[name]: int(cap) for name, cap in rows if name in targets}
-        return caps.get(f"cpu{control.first_core}" if isinstance(control, Cpufreq) else knob)
+        return self._mode_limit("MAX_FREQ", knob, control)
+
+    def mode_floor(self, knob: str, control: Control) -> int | None:
+        return self._mode_limit("MIN_FREQ", knob, control)
 
     def gpu_percent(self) -> float | None:
         loads = [per_mille for gpu in self._gpus for per_mille in read_numbers(self.files, f"{gpu}/device/load")]
@@ -125,6 +116,18 @@ class Jetson(Device):
             for knob in self.knobs.values():
                 if any(len(one.levels) > 1 and one.mismatch(one.levels[-1]) is None for one in knob.controls):
                     yield f"{knob} is held at its top, as by jetson_clocks, so it saves nothing between rounds"
+
+    def _mode_limit(self, kind: str, knob: str, control: Control) -> int | None:
+        """nvpmodel's table names a cluster by its first core, and gives its limits in kHz and the others in Hz."""
+        targets, limits, mode = {"GPU": "gpu", "EMC": "emc"}, {}, self.power_mode()
+        text = re.sub("#.*", "", read_text(self.files, MODE_TABLE) or "")
+        for heading, body in re.findall(r"<([^>]*)>([^<]*)", text):
+            if (name := re.search(r"PARAM.*NAME=(\w+)", heading)) and (core := re.search(r"/(cpu\d+)/cpufreq/", body)):
+                targets[name[1]] = core[1]
+            elif re.search(rf"POWER_MODEL\s+ID={mode}\b", heading):
+                rows = re.findall(rf"(\w+)\s+{kind}\s+(-?\d+)", body)
+                limits = {targets[name]: int(limit) for name, limit in rows if name in targets}
+        return limits.get(f"cpu{control.first_core}" if isinstance(control, Cpufreq) else knob)
 
     def _find_profile(self) -> BoardProfile:
         """The user's own, else by part number, else by the chip and the rails that a known board has."""
