@@ -58,9 +58,10 @@ class Monitor(threading.Thread):
             rails = self._device.rail_watts()
             reading = self._read_power(rails)
             figures = {**self._hardware(rails), **self._host()}
-            now = reading.at if reading and reading.seconds else time.monotonic()
-            power, sampled_at = self._power(reading, now - sampled_at), now
-            self._record_sample({"kind": "sample", "at": round(now, 4), **power, **figures})
+            now = time.monotonic()
+            at = max(sampled_at, reading.at) if reading and traits(self._meter).averages else now
+            power, sampled_at = self._power(reading, at - sampled_at), at
+            self._record_sample({"kind": "sample", "at": round(at, 4), **power, **figures})
             self._record_transfer(self._transfers.add(now, figures["sent_bytes"] + figures["received_bytes"]))
         self._release_samples()
         self._record_transfer(self._transfers.end_burst())

@@ -21,6 +21,8 @@ class SampleEnergy:
 
     def take(self, sample: Sample) -> list[Sample]:
         """The samples that are ready. One whose power has jumped waits until the next ones show if that was true."""
+        if self._meter.averages and not self._meter.counts:  # its mean ended half a period before it was read
+            sample["at"] = round(sample["at"] - self._meter.period_seconds / 2, 4)
         self._held.append(sample)
         if not (watts := sample["watts"]):
             return self.release()
@@ -45,7 +47,9 @@ class SampleEnergy:
         if not (seconds and watts and before):
             self._owed_joules = 0.0
             return None
-        integral = EnergyIntegral(0.0, self.lag_seconds, self._meter)
+        if self._meter.averages:
+            return round(seconds * watts, 4)
+        integral = EnergyIntegral(0.0, self.lag_seconds)
         integral.add(0.0, before)
         integral.add(seconds, watts)
         joules = integral.running_joules(seconds) - self._owed_joules

@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from bofl.pacing.sensor import MeterTraits
 from bofl_agent.sample_energy import SampleEnergy
 
 FLICKER = [5.0, 5.04] * 30
@@ -31,3 +32,11 @@ def test_a_reading_that_stands_still_under_load_is_unknown_and_at_rest_is_believ
     assert joules([*FLICKER, *[12.0] * 60, 12.04])[-3:] == [None, None, pytest.approx(3.612)]
     assert joules([*FLICKER, *[5.0] * 60], gpu_percents=[0] * 10 + [99] * 10)[-1] is None
     assert joules([*FLICKER, *[5.0] * 60])[-1] == 1.5
+
+
+@pytest.mark.parametrize(("meter", "dated"), [(MeterTraits(counts=True), 2.0), (MeterTraits(period_seconds=1), 1.5)])
+def test_a_mean_is_taken_as_it_is_however_it_jumps_and_a_slow_meters_is_dated_back(meter, dated):
+    energy = SampleEnergy(meter)
+    samples = [{"at": at, "seconds": 1.0, "watts": watts, "gpu_percent": None} for at, watts in enumerate([5, 50, 5])]
+    ready = [one for sample in samples for one in energy.take(sample)]
+    assert ([one["joules"] for one in ready], ready[-1]["at"]) == ([5, 50, 5], dated)
