@@ -40,7 +40,7 @@ class Plug(http.server.ThreadingHTTPServer):
 
 
 class Tasmota(Plug):
-    refusal_status = 401  # 200 before version 8.3
+    refusal_status = 401  # 200 from older firmware
 
     def __init__(self, power, password=None):
         super().__init__({}, password)

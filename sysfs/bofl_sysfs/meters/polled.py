@@ -107,6 +107,9 @@ class PolledMeter(Meter):
                     self._heard_at = time.monotonic()
                 rests = self.keeps_trying and self._has_failed()
                 self._changed.notify_all()
+                if not (reading or self.keeps_trying):  # it was only tried, and another may be made for each round
+                    self._polling = False
+                    return
             due = max(due + (RETRY_SECONDS if rests else self.period_seconds), time.monotonic())
             self._closed.wait(due - time.monotonic())
 

@@ -93,6 +93,14 @@ def test_a_meter_that_nobody_reads_is_left_in_peace(meter, monkeypatch):
     assert meter.watts() == 7
 
 
+def test_a_meter_that_was_tried_in_vain_leaves_no_thread(meter):
+    meter.period_seconds, before = 6000, set(threading.enumerate())
+    meter.answers.put(BoardError("plugged in"))
+    with pytest.raises(BoardError, match="plugged in"):
+        meter.check()
+    wait_for(lambda: not [one for one in set(threading.enumerate()) - before if one.name == "meter"])
+
+
 class Sensor(Meter):
     name = "sensor"
 
