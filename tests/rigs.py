@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from bofl.pacing import Cost
-from bofl.tables import formulas, table_levels
+from bofl.pacing import Cost, Space
+from bofl.tables import formulas
 from bofl.testbed.launch.machine import free_ports
 
 REPOSITORY = Path(__file__).parent.parent
@@ -57,7 +57,7 @@ def put(root, folder, **values):
 def formula_table(board="agx-xavier", workload="vit", every=1, scale=1.0):
     """A table from the emulator's formula, with each `every`th level from the top down, `scale` times as slow."""
     table = formulas.formula_table(board, workload)
-    kept = [set(rates[::-every]) for rates in table_levels(table).values()]
+    kept = [set(rates[::-every]) for rates in Space.spanning(table).levels.values()]
     return {
         clocks: Cost(seconds * scale, joules * scale)
         for clocks, (seconds, joules) in table.items()

@@ -56,6 +56,7 @@ def run(options: argparse.Namespace) -> None:
     from bofl_agent.actuator import Actuator
     from bofl_agent.schedule import ReportSchedule
     from bofl_agent.server import Companion, serve
+    from bofl_sysfs.meters.owners import use_meter
 
     # The installed agent's file is not for an emulated board, which would take its socket and its state.
     config = Config() if options.emulate and not options.config else read_config(options.config)
@@ -86,6 +87,7 @@ def run(options: argparse.Namespace) -> None:
             _claim_folder(files, saved_dir)
             SavedSettings(files, state_dir).restore()  # what the first release may have left there
         device = discover(files, emulated=bool(options.emulate))
+        cleanup.enter_context(use_meter(device, config.meter, config.search_user))
         actuator = Actuator(device, saved_dir, config.floors_hz)
         counts = ", ".join(f"{len(knob.levels)} {knob.name}" for knob in actuator.space.knobs)
         _log.info("%s, with %s levels", actuator.title, counts or "no")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bofl.tables import TableError, read_full_table
-from bofl_sysfs import BoardError
+from bofl_sysfs import BoardError, discover
 from bofl_sysfs.emulator import EmulatedBoard, emulate, names_a_file
 
 
@@ -28,7 +28,12 @@ class Emulation(NamedTuple):
 
     @property
     def device(self) -> str:
+        """A short word for it, from which a board's name is made."""
         return Path(self.board).stem.partition("@")[0]
+
+    def device_name(self) -> str:
+        """What its agent calls the device. A PC's name, like a real one's, is made from its parts."""
+        return discover(self.start()).name
 
     def start(self) -> EmulatedBoard:
         """Make the emulated board. Raises BoardError if either part is unknown or unsound."""

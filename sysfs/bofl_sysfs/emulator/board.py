@@ -71,6 +71,10 @@ class EmulatedBoard(RecordedFiles):
         """What the hardware runs at while it trains or idles, in Hz, whatever the files show."""
         return dict(zip(self.clocks, self._rates("training" if busy else "idle"), strict=True))
 
+    def settings(self) -> dict[str, str]:
+        """What each file that takes a write holds."""
+        return {path: self.read(path) for path in self.writers}
+
     def set(self, path: str, value: str | int) -> None:
         """Make a file hold this text, or fail to be read with this error."""
         self.contents[path] = value
@@ -86,6 +90,13 @@ class EmulatedBoard(RecordedFiles):
     def set_power_mode(self, mode: int, caps_hz: Mapping[str, int]) -> None:
         """Choose a mode as nvpmodel does: each clock's lower limit, then its upper one, and last the status."""
         with self.physics.now():
+            self.set_caps(caps_hz)
+            self.set("/etc/nvpmodel.conf", power_modes(mode, caps_hz))
+            self.set("/var/lib/nvpmodel/status", f"pmode:{mode:04}")
+
+    def set_caps(self, caps_hz: Mapping[str, int]) -> None:
+        """Write every clock's limits as its owner would, with these caps and no others. A card has no limits."""
+        with self.physics.now():
             for name, clocks in self.clocks.items():
                 for clock in clocks:
                     cap = caps_hz[name] // clock.unit_hz if name in caps_hz else clock.rates[-1]
@@ -94,8 +105,6 @@ class EmulatedBoard(RecordedFiles):
                     elif isinstance(clock, LimitedClock):
                         clock.write("min", clock.rates[0])
                         clock.write("max", cap)
-            self.set("/etc/nvpmodel.conf", power_modes(mode, caps_hz))
-            self.set("/var/lib/nvpmodel/status", f"pmode:{mode:04}")
 
     def _add_own_parts(self) -> None:
         """What the device has besides cpufreq and devfreq: on a Jetson, the memory's lock."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from bofl_sysfs.bundle import Contents, RecordedFiles
 from bofl_sysfs.emulator.board import EmulatedBoard
-from bofl_sysfs.emulator.card import EmulatedCard
+from bofl_sysfs.emulator.card import EmulatedCard, LockedClock
 from bofl_sysfs.emulator.layout import CPU
 from bofl_sysfs.emulator.load import Load
 from bofl_sysfs.emulator.machine_layout import FIRMWARE, POWERCAP, pmic_answer
@@ -39,6 +39,7 @@ class EmulatedMachine(EmulatedBoard):
         knobs = discover(RecordedFiles(contents)).knobs
         self._knobs = {one.address: name for name, knob in knobs.items() if name in PARTS for one in knob.controls}
         self.cards: list[EmulatedCard] = []
+        self.locks: dict[str, LockedClock] = {}  # the cards' clocks, by the path of each one's lock
         self.firmware_flags = 0  # a Pi's, as get_throttled shows them
         self._card_step = (0, 0.0)  # the number of the card's last step, and its joules then
         super().__init__(contents, workload, watts, clock)
@@ -60,6 +61,11 @@ class EmulatedMachine(EmulatedBoard):
         for card in self.cards[:1]:
             card.pids.add(pid)
         return super().start_load()
+
+    def settings(self) -> dict[str, str]:
+        """With the cards' locks, which no read shows."""
+        limits = {path: self.read(path) for path in self.writers if not path.startswith(NVML)}
+        return {**limits, **{path: str(clock.locked_mhz) for path, clock in self.locks.items()}}
 
     def heat(self, hot: bool) -> None:
         """A Pi's firmware takes the CPU to its lowest rate, unseen by cpufreq. A PC's kernel caps it."""
@@ -129,6 +135,7 @@ class EmulatedMachine(EmulatedBoard):
                 if len(clock.rates) > 1:
                     self.clocks[name] = [clock]
         self.cards.append(card)
+        self.locks.update({f"{folder}/{name}_lock_mhz": clock for name, clock in card.clocks.items()})
         self._readers.update(card.readers)
         self.writers.update(card.writers)
         self.contents.update({path: "" for path in card.readers if path not in self.contents})  # a bundle omits some

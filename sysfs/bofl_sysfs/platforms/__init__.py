@@ -11,20 +11,6 @@ from bofl_sysfs.device import Device
 from bofl_sysfs.files import BoardError, Files
 
 
-class UnknownDeviceError(BoardError):
-    """No platform recognises the device."""
-
-    def __init__(self, causes: dict[Device, BoardError]) -> None:
-        super().__init__("; ".join(map(str, causes.values())))
-        self._devices = list(causes)
-
-    def likeliest_device(self) -> Device:
-        """The device as the platform that finds the most knobs and meters on it sees it."""
-        for device in self._devices:
-            device.refresh()
-        return max(self._devices, key=lambda device: len(device.knobs) + bool(device.meter))
-
-
 @functools.cache
 def platforms() -> dict[str, type[Device]]:
     """Every kind of device by the name of its class: in the order of their files' names, but fallbacks last."""
@@ -45,14 +31,14 @@ def discover(files: Files, *, emulated: bool = False) -> Device:
 
     The fallbacks take any Linux machine, so this raises BoardError only if their code is damaged.
     """
-    causes = {}
+    causes = []
     for platform in platforms().values():
         device = platform(files, emulated=emulated)
         try:
             device.identify()
         except BoardError as error:
-            causes[device] = error
+            causes.append(str(error))
         else:
             device.refresh()
             return device
-    raise UnknownDeviceError(causes)
+    raise BoardError("; ".join(causes))

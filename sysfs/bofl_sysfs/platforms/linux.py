@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bofl_sysfs import cards
-from bofl_sysfs.controls.limits import CPU, DEVFREQ, Cpufreq, Devfreq
+from bofl_sysfs.controls.limits import CPU, DEVFREQ, Cpufreq, Devfreq, limits_at
 from bofl_sysfs.device import Control, Device, DeviceKnob
-from bofl_sysfs.files import BoardError, read_numbers, read_text
+from bofl_sysfs.files import BoardError, read_text
 from bofl_sysfs.meters import Meter, MeterSum, host
 from bofl_sysfs.platforms.unknown_jetson import is_tegra
 
 COMPATIBLE, MODEL = "/proc/device-tree/compatible", "/proc/device-tree/model"
 KERNEL_RELEASE = "/proc/sys/kernel/osrelease"
 MOST_LEVELS = 15  # of a knob: steps of some 6% of the top rate, which a round's mix of two settings fills in
-# Of the strongest cluster's capacity or top rate. A chip's like cores differ by up to 6%, and its little ones by 20%.
-LITTLE_SHARE = 0.85
 # The names of devfreq's devices, without their addresses. Video engines, buses and NPUs do no training.
 GPU_NODES = re.compile(r"gpu|mali\w*|g3d|kgsl-3d0|adreno")
 MEMORY_NODES = re.compile(r"dmc|ddrc|(memory|dram)-controller")
@@ -33,6 +31,7 @@ class Linux(Device):
         rf"{CPU}/cpu\d+/cpu_capacity",
         rf"{CPU}/cpufreq/policy\d+/scaling_.*|.*_cpus|cpuinfo_m.._freq|base_frequency|boost|amd_pstate_.*|energy_.*",
         f"{CPU}/cpufreq/boost",
+        "/sys/devices/cpu_atom/cpus",
         f"{CPU}/intel_pstate|amd_pstate/status|no_turbo|m.._perf_pct",
         f"{DEVFREQ}/.*/.*_freq|available_frequencies|governor",
         f"{DEVFREQ}/.*/device/of_node/name",
@@ -43,7 +42,9 @@ class Linux(Device):
 
     def find_knobs(self) -> list[DeviceKnob]:
         self.cards = cards.find_cards(self.files, self.cards)
-        big, little = self._clusters_by_kind()
+        kinds = list(self._clusters_by_kind())
+        little = kinds.pop(0) if len(kinds) > 1 else []  # a third kind would make too many settings
+        big = [one for kind in kinds for one in kind]
         optional = [
             DeviceKnob("cpu_little", "hz", "host", little),
             DeviceKnob("gpu", "hz", "accelerator", self._devfreq(GPU_NODES)),
@@ -66,11 +67,7 @@ class Linux(Device):
 
     def control_at(self, knob: str, address: str) -> Control | None:
         """By its address alone: a cluster may be offline, or a device gone, and the others must still go back."""
-        if re.fullmatch(rf"{CPU}/cpufreq/policy\d+", address):
-            return Cpufreq(self.files, address)
-        if re.fullmatch(rf"{DEVFREQ}/\w[\w.,@:-]*", address):
-            return Devfreq(self.files, address)
-        return cards.control_at(self.files, address)
+        return limits_at(self.files, address) or cards.control_at(self.files, address)
 
     def usable_levels(self, knob: DeviceKnob, floor: float | None) -> list[int]:
         """As on a Jetson, memory's lowest rate is used only if a floor admits it."""
@@ -92,18 +89,8 @@ class Linux(Device):
         if is_tegra(self.files):
             raise BoardError("this is a Jetson, which only its own platform may set")
 
-    def _clusters(self) -> Sequence[Cpufreq]:
-        return Cpufreq.clusters(self.files)
-
-    def _clusters_by_kind(self) -> tuple[list[Cpufreq], list[Cpufreq]]:
-        """The big and the little. The kernel's capacities tell them apart on ARM, and their top rates elsewhere."""
-        clusters, little = self._clusters(), []
-        capacities = {one: f"{CPU}/cpu{one.first_core}/cpu_capacity" for one in clusters}
-        for paths in (capacities, {one: f"{one.address}/cpuinfo_max_freq" for one in clusters}):
-            strengths = {one: number for one, path in paths.items() for number in read_numbers(self.files, path)}
-            if little := [one for one in strengths if strengths[one] < LITTLE_SHARE * max(strengths.values())]:
-                break
-        return [one for one in clusters if one not in little], little
+    def _clusters_by_kind(self) -> Sequence[Sequence[Cpufreq]]:
+        return Cpufreq.kinds(self.files)
 
     def _devfreq(self, nodes: re.Pattern[str]) -> list[Devfreq]:
         folders = {name: f"{DEVFREQ}/{name}" for name in self.files.names(DEVFREQ)}
@@ -115,7 +102,8 @@ class Linux(Device):
         ]
 
     def _of_first_cluster(self, name: str) -> str | None:
-        return next(filter(None, (read_text(self.files, f"{one.address}/{name}") for one in self._clusters())), None)
+        texts = (read_text(self.files, f"{one.address}/{name}") for one in Cpufreq.clusters(self.files))
+        return next(filter(None, texts), None)
 
 
 class DeviceTreeBoard(Linux):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from bofl_sysfs import cards
-from bofl_sysfs.controls.limits import CPU
+from bofl_sysfs.controls.limits import CPU, Cpufreq
 from bofl_sysfs.files import BoardError, read_text
 from bofl_sysfs.platforms.linux import COMPATIBLE, Linux, one_line, slug
 from bofl_sysfs.throttling import Throttling
@@ -15,7 +15,6 @@ DMI = "/sys/class/dmi/id"
 MODEL_FILES = (*(f"{DMI}/{name}" for name in ("sys_vendor", "product_name", "board_name")), f"{CPU}/present")
 # What a processor's name has besides its model, as in "12th Gen Intel(R) Core(TM) i7-12700 CPU @ 2.10GHz".
 FILLER = re.compile(r"\((R|TM)\)|\d+th Gen|\b(CPU|Processor|\w+-Cores?)\b|@.*|\b(with|w/) .*", re.IGNORECASE)
-TURBO_DRIVERS = ("intel_pstate", "intel_cpufreq", "amd-pstate", "amd-pstate-epp", "acpi-cpufreq")
 
 
 class PcThrottling(Throttling):
@@ -51,7 +50,6 @@ class Pc(Linux):
         return PcThrottling(self.files)
 
     def notes(self) -> Iterator[str]:
-        no_turbo = read_text(self.files, f"{CPU}/intel_pstate/no_turbo") == "1"
-        no_boost = read_text(self.files, f"{CPU}/cpufreq/boost") == "0"
-        if "cpu" in self.knobs and self.facts()["cpufreq_driver"] in TURBO_DRIVERS and not (no_turbo or no_boost):
-            yield "cpu levels above the base clock are turbo rates: the processor may run faster or slower than asked"
+        clusters = self.knobs["cpu"].controls if "cpu" in self.knobs else ()
+        if any(isinstance(one, Cpufreq) and one.releases for one in clusters):
+            yield "cpu levels above the base clock are turbo, so they are approximate, and the top one is no pin"

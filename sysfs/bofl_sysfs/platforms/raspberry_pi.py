@@ -89,9 +89,9 @@ class RaspberryPi(DeviceTreeBoard):
             fix = "use a stronger power supply" if cause == CAUSES[0] else "cool the board"
             yield f"since boot, the firmware has slowed the CPU for {cause}; nothing is learnt while it does, so {fix}"
 
-    def _clusters(self) -> list[FirmwareClock]:
+    def _clusters_by_kind(self) -> list[list[FirmwareClock]]:
         lowest_hz = PI_5_LOWEST_HZ if self._is_pi_5() else 0
-        return [FirmwareClock(self.files, one.address, lowest_hz) for one in super()._clusters()]
+        return [[FirmwareClock(self.files, one.address, lowest_hz) for one in Cpufreq.clusters(self.files)]]
 
     def _is_pi_5(self) -> bool:
         return PI_5_CHIP in (read_text(self.files, COMPATIBLE) or "").split("\0")
