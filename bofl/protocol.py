@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import socket
 from typing import Any, Callable, Mapping
 
@@ -19,6 +20,7 @@ LONGEST_NAME, LONGEST_REASON = 200, 500
 JOB_ID = "[A-Za-z0-9][A-Za-z0-9._-]{0,79}"  # it names folders
 LARGEST_PROFILE_BYTES = 2 * 10**6
 SHORT_KEY = 8  # characters of a profile's key that name it
+MOST_CARDS = 32  # that one client names
 MOST_SURVEYED = 32  # settings in one request
 LARGEST_COUNT = 10**12
 LONGEST_SECONDS = 10**8  # three years: anything longer is a date, not a duration
@@ -70,11 +72,16 @@ def is_name(value: Any) -> bool:
     return printable and ".." not in value.replace("\\", "/").split("/")
 
 
+def is_card(value: Any) -> bool:
+    """A card's UUID in any of NVIDIA's spellings, or the start of one. An index is none: each process has its own."""
+    return isinstance(value, str) and bool(re.fullmatch(r"(GPU-|MIG-)[\w/-]{1,60}|[0-9a-f]{32}", value, re.ASCII))
+
+
 is_text, is_flag = of_type(str), of_type(bool)
 is_seconds = number_within(-LONGEST_SECONDS, LONGEST_SECONDS)
 _is_figure = number_within(-LARGEST_COUNT, LARGEST_COUNT)
 _is_settings = list_of(lambda knobs: isinstance(knobs, dict) and all(map(is_count, knobs.values())), 0, MOST_SURVEYED)
-_WORK = {"task": optional(is_name), "batches": optional(is_count)}
+_WORK = {"task": optional(is_name), "batches": optional(is_count), "cards": optional(list_of(is_card, 0, MOST_CARDS))}
 REQUESTS: dict[str, dict[str, Check]] = {
     "begin": {
         **_WORK,

@@ -7,9 +7,10 @@ from typing import Any, get_args
 
 from bofl.pacing import Cost, Setting
 from bofl.pacing.accounting import Baseline, EnergyIntegral
-from bofl.pacing.sensor import SENSOR_LAG_SECONDS
+from bofl.pacing.sensor import SENSOR, SENSOR_LAG_SECONDS, MeterTraits
 from bofl_agent.spans import Spans, Stage
 
+NO_METER = "no meter covers what the round ran on"
 _RELEASED_COLUMNS = ("cpu_hz", "gpu_hz", "emc_hz")  # of the rows that the first release's hook reads, with 0 for none
 
 
@@ -25,9 +26,12 @@ class Spent:
 class RoundAccount:
     """Follows a round from `start`, and puts each second and joule down to a setting and a stage."""
 
-    def __init__(self, start: float, spans: Spans, lag_seconds: float = SENSOR_LAG_SECONDS) -> None:
-        self.meter, self.began_at, self.spans = EnergyIntegral(start, lag_seconds), start, spans
+    def __init__(
+        self, start: float, spans: Spans, lag_seconds: float = SENSOR_LAG_SECONDS, meter: MeterTraits = SENSOR
+    ) -> None:
+        self.meter, self.began_at, self.spans = EnergyIntegral(start, lag_seconds, meter), start, spans
         self.sensor_fault: str | None = None  # seen at any time in the round
+        self.unseen_joules = 0.0  # charged beyond what its pacer was shown, by a host that it does not set
         self._setting: Setting | None = None
         self._booked_at, self._booked_joules = start, 0.0
         self._by_setting: dict[Setting | None, Spent] = defaultdict(Spent)
@@ -37,6 +41,12 @@ class RoundAccount:
     def was_pinned(self) -> bool:
         """Whether any of the round has run at pinned clocks."""
         return bool(self._setting) or any(self._by_setting)
+
+    def change_meter(self, meter: MeterTraits) -> None:
+        """Forget another meter's readings. If they stood for more than a moment, the energy is then unknown."""
+        self.meter, self._booked_joules = EnergyIntegral(self.began_at, meter=meter), 0.0
+        for spent in (*self._by_setting.values(), *self._by_stage.values()):
+            spent.joules = 0.0
 
     def follow(self, now: float, setting: Setting | None, stage: Stage) -> None:
         """From `now` on, the round is in this stage and at this setting, or with None at none of its choice."""
@@ -49,16 +59,17 @@ class RoundAccount:
         """So many more minibatches were done at the present setting."""
         self._by_setting[self._setting].batches += batches
 
-    def summary(self, now: float, baselines: Mapping[Baseline, Cost]) -> dict[str, Any]:
+    def summary(self, now: float, baselines: Mapping[Baseline, Cost], metered: bool = True) -> dict[str, Any]:
         """The round until `now`. `baselines` say how much more the same work would have taken at each."""
         self._book(now)
-        why_unknown = self.sensor_fault or self.meter.why_unknown(now)
+        why_unknown = (self.sensor_fault or self.meter.why_unknown(now)) if metered else NO_METER
         seconds, joules = now - self.began_at, None if why_unknown else self.meter.joules(now)
         estimates: dict[str, float | None] = {}
+        unseen_watts = self.unseen_joules / seconds if seconds > 0 else 0.0
         for name in get_args(Baseline):
             more = baselines.get(name)
             estimates[f"{name}_seconds"] = _sum_if_sound(seconds, more and more.seconds)
-            estimates[f"{name}_joules"] = _sum_if_sound(joules, more and more.joules)
+            estimates[f"{name}_joules"] = _sum_if_sound(joules, more and more.joules + more.seconds * unseen_watts)
         by_setting: list[dict[str, Any]] = [
             {"knobs": setting.columns(), "batches": spent.batches, "seconds": spent.seconds}
             for setting, spent in self._by_setting.items()

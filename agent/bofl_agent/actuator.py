@@ -51,12 +51,8 @@ class Actuator:
             have = ", ".join(clocks) or "none"
             raise StartError(f"[floors] names {strangers[0]}, which is no clock of the {device.title}: it has {have}")
         self._read_device()
-        if self.can_pace:
+        if device.mode == "paces":
             self._saved.observe(device)
-
-    @property
-    def can_pace(self) -> bool:
-        return self.device.meter is not None and bool(self.space.knobs) and self.space.size <= MOST_SETTINGS
 
     @property
     def in_force(self) -> Setting | None:
@@ -85,11 +81,16 @@ class Actuator:
         return self.snapshot_path is not None or self.heat is None
 
     def pin(self, setting: Setting) -> None:
-        """Hold a setting, unless heat forbids a save. Raises BoardError if that or the pin in force has failed."""
+        """Hold some knobs, unless heat forbids a save. Raises BoardError if that or the pin in force has failed."""
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
-        if setting == self.setting or (self.setting is None and not self._save()):
+        if self.setting is not None and self.setting.names != setting.names:
+            if not {*self.setting.names} <= {*setting.names}:  # only a restore gives a knob back to its governor
+                self.release()
+        elif setting == self.setting:
+            return
+        if self.setting is None and not self._save():
             return
         if before := self.setting.by_name() if self.setting else {}:
             self._give_way_to_others()
@@ -153,8 +154,8 @@ class Actuator:
         except ValueError as error:
             raise BoardError(f"the platform {type(self.device).__name__} needs mending: {error}") from None
         self.problems = list(self.device.problems)
-        if self.space.size > MOST_SETTINGS:
-            self.problems.append(f"the device has {self.space.size} settings, and at most {MOST_SETTINGS} are searched")
+        if len(self.device.cards) < 2 and (problem := too_many_settings(self.space)):  # no round sets several apart
+            self.problems.append(problem)
 
     def _save(self) -> bool:
         self.release()  # in case the last attempt failed
@@ -180,3 +181,9 @@ class Actuator:
             if now - self._mismatched_since[name] >= MISMATCH_SECONDS:
                 raise KnobError(knobs[name], mismatch)
         return next((f"{knobs[name]} did not stay as it was set: {how}" for name, how in mismatches.items()), None)
+
+
+def too_many_settings(space: Space) -> str | None:
+    """Why the space cannot be searched, if it cannot."""
+    problem = f"the device has {space.size} settings, and at most {MOST_SETTINGS} are searched"
+    return problem if space.size > MOST_SETTINGS else None

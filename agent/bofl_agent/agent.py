@@ -3,27 +3,32 @@
 import logging
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bofl.pacing import Space
 from bofl.protocol import anomalies
 from bofl.telemetry.channel import Endpoint
 from bofl_agent.actuator import Actuator
 from bofl_agent.calls import CallRequest, HandlerCall
 from bofl_agent.config import Config
 from bofl_agent.energy import EnergyAccounts
-from bofl_agent.profiles import ProfileStore, TaskRegistry
+from bofl_agent.profiles import ProfileStore, Task, TaskRegistry
 from bofl_agent.round import Round, RoundRequest
-from bofl_agent.sampler import PowerSampler
+from bofl_agent.sampler import MeterSampler, traits
 from bofl_agent.scheduler import Scheduler
 from bofl_agent.search import SearchRunner
+from bofl_agent.shares import ALL_THE_HOSTS, MeterWithCards
 from bofl_agent.sharing import CostSharing
 from bofl_agent.spans import Spans
 from bofl_agent.states import Event
 from bofl_agent.telemetry import Telemetry
+from bofl_sysfs.cards import Card
+from bofl_sysfs.meters import Meter, Reading
 
 _log = logging.getLogger(__name__)
-_RECORDED = ("seconds", "late", "paced", "phase", "joules", "idle_watts")  # of a round's summary
+_RECORDED = ("seconds", "late", "paced", "phase", "joules", "covers", "idle_watts")  # of a round's summary
 _RECORDED_ESTIMATES = ("top_seconds", "top_joules", "governors_seconds", "governors_joules")
 
 
@@ -33,20 +38,24 @@ class Agent:
     def __init__(self, actuator: Actuator, state_dir: Path, config: Config, collector: Endpoint | None) -> None:
         self.actuator, self._config, self._store = actuator, config, ProfileStore(state_dir)
         self.telemetry = Telemetry(collector, actuator.device, state_dir, config) if collector else None
+        rounds: list[Round] = []
         self.tasks: TaskRegistry = TaskRegistry(
             self._store,
-            actuator.device.name,
-            in_use=lambda task: any(round_.task is task for round_ in self.scheduler.rounds),
+            meter=lambda: traits(actuator.device.meter_choice.latest),
+            in_use=lambda task: any(round_.task is task for round_ in rounds),
             window_seconds=config.window_seconds,
             verify=lambda: self.scheduler.inspect(),
         )
         self.sharing = CostSharing(actuator.device.emulated)
-        self.scheduler: Scheduler = Scheduler(actuator, self.tasks, self.sharing.apply_offers)
         self.calls: list[HandlerCall] = []  # of the Flower handlers that have yet to return
         self.energy: EnergyAccounts = EnergyAccounts(
-            self.scheduler.rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
+            rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
         )
-        self.sampler: PowerSampler = PowerSampler(actuator.device.watts, self._add_reading, self._tick)
+        self.scheduler: Scheduler = Scheduler(rounds, actuator, self.tasks, self.energy, self._share_costs_with)
+        self._sampled: Meter | None = None
+        self._cards: Sequence[Card] = ()  # that it tells apart
+        self._follow_meter()
+        self.sampler: MeterSampler = MeterSampler(lambda: self._sampled, self._add_reading, self._tick)
         self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
         if actuator.owes_restore:
             self.sampler.wake()
@@ -69,8 +78,13 @@ class Agent:
     def begin_round(self, request: RoundRequest) -> Round:
         calls = self._calls_in(request.pid)
         label = request if request.job or not calls else calls[-1].request  # an evaluation's own rounds name no job
+        if self.actuator.device.meter is None:  # one may have come since, as when a laptop is unplugged
+            self.actuator.refresh()
+        self._follow_meter()
+        scope = self.scheduler.placement.scope(request.policy)
         account = self.energy.open_account(time.monotonic(), Spans(self.record, label.job, label.round))
-        self.scheduler.add(round_ := Round(request, account, self._config.silence_seconds, self.energy.idle_watts))
+        round_ = Round(request, scope, account, self._config.silence_seconds, self.energy.idle_watts)
+        self.scheduler.add(round_)
         self.sampler.wake()
         for call in calls:
             call.round_began(round_)
@@ -118,7 +132,9 @@ class Agent:
     def status(self, uid: int) -> dict[str, Any]:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
         actuator, now = self.actuator, time.monotonic()
-        faults = filter(None, [self.scheduler.restore_failure, self.energy.sensor_fault])
+        meter = actuator.device.meter
+        silence = meter and self.sampler.meter_failure and f"the meter gives no reading: {self.sampler.meter_failure}"
+        faults = filter(None, [self.scheduler.restore_failure, self.energy.sensor_fault, silence])
         problems = [*actuator.problems, *actuator.offline_pins, *faults, *self.tasks.problems(uid)]
         return {
             "pid": os.getpid(),
@@ -130,6 +146,11 @@ class Agent:
             "board_levels": actuator.device.levels,  # those below the floors too
             "problems": problems + (self.telemetry.problems() if self.telemetry else []),
             "collector": self.telemetry and self.telemetry.status(),
+            "meter": meter and meter.name,
+            "covers": meter and meter.covers,
+            "missed_watts": meter and meter.missed_watts,
+            "meter_period_seconds": meter and meter.period_seconds,
+            "cards": [_card_status(card, actuator.space) for card in actuator.device.cards],
             "idle_watts": self.energy.idle_watts,
             "pinned": actuator.setting and actuator.setting.by_name(),
             "saved_settings": actuator.snapshot_path and str(actuator.snapshot_path),
@@ -156,15 +177,36 @@ class Agent:
     def _calls_in(self, pid: int) -> list[HandlerCall]:
         return [call for call in self.calls if call.request.pid == pid]
 
-    def _add_reading(self, at: float, watts: float) -> None:
-        self.energy.add_reading(at, watts, self.actuator.setting)
+    def _share_costs_with(self, task: Task) -> None:
+        for other in self.tasks.on_like_cards(task):
+            if (told := self.sharing.own_costs(other))["costs"]:
+                self.sharing.offer(task.uid, told["kind"], told["costs"])
+        self.sharing.apply_offers(task)
+
+    def _follow_meter(self) -> None:
+        """Sample the last meter that worked, so that one which fails can come back in mid-round."""
+        meter, cards = self.actuator.device.meter_choice.latest, self.actuator.device.cards
+        if meter is not self.energy.meter or cards is not self._cards:
+            self.energy.use_meter(meter)
+            sees_cards = meter and cards and meter.covers != "package"
+            self._sampled, self._cards = MeterWithCards(meter, cards) if meter and sees_cards else meter, cards
+
+    def _add_reading(self, reading: Reading) -> None:
+        shares = self._sampled.shares if isinstance(self._sampled, MeterWithCards) else ALL_THE_HOSTS
+        self.energy.add_reading(reading, self.actuator.setting, shares)
 
     def _tick(self, watts: float | None) -> bool:
         """Returns whether more ticks are needed."""
+        self._follow_meter()
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()
         return bool(self.scheduler.rounds or self.search.busy or self.actuator.owes_restore)
+
+
+def _card_status(card: Card, space: Space) -> dict[str, Any]:
+    knobs = [name for name in card.knob_names.values() if name in space.levels]
+    return {"address": card.address, "title": card.title, "knobs": knobs}
 
 
 def _round_record(round_: Round, ended_at: float, summary: dict[str, Any], shrunk: str | None) -> dict[str, Any]:

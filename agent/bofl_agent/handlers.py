@@ -27,7 +27,7 @@ class Handlers:
     """The requests of the client with this `pid` and `uid`. A user sees only their own tasks; root sees all."""
 
     def __init__(
-        self, agent: Agent, pid: int, uid: int, new_schedule: Callable[[], ReportSchedule], keep_alive: KeepAlive
+        self, agent: Agent, pid: int, uid: int, new_schedule: Callable[[int], ReportSchedule], keep_alive: KeepAlive
     ) -> None:
         self._agent, self._pid, self._uid = agent, pid, uid
         self._new_schedule, self._keep_alive = new_schedule, keep_alive
@@ -64,17 +64,19 @@ class Handlers:
         if fields["policy"] not in (None, *POLICIES, SWEEP_POLICY):
             raise ProtocolError(f"there is no policy {fields['policy']!r}: choose from {', '.join(POLICIES)}")
         self.round = self._agent.begin_round(RoundRequest(self._pid, self._uid, **fields))
-        self._schedule = self._new_schedule()
+        self._schedule = self._new_schedule(self._pid)
         return await self._resume(self.round)
 
     async def _resume(self, round_: Round) -> Reply:
-        return await self._progress(round_, round_.name, round_.declared, round_.done, last=False)
+        return await self._progress(round_, round_.name, round_.declared, None, round_.done, last=False)
 
-    async def _progress(self, round_: Round, task: str | None, batches: int | None, done: int, last: bool) -> Reply:
+    async def _progress(
+        self, round_: Round, task: str | None, batches: int | None, cards: list[str] | None, done: int, last: bool
+    ) -> Reply:
         with _waiting(round_):
             await self._schedule.wait_for_other_work(self._keep_alive)
             round_.resume(time.monotonic())
-            round_.describe(task, batches)
+            round_.describe(task, batches, cards)
             await self._schedule.wait_until_done(max(done, round_.done), self._keep_alive)
         round_.progress(now := time.monotonic(), done, bool(last))
         self._agent.scheduler.update()
@@ -106,6 +108,7 @@ class Handlers:
         actuator.refresh()
         wanted = self._settings(settings, round_.reason or "the board does not have that setting")
         if wanted and round_.reason is None:
+            round_.scope = self._agent.scheduler.placement.whole()
             round_.fire(Event.HOLD, setting=wanted[0])
         else:
             round_.fire(Event.RELEASE)
@@ -170,10 +173,12 @@ class Handlers:
             if not last:
                 return {}
             data, self._upload = bytes(self._upload), bytearray()
-            task = self._agent.tasks.import_profile(self._owner(user), profiles.decode(data), replace)
+            scope = self._agent.scheduler.placement.scope_with((profile := profiles.decode(data)).space)
+            task = self._agent.tasks.import_profile(self._owner(user), profile, scope, replace)
         except ValueError as error:
             raise ProtocolError(str(error)) from None
-        return {**task.status(), "fits": task.pacer.space.levels == self._agent.actuator.space.levels}
+        fits = (profile.space.levels, profile.covers) == (scope.space.levels, scope.covers)
+        return {**task.status(), "fits": fits, "meter_covers": scope.covers}
 
     async def _forget(self, task: str, user: int | None) -> Reply:
         for key in (keys := self._keys(task, user)):
@@ -185,7 +190,9 @@ class Handlers:
         actuator = self._agent.actuator
         problems = "; ".join(actuator.problems) or "has its power mode changed?"
         wanted = self._settings(settings, f"the board does not have all of those settings: {problems}")
-        pacer = self._agent.tasks.get(self._uid, task, SWEEP_POLICY, actuator.space).pacer
+        if (scope := self._agent.scheduler.placement.whole()).covers is None:
+            raise ProtocolError(f"nothing can be measured: {problems}")
+        pacer = self._agent.tasks.get(self._uid, task, SWEEP_POLICY, scope).pacer
         pacer.search_answer({"probes": wanted})
         costs, failed = pacer.costs, pacer.failed
         return {

@@ -1,4 +1,4 @@
-"""What the agent has learnt: a pacer for each user, board, task, policy and set of levels, kept as a file."""
+"""What the agent has learnt: a pacer for each user, hardware, coverage, task, policy and levels, kept as a file."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from msgspec.structs import asdict, replace
 
 from bofl.figures import saving_percent
 from bofl.hook.arguments import SWEEP_POLICY
-from bofl.pacing import Pacer, Space
+from bofl.pacing import Pacer
+from bofl.pacing.sensor import MeterTraits
 from bofl.tables import TableError, profiles
 from bofl.tables.profiles import LearntProfile, NewerProfileError, TaskTotals
+from bofl_agent.scopes import Scope
 from bofl_sysfs import storage
 
 _log = logging.getLogger(__name__)
@@ -60,6 +62,7 @@ class Task:
         return {
             **{"uid": self.uid, "key": self.key, "name": header.task, "policy": header.policy},
             **asdict(totals),
+            **{"board": header.board, "covers": header.covers, "cards": header.cards, "kind": kind(header)},
             "measured_on": header.measured_on,
             "top": top.by_name(),
             "units": dict(zip(top.names, top.units, strict=True)),
@@ -71,11 +74,16 @@ class Task:
 
 
 class TaskRegistry:
-    """Finds, stores and forgets this `board`'s tasks. One that is `in_use` keeps its pacer in memory."""
+    """Finds, stores and forgets tasks. One that is `in_use` keeps its pacer. `meter` gives the present one's traits."""
 
-    def __init__(self, store: ProfileStore, board: str, in_use: Callable[[Task], bool], **pacer_options: Any) -> None:
-        self._store, self._board, self._in_use = store, board, in_use
-        self._options = {**pacer_options, "inline_search": False, "governors": True}
+    def __init__(
+        self,
+        store: ProfileStore,
+        meter: Callable[[], MeterTraits],
+        in_use: Callable[[Task], bool],
+        **pacer_options: Any,
+    ) -> None:
+        self._store, self._meter, self._in_use, self._pacer_options = store, meter, in_use, pacer_options
         # Both go by user and key, and have the least recently used first.
         self._loaded: dict[tuple[int, str], Task] = {}
         self._stored: dict[tuple[int, str], dict[str, Any]] = {}  # the status of each
@@ -85,12 +93,26 @@ class TaskRegistry:
             if task := self._read(uid, key):
                 self._stored[uid, key], self._keys_by_digest[uid, digest(task.header)] = task.status(), key
 
-    def get(self, uid: int, name: str, policy: str, space: Space) -> Task:
-        """The task as it was left, or a new one."""
-        knobs, totals = list(space.knobs), TaskTotals()
-        header = LearntProfile(board=self._board, task=name, policy=policy, knobs=knobs, totals=totals, state={})
-        key = self._key(uid, header)
-        return self._load(self.find(uid, key) or Task(uid, key, header, Pacer(space, policy, **self._options)))
+    def get(self, uid: int, name: str, policy: str, scope: Scope) -> Task:
+        """The task as it was left in a like scope, or a new one."""
+        assert scope.covers is not None
+        where: dict[str, Any] = {"board": scope.board, "covers": scope.covers, "cards": scope.place}
+        knobs, totals = list(scope.space.knobs), TaskTotals()
+        header = LearntProfile(**where, task=name, policy=policy, knobs=knobs, totals=totals, state={})
+        if task := self.find(uid, key := self._key(uid, header)):
+            return self._load(task)
+        task = Task(uid, key, header, Pacer(scope.space, policy, **self._options()))
+        if veteran := max(self.on_like_cards(task), key=lambda one: len(one.pacer.costs), default=None):
+            task.pacer.restore(veteran.pacer.state())
+        return self._load(task)
+
+    def on_like_cards(self, task: Task) -> list[Task]:
+        """The same user's same task on the machine's other cards of that model."""
+        if not task.header.cards:
+            return []
+        alike = (task.uid, kind(task.header))
+        keys = [one["key"] for one in self.statuses() if (one["uid"], one["kind"]) == alike and one["key"] != task.key]
+        return [found for key in keys if (found := self.find(task.uid, key))]
 
     def find(self, uid: int, key: str) -> Task | None:
         task = self._loaded.get((uid, key)) or (self._read(uid, key) if (uid, key) in self._stored else None)
@@ -106,10 +128,11 @@ class TaskRegistry:
             self._stored[place] = task.status()
             self._store.write(*place, task.encode())
 
-    def import_profile(self, uid: int, profile: LearntProfile, overwrite: bool) -> Task:
+    def import_profile(self, uid: int, profile: LearntProfile, scope: Scope, overwrite: bool) -> Task:
         """Take over what another board learnt, but not its totals. Raises TableError if that cannot be."""
-        header = replace(profile, board=self._board, measured_on=profile.measured_on or profile.board, state={})
-        key, pacer = self._key(uid, header), profile.pacer(**self._options)
+        origin = profile.measured_on or profile.board
+        header = replace(profile, board=scope.board, cards=scope.place, measured_on=origin, state={})
+        key, pacer = self._key(uid, header), profile.pacer(**self._options())
         if (replaced := self.find(uid, key)) and not overwrite:
             raise TableError(f"there is a profile of {profile.task!r} already: pass --replace to overwrite it")
         if not self._has_room(uid, key):
@@ -123,6 +146,11 @@ class TaskRegistry:
         if self._stored.pop((uid, key), None):
             self._store.write(uid, key, None)
 
+    def drop_if_new(self, task: Task) -> None:
+        """Forget a task that no round has run to its end, unless one uses it."""
+        if (task.uid, task.key) not in self._stored and not task.header.totals.rounds and not self._in_use(task):
+            self.forget(task.uid, task.key)
+
     def loaded(self) -> list[Task]:
         return list(self._loaded.values())
 
@@ -134,6 +162,9 @@ class TaskRegistry:
     def problems(self, uid: int) -> list[str]:
         full = f"this user has {MOST_STORED_FOR_A_USER} profiles, so no more are stored: forget some"
         return [*self._store.problems.copy().values(), *([] if self._has_room(uid, "") else [full])]
+
+    def _options(self) -> dict[str, Any]:
+        return {**self._pacer_options, "meter": self._meter(), "inline_search": False, "governors": True}
 
     def _key(self, uid: int, header: LearntProfile) -> str:
         return self._keys_by_digest.get((uid, own := digest(header)), own)
@@ -151,17 +182,26 @@ class TaskRegistry:
     def _read(self, uid: int, key: str) -> Task | None:
         try:
             profile = profiles.decode(self._store.read(uid, key))
-            return Task(uid, key, replace(profile, state={}), profile.pacer(**self._options))
+            return Task(uid, key, replace(profile, state={}), profile.pacer(**self._options()))
         except (OSError, TableError) as error:
             if not isinstance(error, FileNotFoundError):
                 self._store.reject(uid, key, error)
             return None
 
 
+def kind(header: LearntProfile) -> str:
+    """A hash that like tasks share on like boards and cards, under meters that cover the same."""
+    covers = [header.covers] * (header.covers != "board")  # so a Jetson's is the same in every release
+    return _hash([header.board, header.task, header.policy, header.space.levels, *covers])
+
+
 def digest(header: LearntProfile) -> str:
-    """A new profile's key, so that no path is made from a task's name. Like boards give like tasks the same."""
-    identity = json.dumps([header.board, header.task, header.policy, header.space.levels], sort_keys=True)
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+    """A new profile's key, so that no path is made from a task's name."""
+    return _hash([kind(header), *header.cards]) if header.cards else kind(header)
+
+
+def _hash(identity: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
 
 
 class ProfileStore:

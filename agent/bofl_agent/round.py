@@ -5,7 +5,7 @@ follows from the reports. A round never touches the device: the scheduler reads 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from bofl.pacing import DEFAULT_POLICY, Cost, Pacer, Setting
 from bofl.pacing.accounting import Baseline
 from bofl_agent.accounting import RoundAccount
 from bofl_agent.profiles import Task
+from bofl_agent.scopes import Scope
 from bofl_agent.spans import Stage
 from bofl_agent.states import TRANSITIONS, Event, State
 
@@ -30,6 +31,7 @@ class RoundRequest(NamedTuple):
     uid: int
     task: str | None
     batches: int | None
+    cards: list[str] | None  # the UUIDs of those that it computes on
     seconds: float | None  # until the deadline
     passes: int
     rounds_left: int | None
@@ -64,19 +66,26 @@ class Round:
     """The agent's side of one round. Every `now` is seconds on the monotonic clock.
 
     Args:
+        scope: the part of the device that it uses, as far as is known.
         account: for its time and energy, begun at the round's start.
         silence_seconds: how long past its deadline a silent client keeps the device.
         idle_watts: the device's power between rounds, if known.
     """
 
     def __init__(
-        self, request: RoundRequest, account: RoundAccount, silence_seconds: float, idle_watts: float | None
+        self,
+        request: RoundRequest,
+        scope: Scope,
+        account: RoundAccount,
+        silence_seconds: float,
+        idle_watts: float | None,
     ) -> None:
         self.request, self.account, self.policy = request, account, request.policy or DEFAULT_POLICY
         can_be_paced = self.policy != "governor" and (request.seconds is not None or request.hurry)
         self.state = State.WAITING if can_be_paced else State.MEASURING
         self.reason: str | None = None  # the latest thing that went wrong
-        self.name = request.task
+        self.name, self.scope = request.task, scope
+        self.card_names: Sequence[str] = request.cards or ()
         self.task: Task | None = None
         self.declared, self.done = request.batches, 0  # minibatches
         self.expected: int | None = None  # the count that the task's earlier rounds ran
@@ -163,11 +172,17 @@ class Round:
         self.state, self.reason, self._setting, self._pacing = state, reason or self.reason, setting, None
         return True
 
+    def move(self, scope: Scope) -> None:
+        """The client uses other cards than it seemed to. What went wrong on the wrong ones is forgotten."""
+        self.scope = scope
+        if self.fire(Event.MOVED):
+            self.reason = None
+
     def join(self, task: Task) -> None:
         self.task, self.expected = task, task.pacer.counts.expected(self.declared or 0)
 
-    def pace(self, now: float) -> None:
-        """Hand the minibatches that are left to the task's pacer."""
+    def pace(self, now: float, idle_watts: float | None = None) -> None:
+        """Hand the minibatches that are left to the task's pacer. `idle_watts` is what that is shown at rest."""
         if self.task and self.fire(Event.PACE):
             pacer, request = self.task.pacer, self.request
             self._pacing, self._phase = _Pacing(pacer, self.done), pacer.phase
@@ -178,7 +193,7 @@ class Round:
                 seconds=0.0 if request.seconds is None else self._due_at - now - held_back,
                 rounds_left=request.rounds_left,
                 passes=max(1, request.passes),
-                idle_watts=(self._idle_watts or 0.0) if request.count_wait else 0.0,
+                idle_watts=(idle_watts or 0.0) if request.count_wait else 0.0,
                 hurry=request.hurry,
             )
 
@@ -195,9 +210,9 @@ class Round:
                 self._pacing.pacer.discard_window()
             self._setting = self._pacing.pacer.power(now, watts)
 
-    def describe(self, name: str | None, declared: int | None) -> None:
-        """Take a name or a count that came late: a loader names its round after its first batch."""
-        self.name = self.name or name
+    def describe(self, name: str | None, declared: int | None, cards: list[str] | None) -> None:
+        """Take what came late: a loader names its round after its first batch."""
+        self.name, self.card_names = self.name or name, cards or self.card_names
         if declared != self.declared:
             self.declared = declared
             if self.task:
@@ -271,11 +286,15 @@ class Round:
         pacer = self._pacing.pacer if self._pacing and self._pacing.pinned else None
         if pacer is None:  # a round that ran wholly under the governors is that baseline, and says nothing of others
             baselines = {} if self.account.was_pinned else {"governors": Cost(0.0, 0.0)}
-        figures = self.account.summary(now, pacer.baselines(now) if pacer and baselines is None else baselines or {})
+            if self.scope.covers and not self.scope.space.knobs and not self.account.was_pinned:
+                baselines = {**baselines, "top": Cost(0.0, 0.0)}  # with no knob, there is only one way to run
+        baselines = pacer.baselines(now) if pacer and baselines is None else baselines or {}
+        figures = self.account.summary(now, baselines, metered=self.scope.covers is not None)
         slowed = pacer and any(use["knobs"] != pacer.top.columns() for use in figures["by_setting"])
         top_cost = pacer.costs.get(pacer.top) if pacer and slowed else None
         return {
             **figures,
+            "covers": self.scope.covers,
             "late": now > self._due_at,
             "top_batch_seconds": top_cost and top_cost.seconds,
             "idle_watts": self._idle_watts,
@@ -292,6 +311,7 @@ class Round:
             "task": self.name,
             "state": self.state.name.lower(),
             "stage": self.stage,
+            "cards": [card.address for card in self.scope.cards],
             "done": self.done,
             "batches": self.planned,
             "seconds_left": None if self.request.seconds is None else self._due_at - now,

@@ -119,16 +119,3 @@ class MeterSampler:
         except Exception as error:
             self._awake.clear()
             self._failure.set_exception(error)
-
-
-class PowerSampler(MeterSampler):
-    """For callers that give a device's `watts` and take a reading as two numbers."""
-
-    def __init__(
-        self,
-        read_watts: Callable[[], float | None],
-        on_reading: Callable[[float, float], None],
-        on_tick: Callable[[float | None], bool],
-    ) -> None:
-        device = read_watts.__self__  # type: ignore[attr-defined]
-        super().__init__(lambda: device.meter_choice.latest, lambda one: on_reading(one.at, one.watts), on_tick)

@@ -10,9 +10,12 @@ KeepAlive = Callable[[], Awaitable[None]]
 
 
 class ReportSchedule:
-    """Tells a client when to report next: evenly in time, by the rate at which its round's minibatches come."""
+    """Tells a client when to report next: evenly in time, by the rate at which its round's minibatches come.
 
-    def __init__(self) -> None:
+    `pid` is the client's, for a schedule that must know.
+    """
+
+    def __init__(self, pid: int = 0) -> None:
         self._last_report: tuple[float, int] | None = None  # when, and the minibatches done by then
 
     async def wait_until_done(self, done: int, keep_alive: KeepAlive) -> None:

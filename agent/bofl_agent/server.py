@@ -39,7 +39,7 @@ async def serve(
     state_dir: Path,
     config: Config,
     collector: Endpoint | None,
-    new_schedule: Callable[[], ReportSchedule],
+    new_schedule: Callable[[int], ReportSchedule],
     companions: Sequence[Companion],
 ) -> None:
     """Listen on `path` until a signal says stop or a part fails, and then restore the device.

@@ -6,7 +6,8 @@ from collections import deque
 from typing import Any
 
 from bofl import protocol
-from bofl_agent.profiles import Task, digest
+from bofl_agent import profiles
+from bofl_agent.profiles import Task
 
 _log = logging.getLogger(__name__)
 OFFERS_KEPT = 32  # until their task's next round: those of four of the largest messages
@@ -41,4 +42,4 @@ class CostSharing:
                 _log.warning("another board's costs for %r are ignored: %s", task.header.task, cause)
 
     def _kind(self, task: Task) -> str:
-        return self._prefix + digest(task.header)
+        return self._prefix + profiles.kind(task.header)

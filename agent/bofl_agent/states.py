@@ -26,7 +26,8 @@ class Event(enum.Enum):
     PACE = "all that pacing needs is known"
     HOLD = "the client names a setting"
     RELEASE = "the client names none"
-    OVERLAP = "another round runs"
+    OVERLAP = "another round runs on a part that this one sets"
+    MOVED = "the client turns out to use other cards, so it needs another pacer"
     KNOB_FAILED = "one knob does not obey, so the others need another pacer"
     DEVICE_FAILED = "the device cannot be set, or has no meter"
     END = "the client has finished, cancelled or vanished"
@@ -37,6 +38,7 @@ TRANSITIONS: dict[Event, dict[State, State]] = {
     Event.HOLD: {State.MEASURING: State.HELD, State.HELD: State.HELD},
     Event.RELEASE: {State.HELD: State.MEASURING},
     Event.OVERLAP: {State.PACED: State.TOP, State.HELD: State.FAULT},
+    Event.MOVED: dict.fromkeys([State.WAITING, State.PACED, State.TOP, State.FAULT], State.WAITING),
     Event.KNOB_FAILED: {
         **dict.fromkeys([State.WAITING, State.PACED, State.TOP], State.WAITING),
         State.HELD: State.FAULT,

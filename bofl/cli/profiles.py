@@ -14,6 +14,8 @@ from bofl import protocol
 from bofl.cli import agent
 from bofl.cli.errors import CommandError
 from bofl.cli.output import table
+from bofl.cli.status import on_cards
+from bofl.figures.coverage import in_words
 
 EXTRA = None
 PART_BYTES = 2880  # in base 64, it just fits a request
@@ -49,7 +51,8 @@ def _list(options: argparse.Namespace) -> tuple[Any, str]:
     rows = [
         [
             task["key"][: protocol.SHORT_KEY],
-            *(task[name] for name in ("name", "uid", "policy", "phase", "settings_measured", "rounds")),
+            task["name"] + on_cards(task),
+            *(task[name] for name in ("uid", "policy", "phase", "settings_measured", "rounds")),
             agent.shown_setting(task["top"], task["units"]),
             task["measured_on"] or "",
         ]
@@ -84,6 +87,8 @@ def _import(options: argparse.Namespace, file: str) -> tuple[Any, str]:
     except protocol.AgentError as error:
         raise CommandError(f"{file} was not imported: {error}") from error
     unfit = " It was learnt with other clock levels, and is used only when the board has those."
+    if task.get("covers") != task.get("meter_covers"):
+        unfit = f" It was learnt with a meter that covers {in_words(task['covers'])}, and is used only with such a one."
     return task, f"Imported {task['name']!r}." + ("" if task["fits"] else unfit)
 
 

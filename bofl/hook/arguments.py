@@ -71,6 +71,12 @@ def count_if_known(count: Any) -> int | None:
         return None
 
 
+def environment_cards() -> list[str]:
+    """The cards that BOFL_CARDS names, for a client whose own process does not compute on them."""
+    cards: list[str] = _variable("BOFL_CARDS", _parsed_cards) or []
+    return cards
+
+
 def checked_policy(policy: Any) -> str | None:
     if policy is not None and policy not in POLICIES:
         raise ValueError(f"there is no policy {policy!r}: choose from {', '.join(POLICIES)}")
@@ -97,3 +103,10 @@ def _parsed_seconds(text: str) -> float:
         if protocol.is_seconds(float(text)):
             return float(text)
     raise ValueError(f"set it to the seconds from a round's start, such as 60, not {text!r}")
+
+
+def _parsed_cards(text: str) -> list[str]:
+    cards = [name.strip() for name in text.split(",")]
+    if not protocol.list_of(protocol.is_card, 1, protocol.MOST_CARDS)(cards):
+        raise ValueError(f"list UUIDs that nvidia-smi -L shows, such as GPU-af7b61d8, not {text!r}")
+    return cards

@@ -8,7 +8,8 @@ import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from bofl.figures import saving_percent
+from bofl.figures import percent_text, saving_percent
+from bofl.figures.coverage import in_words
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Report:
         time = f"{self.seconds:.1f} s" if self.deadline is None else f"{self.seconds:.1f} of {self.deadline:.1f} s"
         parts = [f"{self.batches} minibatches in {time}{' (late)' if self.met is False else ''}"]
         parts.append("unknown energy" if self.joules is None else f"{self.joules:.0f} J")
+        if self.joules is not None and self.covers:
+            parts[-1] += f" for {in_words(self.covers)}"
         if self.energy_reason and self.energy_reason not in (self.reason or ""):
             parts[-1] += f" ({self.energy_reason})"
         for baseline, percent in (
@@ -71,7 +74,7 @@ class Report:
             ("top clocks", self.saving_percent),
         ):
             if percent is not None:
-                parts.append(f"{round(percent, 1) + 0.0:.1f}% saved against {baseline}")  # never -0.0
+                parts.append(f"{percent_text(percent)} saved against {baseline}")
         return "; ".join(filter(None, [", ".join(parts), self.phase, self.reason]))
 
 

@@ -12,6 +12,7 @@ from typing import Any, Callable
 from bofl import protocol
 from bofl.hook import arguments, naming
 from bofl.hook.budget import Budget, Terms, current_budget, settle
+from bofl.hook.cards import cards_in_use
 from bofl.hook.devices import wait_for_devices
 from bofl.hook.link import Link, warn_once
 from bofl.hook.report import Report, agents_figures, record
@@ -61,6 +62,7 @@ class Round:
         self._task: str | None = None
         self._budget: Budget | None = None
         self._thread: int | None = None
+        self._named_cards: list[str] = []
 
     def __enter__(self) -> Round:
         return self.start()
@@ -186,6 +188,7 @@ class Round:
             self._task = " ".join(filter(None, [self.caller, model_name, self.batch_name]))
 
     def _begin(self, passes: int, **more: Any) -> None:
+        self._named_cards = arguments.environment_cards()
         _begun.add(weakref.ref(self, _begun.discard))
         self._link.connect()
         self._machine.move(Training())
@@ -195,6 +198,7 @@ class Round:
             batches=self._batches,
             seconds=self.terms.deadline and self.terms.deadline - self._seconds(),
             passes=passes,
+            cards=self._cards() if self._link.up else None,
             hurry=self.terms.why_top_clocks is not None,
             **more,
             **{name: getattr(self.terms, name) for name in ("rounds_left", "policy", "count_wait", "job", "round")},
@@ -212,7 +216,13 @@ class Round:
         if self._link.up and not device_is_idle:
             wait_for_devices()
         urgent = urgent or self.done == self._planned
-        self._link.report("progress", urgent=urgent, done=self.done, batches=self._batches, task=self._task)
+        work: dict[str, Any] = {"done": self.done, "batches": self._batches, "task": self._task}
+        # Many a loop first touches its card in its first step.
+        first_step = self._link.up and self.done and not self._link.reported
+        self._link.report("progress", urgent=urgent, **work, **({"cards": self._cards()} if first_step else {}))
+
+    def _cards(self) -> list[str]:
+        return self._named_cards or cards_in_use()
 
     # Paused -> Announced -> Training
 

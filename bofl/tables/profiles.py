@@ -36,6 +36,8 @@ class LearntProfile(msgspec.Struct, kw_only=True):
     version: int = VERSION
     board: str
     measured_on: str | None = None  # the board that an imported profile was first learnt on
+    covers: str = "board"  # what its energies cover. Profiles that do not say are a Jetson's.
+    cards: list[str] = []  # the PCI addresses of those that it is for, on a machine with others
     task: str
     policy: str
     knobs: list[Knob]
@@ -90,7 +92,7 @@ def decode(text: str | bytes) -> LearntProfile:
         raise
     except (ValueError, RecursionError) as error:
         raise TableError(f"it is not a whole profile: {error}") from None
-    names = [name for name in (profile.task, profile.board, profile.measured_on) if name is not None]
+    names = [name for name in (profile.task, profile.board, profile.covers, profile.measured_on) if name is not None]
     if header.format != FORMAT or header.version < 1 or not all(map(protocol.is_name, names)):
         raise TableError("it is not a profile: its format, version, board or task is not valid")
     return profile

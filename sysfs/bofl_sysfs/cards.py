@@ -26,7 +26,7 @@ class Card:
     """The card in `folder`. The names of its knobs end in `suffix`, which tells it from the machine's other cards."""
 
     def __init__(self, files: Files, folder: str, suffix: str) -> None:
-        self._files, self.folder = files, folder
+        self._files, self.folder, self.address = files, folder, folder.rpartition("/")[2]  # on the PCI bus
         self.title = read_text(files, f"{folder}/name") or "NVIDIA card"
         self.meter = card_meter(files, folder)
         self.knob_names: dict[Clock, str] = {"gpu": f"gpu{suffix}", "mem": f"mem{suffix}"}

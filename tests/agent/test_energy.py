@@ -6,10 +6,13 @@ import time
 import pytest
 
 import bofl
+from bofl.pacing import Space
 from bofl.tables import read_table
 from bofl_agent.energy import EnergyAccounts, RunningCount
 from bofl_agent.round import Round, RoundRequest
+from bofl_agent.scopes import Scope
 from bofl_agent.spans import Spans
+from bofl_sysfs.meters import FileMeter, Reading
 from rigs import needs_fuse
 
 
@@ -87,18 +90,21 @@ def test_the_running_count_has_every_joule_tells_the_searchs_apart_and_lapses_wi
     assert (count.has_lapsed(124.0), count.has_lapsed(126.0)) == (False, True)
 
 
-def measured_only(readings, earlier=()):
-    """The summary and the running count after a round with no pacer, whose sensor gave these at ten a second."""
+def measured_only(readings, earlier=(), meter=None):
+    """The summary and the running count after a round with no pacer. Plain watts come at ten a second."""
 
     async def run():
         energy = EnergyAccounts(rounds := [], in_handler=lambda: True, take_reading=lambda: None)
+        energy.use_meter(meter or FileMeter(None, "sensor", [], 1.0))
         request = RoundRequest(**{**dict.fromkeys(RoundRequest._fields), "policy": "governor"})
         energy.job_count(began := time.monotonic())
         for seconds_before, watts in earlier:
-            energy.add_reading(began - seconds_before, watts, None)
-        rounds.append(Round(request, energy.open_account(began, Spans(lambda *_: None)), 5.0, None))
-        for tenth, watts in enumerate(readings):
-            energy.add_reading(now := began + tenth / 10, watts, None)
+            energy.add_reading(Reading(watts, began - seconds_before), None)
+        scope = Scope(Space.of({"gpu": [1, 2]}), "b", energy.meter.covers)
+        rounds.append(Round(request, scope, energy.open_account(began, Spans(lambda *_: None)), 5.0, None))
+        for tenth, one in enumerate(readings):
+            reading = one if isinstance(one, Reading) else Reading(one, tenth / 10)
+            energy.add_reading(reading._replace(at=(now := began + reading.at)), None)
             rounds[0].progress(now, tenth // 3)
         return rounds[0].summary(now), energy.job_count(now)
 
@@ -124,3 +130,28 @@ def test_a_stuck_sensor_makes_a_round_that_is_only_measured_unknown_and_breaks_t
     summary, count = measured_only([*FLICKERING, *[7.0] * 42, *afterwards])
     assert (summary["joules"], summary["energy_reason"]) == (None, "the power sensor is stuck at 7 W")
     assert count["seconds"] < 6 if afterwards else count is None
+
+
+def meter_like(**traits):
+    vars(meter := FileMeter(None, "meter", [], 1.0)).update(traits)
+    return meter
+
+
+def test_a_counters_means_add_up_exactly_however_they_jump_and_however_late_they_come():
+    readings = [Reading(10.0, 0.1, 60.0), Reading(200.0, 0.2, 0.1), Reading(10.0, 0.3, 0.1), Reading(50.0, 4.3, 4.0)]
+    summary, count = measured_only(readings, meter=meter_like(counts=True, covers="package", missed_watts=40.0))
+    assert (summary["joules"], count["joules"]) == pytest.approx((222, 222))
+    assert (summary["covers"], count["covers"]) == ("package", "package")
+
+
+def test_a_round_in_which_a_counter_lost_its_count_has_unknown_energy():
+    readings = [Reading(10.0, 0.1, 0.1), Reading(10.0, 0.2, 0.1), Reading(10.0, 3.3, 0.1)]
+    summary, _ = measured_only(readings, meter=meter_like(counts=True))
+    assert (summary["joules"], summary["energy_reason"]) == (None, "the meter's count is missing for 3.0 s")
+
+
+@pytest.mark.parametrize("period", [1.0, 10.0])
+def test_a_slow_plug_gives_a_rounds_energy_and_keeps_the_running_count(period):
+    readings = [Reading(20.0, period * step) for step in range(1, 6)]
+    summary, count = measured_only(readings, meter=meter_like(period_seconds=period, covers="wall"))
+    assert (summary["joules"], count["joules"]) == pytest.approx((100 * period,) * 2)

@@ -7,21 +7,23 @@ from bofl.tables.profiles import LearntProfile, TaskTotals
 from bofl_agent.accounting import RoundAccount
 from bofl_agent.profiles import Task
 from bofl_agent.round import LONGEST_SILENCE_SECONDS, Round, RoundRequest
+from bofl_agent.scopes import Scope
 from bofl_agent.spans import Spans
 from bofl_agent.states import Event, State
 
 SPACE = Space.of({"gpu": [300, 900], "mem": [100, 200]})
+SCOPE = Scope(SPACE, "b", "board")
 LOW = SPACE.settings[0]
 # Written out apart from the product's table. A dash is an event that is refused.
 EXPECTED = """
-           PACE   HOLD  RELEASE    OVERLAP  KNOB_FAILED  DEVICE_FAILED  END
-MEASURING  -      HELD  -          -        -            -              ENDED
-WAITING    PACED  -     -          -        WAITING      FAULT          ENDED
-PACED      -      -     -          TOP      WAITING      FAULT          ENDED
-TOP        -      -     -          -        WAITING      FAULT          ENDED
-HELD       -      HELD  MEASURING  FAULT    FAULT        FAULT          ENDED
-FAULT      -      -     -          -        -            -              ENDED
-ENDED      -      -     -          -        -            -              -
+           PACE   HOLD  RELEASE    OVERLAP  MOVED    KNOB_FAILED  DEVICE_FAILED  END
+MEASURING  -      HELD  -          -        -        -            -              ENDED
+WAITING    PACED  -     -          -        WAITING  WAITING      FAULT          ENDED
+PACED      -      -     -          TOP      WAITING  WAITING      FAULT          ENDED
+TOP        -      -     -          -        WAITING  WAITING      FAULT          ENDED
+HELD       -      HELD  MEASURING  FAULT    -        FAULT        FAULT          ENDED
+FAULT      -      -     -          -        WAITING  -            -              ENDED
+ENDED      -      -     -          -        -        -            -              -
 """
 EVENTS, *ROWS = [line.split() for line in EXPECTED.strip().splitlines()]
 OUTCOMES = {(row[0], event): after for row in ROWS for event, after in zip(EVENTS, row[1:], strict=True)}
@@ -37,7 +39,9 @@ WAYS_IN = {
 def new_round(record=lambda kind, fields: None, **fields):
     asked = {"pid": 1, "uid": 0, "task": "t", "batches": 10, "seconds": 60, "passes": 1, **fields}
     request = RoundRequest(**{**dict.fromkeys(RoundRequest._fields), **asked})
-    round_ = Round(request, RoundAccount(0.0, Spans(record), lag_seconds=0.0), silence_seconds=5.0, idle_watts=None)
+    round_ = Round(
+        request, SCOPE, RoundAccount(0.0, Spans(record), lag_seconds=0.0), silence_seconds=5.0, idle_watts=None
+    )
     if round_.ready:
         header = LearntProfile(board="b", task="t", policy="adaptive", knobs=SPACE.knobs, totals=TaskTotals(), state={})
         round_.join(Task(0, "key", header, Pacer(SPACE, inline_search=False)))

@@ -137,7 +137,7 @@ def test_the_hook_is_written_in_python_3_8():
 def test_the_plain_example_is_paced(emulated_agent):
     output = python(REPOSITORY / "examples/plain_pytorch.py", "--rounds", 1, "--epochs", 2, stdin=subprocess.DEVNULL)
     assert re.fullmatch(
-        r"round 1: loss .*, 114 minibatches in .* of 45.0 s, \d+ J, .*% saved .*; exploration\n", output
+        r"round 1: loss .*, 114 minibatches in .* of 45.0 s, \d+ J for the board, .*% saved .*; exploration\n", output
     )
     assert emulated_agent.status()["tasks"][0]["name"] == "plain_pytorch weights=4810 batch=32"
 

@@ -1,0 +1,71 @@
+"""How a reading of the device's power divides between its cards and its host, and so between its rounds."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from bofl_agent.scopes import Scope
+from bofl_sysfs import BoardError
+from bofl_sysfs.cards import Card
+from bofl_sysfs.meters import Meter, Reader, Reading
+
+
+class Shares(NamedTuple):
+    """The part of a reading that each card drew. The rest is the host's, which is all of it without cards."""
+
+    cards: Mapping[Card, float] = {}
+
+    @property
+    def host(self) -> float:
+        return 1 - sum(self.cards.values())
+
+    def of_cards(self, scope: Scope) -> float:
+        return sum(self.cards.get(card, 0.0) for card in scope.cards)
+
+    def charged(self, scope: Scope, runs: bool, running: Sequence[Scope], open_: Sequence[Scope]) -> float:
+        """What a round pays: each part is divided among those that run on it, or with none, those that pause on it.
+
+        `running` and `open_` are the scopes of the rounds that run and of all rounds, this one included.
+        """
+        share = self.host / len(running or open_) if runs or not running else 0.0
+        for card in scope.cards:
+            payers = sum(card in one.cards for one in running)
+            if runs or not payers:
+                share += self.cards.get(card, 0.0) / (payers or sum(card in one.cards for one in open_))
+        return share
+
+
+ALL_THE_HOSTS = Shares()
+
+
+class MeterWithCards(Meter):
+    """A `meter` that sees these `cards` too. It reads their own meters beside it, to tell `shares`."""
+
+    def __init__(self, meter: Meter, cards: Sequence[Card]) -> None:
+        self.meter, self.cards = meter, cards
+        self.name, self.covers, self.counts = meter.name, meter.covers, meter.counts
+        self.period_seconds, self.missed_watts = meter.period_seconds, meter.missed_watts
+        self.shares = ALL_THE_HOSTS  # of the latest reading
+
+    def watts(self) -> float:
+        return self.meter.watts()
+
+    def reader(self) -> Reader:
+        read_total, readers = self.meter.reader(), {card: card.meter.reader() for card in self.cards if card.meter}
+        watts: dict[Card, float] = {}
+
+        def read_cards() -> None:
+            for card, read_card in readers.items():
+                before = watts.pop(card, 0.0)
+                with contextlib.suppress(BoardError):  # what it draws then passes for the host's
+                    watts[card] = reading.watts if (reading := read_card()) else before
+
+        def read() -> Reading | None:
+            if total := read_total():
+                read_cards()
+                whole = sum(watts.values()) if self.covers == "card" else total.watts
+                self.shares = Shares({card: own / whole for card, own in watts.items() if own})
+            return total
+
+        read_cards()  # a counter needs a first count
+        return read
