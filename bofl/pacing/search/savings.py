@@ -5,6 +5,7 @@ doubt in that prior's parameters, a smooth departure from it, an offset for each
 for each setting. Notation: n settings measured, m in the space, d knobs.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -33,14 +34,26 @@ class Departures(NamedTuple):
     of_level: dict[Role, float]
     of_setting: float
 
+    def scaled(self, smooth: float, lengths: float, offsets: float) -> "Departures":
+        """The same, times 2 to these powers."""
+        return Departures(
+            self.smooth * 2**smooth,
+            {role: length * 2**lengths for role, length in self.lengths.items()},
+            {role: offset * 2**offsets for role, offset in self.of_level.items()},
+            self.of_setting * 2**offsets,
+        )
 
-# Rounded from maximum-likelihood fits to the four tables of the BoFL authors. A job's few points cannot tell them.
+
+# Rounded from maximum-likelihood fits to the four tables of the BoFL authors.
 SECONDS = Departures(
     2.0, {"host": 0.35, "accelerator": 0.3, "memory": 0.3}, {"host": 0.1, "accelerator": 0.4, "memory": 0.9}, 0.3
 )
 WATTS = Departures(
     1.5, {"host": 0.4, "accelerator": 0.35, "memory": 0.35}, {"host": 0.3, "accelerator": 1.3, "memory": 1.2}, 0.7
 )
+# Other devices depart further, or more abruptly. A job's few points can tell only by how many doublings.
+SCALES = np.array(list(itertools.product((0, 1, 2), (0, -1, -2), (0, 1, 2, 3))))  # the arguments of `scaled`
+DOUBLING_DOUBT = 1.5  # the prior's logarithm falls by this for each
 
 
 class ShapeKernel(Kernel):  # type: ignore[misc]
@@ -59,6 +72,14 @@ class ShapeKernel(Kernel):  # type: ignore[misc]
         same, offsets = (gaps == 0).to(gaps), gaps.new_tensor([of_level[role] for role in self.roles])
         return shape + smooth**2 * matern + same @ offsets**2 + of_setting**2 * same.prod(-1)
 
+    def fitted(self, x: torch.Tensor, values: torch.Tensor, noise: torch.Tensor) -> "ShapeKernel":
+        """The kernel at the posterior mean of `SCALES`, given n x 1 values and their variances."""
+        kernels = (ShapeKernel(self.departures.scaled(*scales), self.roles) for scales in SCALES.tolist())
+        covariances = torch.stack([kernel.forward(x, x) for kernel in kernels]) + noise[:, 0].diag()
+        fits = torch.distributions.MultivariateNormal(torch.zeros_like(values[:, 0]), covariances, validate_args=False)
+        weights = (fits.log_prob(values[:, 0]) - DOUBLING_DOUBT * torch.tensor(abs(SCALES).sum(axis=1))).softmax(0)
+        return ShapeKernel(self.departures.scaled(*(weights.numpy() @ SCALES).tolist()), self.roles)
+
 
 class Model:
     """The Gaussian process of one quantity. `means` and `variances` are the posterior at all m settings."""
@@ -71,11 +92,13 @@ class Model:
         trend = trend + seen[0, 0]
         offset = np.full(len(trend), prior.MISFIT)  # the top setting is off the shape like any other
         self._x = torch.tensor(np.column_stack([inputs[: len(kernel.roles)].T, PERCENT * slopes, PERCENT * offset]))
+        values = torch.tensor(PERCENT * (seen[:, :1] - trend[rows, None]))
+        noise = torch.tensor(PERCENT**2 * seen[:, 1:])
         self._process = SingleTaskGP(
             self._x[rows],
-            torch.tensor(PERCENT * (seen[:, :1] - trend[rows, None])),
-            torch.tensor(PERCENT**2 * seen[:, 1:]),
-            covar_module=kernel,
+            values,
+            noise,
+            covar_module=kernel.fitted(self._x[rows], values, noise),
             mean_module=ZeroMean(),
             outcome_transform=None,
         )
