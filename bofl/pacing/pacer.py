@@ -79,6 +79,11 @@ class Pacer:
         return self._policy.costs()
 
     @property
+    def settings_measured(self) -> int:
+        """How many have a cost, for the task's main work."""
+        return next((len(costs) for policy in self._policies().values() if (costs := policy.costs())), 0)
+
+    @property
     def failed(self) -> set[Setting]:
         """The settings whose probe gave no measurement."""
         return set(self._learnt.record.failed)

@@ -4,7 +4,7 @@ The phase says what the search is doing:
 
     from           to             when
     exploration    construction   each starting point has had its probe, or a like board has told its costs
-    construction   exploitation   nothing left to find would repay another search, or 120 settings are measured
+    construction   exploitation   nothing left to find would repay another search, or it stalls, or 120 are measured
     exploitation   construction   the deadlines move, or idle power is subtracted for the first time
     any            exploration    the workload changes
 
@@ -24,6 +24,7 @@ from bofl.pacing.learnt import Phase
 from bofl.pacing.planner import above_idle, lower_hull
 from bofl.pacing.policies import exploitation, exploration, sharing
 from bofl.pacing.policies.base import Policy, Segment
+from bofl.pacing.policies.baseline_probes import BaselineProbes
 from bofl.pacing.policies.construction import Construction
 from bofl.pacing.space import GOVERNORS, Cost, Setting
 from bofl.pacing.window import LEAST_INTERVALS
@@ -36,15 +37,11 @@ LONG_ROUND_SECONDS = 120.0  # with less left, a search waits for the round's end
 SEARCH_SECONDS = 0.5  # a search is charged as this long at the top setting
 FRESH_LOOK_GAIN = 0.003  # of the top setting's energy: what one more search may find, which a short job cannot repay
 MOST_MEASURED = 120  # the search ends here, since the luckiest of ever more noisy windows always looks like a gain
+STALLED_ROUNDS = 30  # with no search, which end phase 2: the horizon has grown, and the shortlist's probes do not fit
 ROUNDS_BETWEEN_STARTS = 5  # a workload that never stays the same must not be explored for ever
-# A saving is only as exact as its baseline, so that is measured to this error, or for so many minibatches if they are
-# too uneven. It takes at most the first share of a round, and the second of a job whose length is known.
-BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.01, 600, (0.25, 0.08)
-PRIOR_PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have left, or seldom be chosen.
 # While no setting has saved this share against the governors, the search waits for so much work at the top setting.
 # That is 200 times its cost, with the start of its process.
 LEAST_PROMISE, SPECULATION_SECONDS = 0.01, 1000.0
-AS_FAST, DECIDING_WINDOWS = 1.01, 10  # times the top setting's time, and the most windows of each to tell a close call
 
 
 class AdaptivePolicy(Policy):
@@ -56,24 +53,19 @@ class AdaptivePolicy(Policy):
         self._model, self._construction = self.learnt.model, Construction(self.learnt)
         self._restarts = 0  # the answer to a search from before the last one is out of date
         self._starting_points: list[Setting] = []
-        # Minibatches that may yet be spent on the baselines, in this round and in the job, and those that have been.
-        self._baseline_allowance = self._job_allowance = self._baseline_batches = 0.0
+        self._baselines = BaselineProbes(self.learnt, self.governors, self._construction.energy_variance)
         self._searched_with_idle: set[bool] = set()  # for each search so far, whether idle power was subtracted
-        self._offers, self._prior_round = sharing.Offers(), 0
-        if not self.governors and self.top != GOVERNORS:  # a stored record may have them
-            self._model.forget([GOVERNORS])
+        self._offers = sharing.Offers()
+        self._searched_in_round = self.record.rounds  # or took a like board's search
         searched = self.record.searched_with and self.learnt.deadlines.seen()
         if not searched or self.record.phase not in ("construction", "exploitation"):
             self._enter("exploration")
 
     def begin_round(self, batches: int, seconds: float, rounds_left: int | None) -> None:
         self.record.rounds += 1
-        self.record.failed -= {GOVERNORS, self.top}  # the baselines get another try in each round
         self._batches, self._round_has_plan = batches, False
         self._horizon = min(LONGEST_HORIZON_ROUNDS, math.inf if rounds_left is None else rounds_left)
-        of_round, of_job = BASELINE_SHARES
-        self._baseline_allowance = min(0.0, self._baseline_allowance) + of_round * batches
-        self._job_allowance = of_job * batches * (self.record.rounds + self._horizon)
+        self._baselines.begin_round(batches, self.record.rounds + self._horizon)
 
     def next_segments(self, outlook: Outlook, probe_seconds: float | None) -> list[Segment]:
         seconds = outlook.batches * outlook.slowdown * math.exp(self._model.seconds.at[self.top].mean)
@@ -94,19 +86,7 @@ class AdaptivePolicy(Policy):
         return [Segment(planned.setting, min(planned.batches or 1, math.ceil(REPLAN_SHARE * outlook.batches)))]
 
     def fast_setting(self, can_probe: bool = True) -> Setting:
-        costs = self.costs()
-        if not self.governors or GOVERNORS not in costs:
-            return GOVERNORS if self.governors and can_probe and GOVERNORS not in self.record.failed else self.top
-        own, top, known = costs[GOVERNORS], costs[self.top], self._model.seconds.at
-        excess = math.log(own.seconds / top.seconds / AS_FAST)
-        doubt = 2 * math.sqrt(known[GOVERNORS].variance + known[self.top].variance)
-        if can_probe and excess < doubt:
-            if (rough := self._rough_baseline()) is not None:
-                return rough
-            rougher = max((GOVERNORS, self.top), key=lambda setting: known[setting].variance)
-            if -doubt < excess and self._model.windows[rougher] < DECIDING_WINDOWS:
-                return rougher
-        return GOVERNORS if excess <= 0 and own.joules < top.joules else self.top
+        return self._baselines.fast_setting(self.costs(), can_probe)
 
     def end_round(self) -> None:
         if not self._round_has_plan or self.searching:
@@ -117,7 +97,7 @@ class AdaptivePolicy(Policy):
                 self._enter("construction")
         elif self.record.phase == "construction" and self._offers.in_use:
             self._review_prior(self._offers.in_use)
-        elif self._offers.in_use and self.record.rounds < self._prior_round + PRIOR_PATIENCE_ROUNDS:
+        elif self._offers.in_use and self._rounds_since_search < sharing.PATIENCE_ROUNDS:
             pass  # a few deadlines of its own say little against those that the other board searched for
         elif self._construction.deadlines_moved or self._idle_power_is_new():
             self._enter("construction")
@@ -156,13 +136,18 @@ class AdaptivePolicy(Policy):
             self._construction.take(answer)
             self._searched_with_idle.add(self.idle_watts > 0)
             self.searching, self.record.own_search = False, self.record.searched_with
+            self._searched_in_round = self.record.rounds
             self.record.failed.clear()  # the search left them out this once; what spoilt them may have passed
+
+    @property
+    def _rounds_since_search(self) -> int:
+        return self.record.rounds - self._searched_in_round
 
     def _enter(self, phase: Phase) -> None:
         """Construction begins with a search, and exploration forgets every earlier one."""
         self.record.phase, self.searching, self._starting_points = phase, phase == "construction", []
         if phase != "exploitation":
-            self._offers.in_use = None
+            self._offers.put_aside()
         if phase == "exploration":
             self.record.predictions, self.record.searched_with, self._searched_with_idle = {}, 0, set()
             self._starting_points = exploration.spread_over_upper_levels(self.space, self.seed + self._restarts)
@@ -198,21 +183,21 @@ class AdaptivePolicy(Policy):
         return least < (1 - LEAST_PROMISE) * usual or worked_seconds > SPECULATION_SECONDS
 
     def _use_prior(self, prior: sharing.Prior) -> None:
-        self._enter("construction")
+        self.record.phase, self.searching, self._starting_points = "construction", False, []
         self._construction.take_predictions(prior.predictions(self._model), prior.shared.deadlines)
-        self._offers.in_use, self._prior_round, self.searching = prior, self.record.rounds, False
+        self._searched_in_round = self.record.rounds
         self._searched_with_idle, self.record.own_search = set(prior.shared.idle), 0
 
     def _review_prior(self, prior: sharing.Prior) -> None:
         """At a round's end: give the prior up, or wait for the other board, or end phase 2 as that one has."""
-        converged, waited = prior.shared.weight >= sharing.CONVERGED, self.record.rounds - self._prior_round
-        if not prior.holds(self._model) or (not converged and waited >= PRIOR_PATIENCE_ROUNDS):
+        has_stalled = not prior.converged and self._rounds_since_search >= sharing.PATIENCE_ROUNDS
+        if has_stalled or not prior.holds(self._model):
             self._offers.give_up()
             if other := self._offers.take_better():
                 self._use_prior(other)
             else:
                 self._enter("construction")
-        elif converged:
+        elif prior.converged:
             self._enter("exploitation")
 
     def _untried_starting_points(self) -> list[Setting]:
@@ -225,28 +210,13 @@ class AdaptivePolicy(Policy):
     ) -> Setting | None:
         """The governors or a starting point if there is time, or the probe that pays best, or a rough baseline."""
         has_time = outlook.spare_seconds > LEAST_INTERVALS * batch_seconds
-        if has_time and self.governors and GOVERNORS not in self._model.windows and GOVERNORS not in self.record.failed:
+        if has_time and self._baselines.governors_are_untried:
             return GOVERNORS
         if has_time and self._untried_starting_points():
             return self._starting_points[0]
         later_batches = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self.record.rounds)
         paying = self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)
-        may_spend = self._baseline_allowance > 0 and self._baseline_batches < self._job_allowance
-        if paying is None and has_time and may_spend and (rough := self._rough_baseline()) is not None:
-            batches = max(LEAST_INTERVALS, probe_seconds / math.exp(self._model.seconds.at[rough].mean))
-            self._baseline_allowance -= batches
-            self._baseline_batches += batches
-            return rough
-        return paying
-
-    def _rough_baseline(self) -> Setting | None:
-        """A baseline that is worth another window, so that the saving that is reported against it is true."""
-        enough = max(BASELINE_ERROR**2, self.learnt.jitter.variance / BASELINE_BATCHES)
-        measured = self._model.windows.keys() - self.record.failed
-        baselines = [setting for setting in (GOVERNORS, self.top) if setting in measured]
-        if GOVERNORS in baselines and self._model.windows[GOVERNORS] < 2:  # other load may have spoilt the only one
-            return GOVERNORS
-        return next((one for one in baselines if self._construction.energy_variance(one) > enough), None)
+        return self._baselines.take_probe(probe_seconds) if paying is None and has_time else paying
 
     def _idle_power_is_new(self) -> bool:
         """With it subtracted, far slower settings pay. A stored search counts as made for the first round seen."""
@@ -259,6 +229,7 @@ class AdaptivePolicy(Policy):
         top, hull = costs[self.top], lower_hull(above_idle(costs, self.idle_watts))
         later_batches, search_joules = self._horizon * self._batches, SEARCH_SECONDS * top.joules / top.seconds
         exhausted = construction.best_gain(hull, self.idle_watts) * later_batches <= search_joules
+        exhausted |= self._rounds_since_search >= STALLED_ROUNDS
         # An exhausted shortlist shows that nothing is left only if its search had seen everything.
         look_again = construction.unsearched and FRESH_LOOK_GAIN * top.joules * later_batches > search_joules
         if exhausted and not look_again:

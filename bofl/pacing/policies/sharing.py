@@ -23,6 +23,7 @@ MOST_SHARED, LARGEST_BYTES = 24, 2900  # the hull and its near neighbours, in a 
 CONVERGED = 1000  # added to the weight of a search that has ended, which is otherwise the settings that it has seen
 OWN_ERROR = 0.005  # of each cost against the others. More would have a board probe them all, which does not pay.
 MOST_GIVEN_UP = 2  # priors, after which a board listens no more. A hostile one could offer new ones for ever.
+PATIENCE_ROUNDS = 4  # for a like board's search to go on. It may have left, or seldom be chosen.
 OFFERS_REMEMBERED = 20  # so that one that comes again is not taken again
 Log = Annotated[float, Meta(ge=-10, le=10)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -64,6 +65,7 @@ class Prior:
             raise ValueError("the shared costs are of a device with other knobs or another top setting")
         self._top, self._logs = space.top, {space.setting(levels): logs for levels, *logs in shared.settings}
         self._logs.pop(space.top, None)
+        self.converged = shared.weight >= CONVERGED
 
     def predictions(self, model: CostModel) -> dict[Setting, tuple[Estimate, Estimate]]:
         """Of time and power on this board, whose top setting is measured."""
@@ -102,14 +104,19 @@ class Offers:
         return is_new
 
     def take_better(self) -> Prior | None:
-        """The weightiest offer, if it outweighs the one in use."""
+        """Put the weightiest offer in use and return it, if it outweighs the present one."""
         least = self.in_use.shared.weight if self.in_use else 0
         best = max(self._waiting, key=lambda prior: prior.shared.weight, default=None)
         if best is None or best.shared.weight <= least:
             return None
         self._waiting = [prior for prior in self._waiting if prior.shared != best.shared]
         self._taken.append(best.shared)
+        self.in_use = best
         return best
+
+    def put_aside(self) -> None:
+        """The board searches for itself."""
+        self.in_use = None
 
     def give_up(self) -> None:
         """The one in use has proved wrong, or has led nowhere."""

@@ -12,6 +12,7 @@ from bofl.lab.conditions import CONDITIONS
 from bofl.lab.replay import REALISTIC, Replay, Work
 from bofl.lab.trial import Trial, new_pacer, run_trial
 from bofl.pacing import Cost, Pacer, Setting, Space, search
+from bofl.tables import with_batch_seconds
 from rigs import formula_table
 
 TABLE = formula_table(every=2)
@@ -174,3 +175,25 @@ def test_a_coarse_knob_is_probed_before_the_search_has_answered(seed):
     pacer = new_pacer(table, "adaptive", seed, inline_search=False)
     Replay(table, pacer).run(Work([1.0] * BATCHES, 3 * BATCHES * TOP.seconds))
     assert pacer.costs.keys() == {slow, top}
+
+
+def test_a_search_whose_probes_fit_no_round_ends():
+    table, pacer = with_batch_seconds(TABLE, 2.0), Pacer(Space.spanning(TABLE))
+    board = Replay(table, pacer, REALISTIC)
+    board.run(Work([1.0] * 12, 80.0))
+    phases = [board.run(Work([1.0] * 2, 12.0)).phase for _ in range(70)]
+    assert phases[:20] == ["construction"] * 20
+    assert (phases[-1], pacer.search_request()) == ("exploitation", None)
+
+
+def test_a_setting_that_stands_out_on_a_rough_device_is_found():
+    space, bumps = Space.of({"gpu": [step * 10**8 for step in range(4, 14)]}), [0, -3, 4, -4, 4, -5, 4, -9, 8, 0]
+    times = {setting: 0.2 * (space.top.gpu / setting.gpu) ** 0.5 for setting in space.settings}
+    table = {
+        setting: Cost(seconds, 3 * (1 + (seconds / 0.25 - 1) ** 2 / 2) * (1 + bump / 100))
+        for (setting, seconds), bump in zip(times.items(), bumps, strict=True)
+    }
+    for seed in range(3):
+        board = Replay(table, Pacer(space, seed=seed), REALISTIC, seed)
+        last = [board.run(Work([1.0] * 200, 80.0)) for _ in range(8)][-1]
+        assert last.joules < 1.02 * 200 * table[space.settings[7]].joules
