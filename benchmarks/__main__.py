@@ -15,6 +15,7 @@ from benchmarks.targets import Scoreboard
 PARTS = {
     "pacing": ("pacing", ["pacing"], []),
     "real-work": ("real_work", ["real_work"], []),
+    "devices": ("devices", ["devices"], []),
     "other-work": ("other_work", [], ["other_work"]),
     "node": ("node", [], ["node"]),
     "saving": ("saving", [], ["saving"]),
@@ -39,6 +40,8 @@ def main() -> int:
         parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {', '.join(PARTS)}")
     if any(PARTS[name][1] for name in names) and not (options.tables / "AGX/results").is_dir():
         parser.error("pass --tables DIR, the folder with AGX/ and TX2/ in a clone of github.com/hongpeng-guo/BoFL")
+    if "devices" in names and not any(options.tables.parent.glob("devices/*.csv")):
+        parser.error(f"devices needs CSV tables in {options.tables.parent / 'devices'}: see docs/results.md")
     if "faults" in names and os.geteuid() != 0:
         parser.error("faults needs root, to mount a small disk and fill it")
     if "fedcore" in names and not FASHION_MNIST.is_dir():

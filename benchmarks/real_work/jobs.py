@@ -146,7 +146,7 @@ def _thriftiest(table: Table) -> Cost:
     return Cost(top_cost(table).seconds, min(cost.joules for cost in table.values()))
 
 
-def _race_to_idle(table: Table) -> Table:
+def race_to_idle(table: Table) -> Table:
     """The same board, with a power that falls so little that every slower setting costs more energy."""
     top = top_cost(table)
     return {one: Cost(cost.seconds, top.joules * (cost.seconds / top.seconds) ** 0.5) for one, cost in table.items()}
@@ -220,7 +220,7 @@ SLOWDOWNS = {
 }
 NOTHING_TO_SAVE = {
     "Ten rounds; as fast, and every slower setting costs more": Job(
-        _race_to_idle, governors=_governors(1, 0.97), rounds=10
+        race_to_idle, governors=_governors(1, 0.97), rounds=10
     ),
     "Ten rounds; as fast, and as cheap as the cheapest setting": Job(governors=_thriftiest, rounds=10),
 }

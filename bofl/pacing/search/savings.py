@@ -76,8 +76,8 @@ class ShapeKernel(Kernel):  # type: ignore[misc]
         """The kernel at the posterior mean of `SCALES`, given n x 1 values and their variances."""
         kernels = (ShapeKernel(self.departures.scaled(*scales), self.roles) for scales in SCALES.tolist())
         covariances = torch.stack([kernel.forward(x, x) for kernel in kernels]) + noise[:, 0].diag()
-        fits = torch.distributions.MultivariateNormal(torch.zeros_like(values[:, 0]), covariances, validate_args=False)
-        weights = (fits.log_prob(values[:, 0]) - DOUBLING_DOUBT * torch.tensor(abs(SCALES).sum(axis=1))).softmax(0)
+        misfits = (values * torch.linalg.solve(covariances, values)).sum((1, 2)) + covariances.logdet()
+        weights = (-misfits / 2 - DOUBLING_DOUBT * torch.tensor(abs(SCALES).sum(axis=1))).softmax(0)
         return ShapeKernel(self.departures.scaled(*(weights.numpy() @ SCALES).tolist()), self.roles)
 
 
