@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import functools
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ SLACKS, SEEDS = (0.0, DEFAULT_SLACK, 0.05, 0.1, 0.2), 3
 MOST_ENERGY_PERCENT, MOST_TIME_PERCENT = -19.0, 1.0
 NODES_PLANNED = 10_000
 BOARDS, BATCHES, ROUNDS, DEADLINE = ("agx-orin", "agx-xavier", "xavier-nx"), 50, 30, 30.0
+_OF_A_LOST_UPDATE = ("round", "outcome", "seconds", "train_seconds", "top_seconds", "reason")
 PLOT = Path(__file__).parents[2] / "docs/slack.png"
 
 
@@ -66,7 +68,10 @@ def deployments(scores: Scoreboard) -> None:
 def _deploy(options: object) -> dict[str, Any]:
     """The totals of a job with these options of `Paced`."""
     with tempfile.TemporaryDirectory(prefix="bofl-") as out:
-        run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))
+        rows = run_live(BOARDS, BATCHES, [{"name": "run", "rounds": ROUNDS, "paced": options}], Path(out))["run"]
+        for row in rows:  # the times tell a slow start-up or upload from training that was paced too slowly
+            if row["outcome"] != "used":
+                print(f"Lost with {options}:", {name: row[name] for name in _OF_A_LOST_UPDATE}, file=sys.stderr)
         return dict(json.loads(Path(out, "run.json").read_text()))
 
 

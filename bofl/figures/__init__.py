@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, Sequence
 
+MOST_WATTS = 20_000.0  # that a board is believed to draw; a server with eight of the largest cards takes 15 kW
 EVALUATIONS_HELD = 3  # as CoLExT defines the time to an accuracy
 
 

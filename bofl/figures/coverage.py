@@ -57,20 +57,20 @@ class Coverage(NamedTuple):
         """Whether the total adds up meters that cover different things, or that may."""
         return len(self.meters) > 1
 
-    def __str__(self) -> str:
-        """One clause for people, such as "energy covers the board, and leaves out vm-1, whose energy is unknown"."""
+    def sentence(self, what: str = "energy") -> str:
+        """For people, as in: Energy covers the board, and leaves out vm-1, whose energy is unknown."""
         if not self.meters:
-            return "no energy was measured"
+            return f"No {what} was measured."
         if self.unlike:
             kinds = "; ".join(f"{count} for {in_words(kind)}" for kind, count in self.meters)
-            words = f"energy is a sum over unlike meters ({kinds})"
+            words = f"{what.capitalize()} is a sum over unlike meters ({kinds})"
         else:
-            words = f"energy covers {in_words(self.covers)}"
+            words = f"{what.capitalize()} covers {in_words(self.covers)}"
         if not self.left_out:
-            return words
+            return f"{words}."
         named, more = list(self.left_out[:MOST_NAMED]), len(self.left_out) - MOST_NAMED
         named += [f"{more} more"] if more > 0 else []
-        return f"{words}, and leaves out {_listed(named)}, whose energy is unknown"
+        return f"{words}, and leaves out {_listed(named)}, whose {what} is unknown."
 
 
 def _listed(words: list[str]) -> str:

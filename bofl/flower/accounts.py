@@ -13,6 +13,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
+from bofl.figures import MOST_WATTS
+from bofl.figures.coverage import Coverage
 from bofl.figures.savings import Energy, board_joules
 from bofl.flower import messages
 from bofl.flower.messages import EnergyCount
@@ -44,6 +46,18 @@ class _Work(NamedTuple):
         seconds, joules = getattr(self.row, f"{baseline}_seconds"), getattr(self.row, f"{baseline}_joules")
         return _Amount(seconds, joules) if seconds and joules and self.row.joules else None
 
+    @property
+    def unused_watts(self) -> float:
+        """The power that its board's count has and its own joules lack: that of the cards that it does not use."""
+        counts, idle_watts = self.readings.counts, self.readings.idle_watts
+        if self.readings.counts_cover in (None, self.row.covers) or not (idle_watts and self.seconds):
+            return 0.0
+        if len(counts) < 2 or counts[0].name != counts[1].name:
+            return idle_watts  # the most that it can be, which understates the saving
+        around_joules = idle_watts * (counts[1].seconds - counts[0].seconds - self.seconds)
+        joules = counts[1].joules - counts[0].joules - around_joules - (self.row.joules or 0.0)
+        return min(max(0.0, joules / self.seconds), idle_watts)
+
 
 @dataclass(eq=False)
 class _Board:
@@ -55,6 +69,12 @@ class _Board:
     @property
     def idle_watts(self) -> float | None:
         return next((work.readings.idle_watts for work in reversed(self.works) if work.readings.idle_watts), None)
+
+    @property
+    def covers(self) -> str | None:
+        """What its energy covers, as a total lists it: its meter may have changed during the job."""
+        told = (work.readings.counts_cover or work.row.covers for work in self.works)
+        return Coverage.of(filter(None, told)).covers
 
     def uncounted(self) -> Iterator[tuple[_Work, float]]:
         """Works, each with the seconds of it that no running count covers."""
@@ -81,7 +101,7 @@ class _Board:
         seconds, joules, search = (
             sum(getattr(last, name) - getattr(first, name) for first, last in ends) for name in EnergyCount._fields[1:]
         )
-        possible = seconds <= most_seconds and 0 <= joules <= messages.MOST_WATTS * seconds
+        possible = seconds <= most_seconds and 0 <= joules <= MOST_WATTS * seconds
         # A search that draws next to nothing is lost in the noise, and its count can fall.
         return EnergyCount("", seconds, joules, min(max(0.0, search), joules)) if possible else None
 
@@ -143,6 +163,7 @@ class JobAccounts:
             top_seconds=None if "top" in unknown else lengths["top"],
             energies={node: energy._replace(**blanks) for node, energy in energies.items()},
             metered_joules=metered,
+            covers={board.node: board.covers for board in boards if board.node in energies},
             unmeasured=unmeasured,
             known_shares=known,
         )
@@ -193,7 +214,10 @@ class JobAccounts:
             ratios, kind = self._governors_ratios, work.round.message_type
             if ratio := ratios.get((kind, work.row.node)) or ratios.get((kind, None)):
                 amount = _Amount(top.seconds * ratio.seconds, top.joules * ratio.joules)
-        return amount and _Amount(amount.seconds - work.seconds, amount.joules - (work.row.joules or 0.0))
+        if amount is None:
+            return None
+        seconds = amount.seconds - work.seconds
+        return _Amount(seconds, amount.joules - (work.row.joules or 0.0) + work.unused_watts * seconds)
 
     def _longer_by(self, baseline: str) -> float:
         """How much longer all the rounds take at a baseline. A work of unknown energy may still have a known time."""

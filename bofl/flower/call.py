@@ -24,6 +24,7 @@ class Call:
         self._label = {name: getattr(instruction, name) for name in ("job", "round", "node", "stage")}
         self._label["client"] = int(client) if client.isdecimal() else None
         self.counts: list[EnergyCount] = []  # at the entry and the return
+        self.counts_cover: str | None = None
         self.costs: list[SharedCosts] = []  # of the tasks that it ran, once it has returned
         self._connection: protocol.Connection | None = None
         with contextlib.suppress(protocol.AgentError):
@@ -65,6 +66,7 @@ class Call:
             return None
         if count := reply.get("count"):
             self.counts.append(EnergyCount(*(count[name] for name in EnergyCount._fields)))
+            self.counts_cover = count.get("covers")
         return reply
 
 

@@ -30,13 +30,13 @@ class DeadlineRule:
         self.firm = bool(self._given or stragglers)
 
     def for_round(
-        self, round_: int, longest: float, fleet: Iterable[NodeStatistics], poll_seconds: float
+        self, round_: int, auto_seconds: float, fleet: Iterable[NodeStatistics], poll_seconds: float
     ) -> tuple[float | None, bool]:
-        """The seconds, and whether they are firm. `longest` is what the slowest node chosen needs."""
+        """The seconds, and whether they are firm. `auto_seconds` is what the nodes chosen need, with slack."""
         if self._given:
             return self._given(round_), True
         if not self._stragglers:
-            return (1 + self.slack) * longest or None, False
+            return auto_seconds or None, False
         needs = [need for need in (node.safe_seconds for node in fleet) if need is not None]
         if not needs:
             return None, False

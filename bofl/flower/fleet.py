@@ -167,7 +167,7 @@ class Fleet:
 
 def _figures(report: messages.NodeReport) -> dict[str, Any]:
     """The figures for a node's row. A handler that opened no round has only its reason."""
-    names = ("paced", "phase", "share", *_WORK)
+    names = ("paced", "phase", "share", "covers", *_WORK)
     return {"reason": report.reason, **{name: getattr(report, name) for name in names if report.rounds}}
 
 

@@ -8,6 +8,7 @@ from typing import Any, Callable, Mapping, MutableMapping, Sequence, TypeVar
 
 from bofl import protocol
 from bofl.figures import sum_if_all_known
+from bofl.figures.coverage import Coverage
 from bofl.flower import messages
 from bofl.flower.call import Call
 from bofl.flower.messages import Instruction, NodeReport, RoundTimes
@@ -94,6 +95,8 @@ class HandlerBudget:
             fixed_schedule=any(round_.options.fixed_schedule for round_ in self.rounds),
             counts=call.counts if len(call.counts) == 2 else (),
             costs=call.costs,
+            covers=Coverage.of(report.covers for report in reports).covers,
+            counts_cover=call.counts_cover,
         )
 
 

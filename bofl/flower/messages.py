@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from bofl import protocol
+from bofl.figures import MOST_WATTS
+from bofl.figures.coverage import is_covers
 from bofl.protocol import is_count, is_flag, is_name, is_seconds, is_text, list_of, number_within, optional
 
 KEY = "bofl"
@@ -23,7 +25,6 @@ NEVER_STALE_SECONDS = 1e9  # for a firm deadline after which the server still wa
 VERSION = 1
 LONGEST_TEXT = 100_000
 LATEST_CLOCK_SECONDS = 1e10
-MOST_WATTS = 1000.0  # a Thor draws 130
 MOST_TOP_RATIO = 2.0  # to the time taken; an estimate for top clocks is a little above it only by noise
 MOST_GOVERNORS_RATIO = 10.0  # the same for the governors, which can be much slower than a pinned setting
 MOST_KINDS = 4  # of shared costs in a report; a handler seldom has more than two loops
@@ -99,6 +100,8 @@ class NodeReport:
     fixed_schedule: bool = False  # the user says that rounds last as long however soon the work ends
     counts: Sequence[EnergyCount] = ()  # as the handler was entered, and as it returned
     costs: Sequence[SharedCosts] = ()  # one for each of its tasks
+    covers: str | None = None  # what its rounds' joules cover
+    counts_cover: str | None = None  # and what `counts` and `idle_watts` do, which includes cards that it did not use
 
     @property
     def top_seconds(self) -> float:
@@ -131,6 +134,7 @@ _COSTS = (
     optional(lambda text: is_text(text) and len(text) <= LONGEST_COSTS and text.isascii() and text.isprintable()),
     _is_amount,
 )
+_COVERS = ("covers", "counts_cover")
 _INSTRUCTION = {
     **dict.fromkeys(("run", "stage"), is_name),
     **dict.fromkeys(("policy", "job", "node"), optional(is_name)),
@@ -149,14 +153,14 @@ _REPORT = {
     **dict.fromkeys(("joules", "top_joules", "idle_watts"), optional(_is_amount)),
     **dict.fromkeys(("governors_seconds", "governors_joules"), optional(_is_amount)),
     **dict.fromkeys(("phase", "reason"), optional(is_text)),
-    **dict.fromkeys(("counts", "costs"), _is_anything),
+    **dict.fromkeys(("counts", "costs", *_COVERS), _is_anything),
     "fixed_schedule": optional(is_flag),
     "returned_at": _is_time,
     "paced": is_flag,
     _ROUNDS_KEY: _is_round_times,
 }
 # Sent only when they say something.
-_SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts"}
+_SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts", *_COVERS}
 
 
 def encode(message: Instruction | NodeReport) -> str:
@@ -184,6 +188,7 @@ def decode_report(text: Any) -> NodeReport | None:
     readers: dict[type, Any] = {str: protocol.plain_text, int: float}
     fields.update({name: readers[type(one)](one) for name, one in fields.items() if type(one) in readers})
     fields["fixed_schedule"] = bool(fields["fixed_schedule"])
+    fields.update({name: None for name in _COVERS if not is_covers(fields[name])})
     fields["counts"] = _sound(fields["counts"], EnergyCount, _COUNT, 2)
     fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, MOST_KINDS)
     return NodeReport(rounds=[RoundTimes(*pair) for pair in fields.pop(_ROUNDS_KEY)], **fields)

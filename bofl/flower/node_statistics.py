@@ -38,6 +38,7 @@ class NodeStatistics:
         self._reported = False  # its last reply came with a sound report
         self._trips: deque[_RoundTrip] = deque(maxlen=REPLIES_KEPT)
         self._rounds: deque[list[RoundTimes]] = deque(maxlen=REPLIES_KEPT)
+        self._paced: deque[bool] = deque(maxlen=REPLIES_KEPT)
         self._needs: deque[float] = deque(maxlen=REPLIES_KEPT)
         self._proven_needs: deque[float] = deque(maxlen=REPLIES_KEPT)  # those that rest on the server's clock alone
         self._first_need = 0.0
@@ -68,6 +69,11 @@ class NodeStatistics:
         return self.answering and self._reported and bool(self._rounds[-1])
 
     @property
+    def paceable(self) -> bool:
+        """Whether it can trade time for energy. With no knob, meter or agent, it takes as long whatever it gets."""
+        return any(self._paced)
+
+    @property
     def expected(self) -> list[RoundTimes]:
         """Each of the handler's rounds: its latest time at top clocks, and its longest recent wrap-up."""
         alike = [rounds for rounds in self._rounds if len(rounds) == len(self._rounds[-1])]
@@ -91,6 +97,7 @@ class NodeStatistics:
 
     def add_report(self, report: NodeReport | None, sent_at: float, arrived_at: float | None) -> None:
         self._reported = report is not None
+        self._paced.append(report is not None and report.paced)
         if report is None:
             return
         self._rounds.append(report.rounds)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any, Sequence
 
 from bofl.flower import messages
-from bofl.flower.deadlines import DeadlineRule
+from bofl.flower.deadlines import DEFAULT_SLACK, DeadlineRule
 from bofl.flower.node_statistics import NodeStatistics
 from bofl.flower.report import Node
 from bofl.flower.rounds import ServerRound
@@ -26,10 +26,10 @@ class Planner:
 
     def begin(self, number: int, nodes: Sequence[Node], poll_seconds: float, rounds_left: int | None) -> ServerRound:
         """A round, with its deadline."""
-        longest = max(map(self._need, nodes), default=0.0)
+        auto_seconds = self._filled(nodes, self._rule.slack)
         since = self._rounds - ABSENT_WAITS * len(self.statistics) / max(1, len(nodes))
         present = (known for known in self.statistics.values() if known.present_in > max(0, since))
-        deadline, firm = self._rule.for_round(number, longest, present, poll_seconds)
+        deadline, firm = self._rule.for_round(number, auto_seconds, present, poll_seconds)
         self._rounds += 1
         for node in nodes:
             self.statistics[node].present_in = self._rounds
@@ -41,7 +41,7 @@ class Planner:
         now, round_.given_time, round_.exempt = round_.sent_at, set(), set()
         hurry |= len(set(round_.nodes)) < len(round_.nodes)  # a node's second message would wait for its first
         longest = max(map(self._need, round_.nodes), default=0.0)
-        length_is_set = round_.deadline is not None and round_.deadline <= (1 + USED_SLACK) * longest
+        length_is_set = round_.deadline is not None and round_.deadline <= self._filled(round_.nodes, USED_SLACK)
         chosen, fleet_size = len(round_.nodes), max(1, len(self.statistics))
         rounds_left = round_.rounds_left and round(round_.rounds_left * chosen / fleet_size)
         stale_seconds = round_.deadline if round_.enforced else messages.NEVER_STALE_SECONDS if round_.firm else None
@@ -81,6 +81,14 @@ class Planner:
         else:
             return
         known.add_need(taken, report, node in round_.given_time and taken <= (round_.deadline or 0.0), round_.firm)
+
+    def _filled(self, nodes: Sequence[Node], slack: float) -> float:
+        """How long a round lasts in which each node takes its need, and so much `slack` if it has a use for it.
+
+        Slack for a node that cannot be paced would only let the others make the round longer, with every board waiting.
+        """
+        slacks = (slack if self.statistics[node].paceable else min(slack, DEFAULT_SLACK) for node in nodes)
+        return max(((1 + own) * self._need(node) for node, own in zip(nodes, slacks)), default=0.0)
 
     def _need(self, node: Node) -> float:
         known = self.statistics[node]

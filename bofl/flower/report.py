@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable, List, Literal, Mapping, Sequence, Union
 
 from bofl.figures import sum_of_known
+from bofl.figures.coverage import Coverage
 from bofl.figures.savings import Energy, Saving, job_energy, job_saving, training_saving
 from bofl.figures.spreadsheets import write_csv
 
@@ -21,7 +22,7 @@ _BASELINES_IN_WORDS = {"governors": "the governors", "top": "top clocks"}
 
 @dataclass(frozen=True)
 class NodeRound:
-    """One node's part in one round. Figures are None where unknown. Energy is the whole board's."""
+    """One node's part in one round. Figures are None where unknown."""
 
     round: int
     node: Node
@@ -46,6 +47,7 @@ class NodeRound:
     )
     download_bytes: int | None = None  # the payload of the message, and of its reply
     upload_bytes: int | None = None
+    covers: str | None = None  # what `joules` and its estimates cover, such as "board" or "package+card"
 
     @property
     def met(self) -> bool:
@@ -71,14 +73,19 @@ class JobFigures:
     top_seconds: float | None = None
     energies: Mapping[Node, Energy] = field(default_factory=dict)  # of each board, under its latest node
     metered_joules: Mapping[Node, float] = field(default_factory=dict)  # the rest of a board's is at its idle power
+    covers: Mapping[Node, str | None] = field(default_factory=dict)  # what each of those energies covers
     unmeasured: Sequence[Node] = ()  # their energy is unknown
     known_shares: Mapping[str, float] = field(default_factory=dict)  # of the training, with a figure for each baseline
 
     def of(self, node: Node) -> JobFigures:
         """The same for one node."""
-        own = {name: getattr(self, name) for name in ("energies", "metered_joules")}
+        own = {name: getattr(self, name) for name in ("energies", "metered_joules", "covers")}
         own = {name: {node: by_node[node]} if node in by_node else {} for name, by_node in own.items()}
         return dataclasses.replace(self, unmeasured=[] if node in self.energies else [node], **own)
+
+    @property
+    def coverage(self) -> Coverage:
+        return Coverage.of(self.covers.values(), (f"node {node}" for node in self.unmeasured))
 
     def note(self) -> str | None:
         """What the figures lack, in words."""
@@ -121,6 +128,9 @@ class Totals:
     wasted_joules: float | None
     download_bytes: float | None  # these two with the evaluations'
     upload_bytes: float | None
+    job_covers: str | None  # what the job's energies cover, such as "board, package" over unlike meters
+    covers: str | None  # and what the training's do
+    coverage: str  # the first in words, with the nodes that it leaves out
 
     @property
     def saving_percent(self) -> float | None:
@@ -138,7 +148,8 @@ class Totals:
     def __str__(self) -> str:
         """One line for people. `repr` has every field."""
         note = f" ({self.note})" if self.note else ""
-        return f"the whole job's saving is {self.job_saving}{note}. The training's is {self.training_saving}."
+        savings = f"the whole job's saving is {self.job_saving}{note}. The training's is {self.training_saving}."
+        return f"{savings} {self.coverage}"
 
 
 class FleetReport(List[NodeRound]):
@@ -177,7 +188,11 @@ def _totals(rows: Sequence[NodeRound], evaluations: Sequence[NodeRound], job: Jo
     judged = [row.past_deadline for row in rows if row.past_deadline is not None]
     whole = job_energy(job.energies.values())
     summed = (*Energy._fields, "wait_joules", "wasted_joules")
+    trained = Coverage.of(covers for _, covers in {(row.node, row.covers) for row in rows if row.joules})
     return Totals(
+        job_covers=job.coverage.covers,
+        covers=trained.covers,
+        coverage=(job.coverage if job.energies else trained).sentence(),
         job_saving=job_saving(job.energies.values()),
         training_saving=training_saving((row.joules, row.governors_joules, row.top_joules) for row in rows),
         job_seconds=job.seconds,

@@ -20,6 +20,7 @@ class Readings(NamedTuple):
     idle_watts: float | None
     counts: Sequence[EnergyCount]
     fixed_schedule: bool
+    counts_cover: str | None
 
 
 @dataclass

@@ -146,7 +146,7 @@ def test_both_savings_are_those_against_the_same_job_run_at_each_baseline(boards
 
 
 def impossible(report, number):
-    return replace(report, counts=[(name, at, 1e4 * at, 0) for name, at, *_ in report.counts])
+    return replace(report, counts=[(name, at, 1e5 * at, 0) for name, at, *_ in report.counts])
 
 
 @pytest.mark.parametrize(
@@ -159,6 +159,41 @@ def test_a_board_of_unknown_energy_is_left_out_of_the_jobs_figures_and_they_say_
     assert report.total.job_joules == pytest.approx(sum(sound.by_node[node].job_joules for node in (0, 2, 3)))
     assert (report.by_node[1].job_joules, report.by_node[1].job_saving) == (None, (None, None))
     assert "(it leaves out 1 of 4 nodes, whose energy or idle power is unknown)" in str(report.total)
+
+
+def test_the_totals_say_what_the_meters_cover_and_name_the_node_that_has_none():
+    told = [{"covers": "board"}, {"covers": "package", "counts_cover": "package+card"}, {"covers": "board"}]
+    told.append({**NO_ENERGY, "counts": (), "idle_watts": None, "paced": False})
+    boards = [replace(board, edit=in_rounds(range(99), **own)) for board, own in zip(fleet_of(), told, strict=True)]
+    report = simulate(boards, "paced", rounds=4)[3]
+    total = report.total
+    assert (total.job_covers, total.covers, None in total.job_saving) == (
+        "board, package+card",
+        "board, package",
+        False,
+    )
+    assert str(total).endswith(
+        "Energy is a sum over unlike meters (2 for the board; 1 for the processor package and a card),"
+        " and leaves out node 3, whose energy is unknown."
+    )
+    assert {row.node: row.covers for row in report} == {0: "board", 1: "package", 2: "board", 3: None}
+    assert report.by_node[0].coverage == "Energy covers the board."
+
+
+def test_a_card_that_the_training_does_not_use_counts_as_much_at_the_baselines():
+    def beside_an_idle_card(report, number):
+        less = {"joules": "train_seconds", "top_joules": "top_seconds", "governors_joules": "governors_seconds"}
+        seconds = {**vars(report), "top_seconds": report.rounds[0][0]}
+        own = {name: getattr(report, name) - 4 * seconds[less[name]] for name in less}
+        return replace(report, **own, covers="package", counts_cover="package+card")
+
+    part, whole = (simulate(one, "paced")[3].total for one in (fleet_of(edit=beside_an_idle_card), fleet_of()))
+    assert part.job_saving == pytest.approx(whole.job_saving)
+
+
+def test_a_server_with_eight_cards_is_believed():
+    joules, _, _, report = simulate([Board(40, 9000, 1500)], "paced", rounds=4)
+    assert report.total.job_joules == pytest.approx(joules, rel=0.01)
 
 
 def test_a_search_whose_count_falls_by_noise_is_taken_as_free():

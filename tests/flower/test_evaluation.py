@@ -113,10 +113,11 @@ def test_costs_are_relayed_unless_the_strategy_promises_privacy(private, sent):
 def test_the_log_ends_with_the_whole_jobs_saving_and_then_the_trainings(caplog):
     paced = Paced(strategy.FedAvg(fraction_evaluate=0))
     with caplog.at_level(logging.INFO, "flwr.bofl"):
-        paced.start(bare_grid([], governors_seconds=0.1, governors_joules=1.25), ArrayRecord(WEIGHTS), 1)
+        paced.start(bare_grid([], governors_seconds=0.1, governors_joules=1.25, covers="wall"), ArrayRecord(WEIGHTS), 1)
     assert caplog.messages[-1] == (
         "BoFL: the whole job's saving is 20.0% against the governors, 50.0% against top clocks. "
-        "The training's is 20.0% against the governors, 50.0% against top clocks."
+        "The training's is 20.0% against the governors, 50.0% against top clocks. "
+        "Energy covers the whole machine at the wall."
     )
 
 

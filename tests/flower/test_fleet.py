@@ -30,15 +30,16 @@ class Node:
     clock: float = 10_000.0
     tamper: object = json.dumps
     budgets: list = field(default_factory=list)
+    paced: bool = True
 
     def reply(self, text, now):
         entered_at = now + self.there + self.clock
         self.budgets.append(budget := HandlerBudget(messages.decode_instruction(text), entered_at, {}))
         self.terms = budget.next_terms(entered_at)
-        took = self.work if self.terms.why_top_clocks else max(self.work, self.terms.deadline)
+        took = self.work if self.terms.why_top_clocks or not self.paced else max(self.work, self.terms.deadline)
         joules = took * 5 if took > self.work else took * 10
         report = messages.NodeReport(
-            entered_at + took, took, [(self.work, 0)], took, joules, 10 * self.work, 2, True, None, None
+            entered_at + took, took, [(self.work, 0)], took, joules, 10 * self.work, 2, self.paced, None, None
         )
         return self.tamper(json.loads(messages.encode(report))), now + self.there + took + self.home
 
@@ -86,6 +87,31 @@ def test_the_default_slack_reaches_the_slowest_node_of_a_short_round():
     run = Run(Node(5), Node(20))
     run.rounds(3)
     assert [row.seconds for row in run.fleet.report[-2:]] == pytest.approx([26.26 - POLL, 26.26], abs=0.01)
+
+
+def test_a_slowest_node_that_cannot_be_paced_gets_no_slack_since_the_others_would_only_prolong_the_round():
+    run = Run(Node(10), Node(60, paced=False), slack=0.15)
+    assert run.rounds(6)[2:] == pytest.approx([66] * 4)
+    assert (run.rows(0)[-1].seconds, run.nodes[0].terms.count_wait) == (pytest.approx(66, abs=0.2), True)
+    assert run.fleet.report.total.past_deadline == 0
+
+
+def test_a_node_that_can_be_paced_keeps_its_slack_beside_a_slower_one_that_cannot():
+    run = Run(Node(54), Node(60, paced=False), slack=0.15)
+    assert run.rounds(5)[-1] == pytest.approx(1.15 * 60, abs=0.1)
+
+
+def test_no_wait_is_counted_under_a_deadline_that_a_slowest_node_will_not_fill():
+    runs = [Run(Node(10), Node(60, paced=paced), deadline=75) for paced in (True, False)]
+    assert [run.rounds(4) and run.nodes[0].terms.count_wait for run in runs] == [True, False]
+
+
+def test_a_node_that_cannot_be_paced_and_slows_down_sets_the_deadline():
+    run = Run(Node(30), other := Node(10, paced=False))
+    run.rounds(3)
+    other.work = 50
+    run.rounds(4)
+    assert run.rows(0)[-1].seconds == pytest.approx(56, abs=0.3)
 
 
 def test_under_auto_a_reply_is_not_past_the_deadline_just_because_the_slowest_node_varies():

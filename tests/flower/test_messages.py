@@ -37,6 +37,12 @@ def test_a_field_of_a_later_release_is_ignored():
     assert messages.decode_report(json.dumps(json.loads(REPORT) | {"bytes": 9})) == messages.decode_report(REPORT)
 
 
+@pytest.mark.parametrize("covers", [3, ["board"], "<b>", "card+" * 999 + "card"], ids=range(4))
+def test_a_malformed_coverage_is_not_known_and_costs_the_report_nothing_else(covers):
+    report = messages.decode_report(json.dumps(json.loads(REPORT) | {"covers": covers, "counts_cover": "wall"}))
+    assert (report.covers, report.counts_cover, report.joules) == (None, "wall", 200)
+
+
 def test_counts_baselines_and_shared_costs_arrive_as_they_were_sent():
     costs = (messages.SharedCosts("orin", '{"a":[1]}', 3), messages.SharedCosts("orin evaluation"))
     counts = (messages.EnergyCount("a", 1, 20), messages.EnergyCount("a", 13, 250, 4))

@@ -1,5 +1,6 @@
 """Flower's own server loops around `Paced`, with nodes in this process."""
 
+import contextlib
 import logging
 import threading
 import time
@@ -17,6 +18,7 @@ from flwr.serverapp import strategy
 from benchmarks.agents import wait_for
 from bofl.flower import Paced, messages
 from bofl.flower.handler import NO_ROUND
+from bofl.flower.transports.grid import Inbox
 from flower.in_process import Grid, Proxy, older_server
 
 ZEROS = ndarrays_to_parameters([np.zeros(2)])
@@ -46,6 +48,26 @@ def test_a_round_with_no_update_in_time_stops_no_wrapper():
     grid.delays = dict.fromkeys(grid.nodes, 1e6)
     paced.start(grid, ArrayRecord([np.zeros(2)]), 2, timeout=0.1)
     assert [row.outcome for row in paced.report] == ["missing"] * 4
+
+
+def test_the_last_look_does_not_rest_on_a_pull_that_asked_before_the_reply_came():
+    asked, answer = threading.Event(), threading.Event()
+    reply = types.SimpleNamespace(metadata=types.SimpleNamespace(reply_to_message_id="1"))
+
+    def pull_messages(_):
+        if asked.is_set():
+            return [reply]
+        asked.set()
+        answer.wait(60)
+        return []
+
+    with contextlib.closing(Inbox(types.SimpleNamespace(pull_messages=pull_messages))) as inbox:
+        inbox.watch(["1"])
+        assert asked.wait(60)
+        inbox.pull_now(["1"], 0.0)
+        inbox.close()  # so that no later poll finds it
+        answer.set()
+        assert [arrival.reply for arrival in inbox.take(10)] == [reply]
 
 
 def test_a_slow_body_holds_neither_the_deadline_nor_another_nodes_reply():

@@ -39,7 +39,8 @@ class Inbox:
 
     def __init__(self, grid: Any) -> None:
         self._grid = grid
-        self._pulls: dict[str, threading.Thread | None] = {}  # each watched message's latest
+        self._pulls: dict[str, threading.Thread | None] = {}  # by watched message: the one under way
+        self._asked_again: set[str] = set()  # since their pull began
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
         threading.Thread(target=self._poll, daemon=True).start()
@@ -51,6 +52,7 @@ class Inbox:
     def forget(self, message_id: str) -> None:
         with self._lock:
             self._pulls.pop(message_id, None)
+            self._asked_again.discard(message_id)
 
     def close(self) -> None:
         self._closed.set()
@@ -65,6 +67,8 @@ class Inbox:
 
     def pull_now(self, message_ids: Collection[str], seconds: float | None) -> None:
         """Look once more, and give bodies that are on their way `seconds` to come, or as long as Flower does."""
+        with self._lock:  # a pull under way may have asked before the reply came, long ago on a busy machine
+            self._asked_again.update(name for name in message_ids if self._pulls.get(name))
         pulls = [pull for pull in map(self._start_pull, message_ids) if pull]
         until = None if seconds is None else time.monotonic() + seconds
         for pull in pulls:
@@ -82,7 +86,7 @@ class Inbox:
         with self._lock:
             if message_id not in self._pulls or self._closed.is_set():
                 return None
-            if (pull := self._pulls[message_id]) and pull.is_alive():
+            if pull := self._pulls[message_id]:
                 return pull
             pull = self._pulls[message_id] = threading.Thread(target=self._pull, args=(message_id,), daemon=True)
             pull.start()
@@ -90,16 +94,23 @@ class Inbox:
         return pull
 
     def _pull(self, message_id: str) -> None:
+        while (arrival := self._fetch(message_id)) is None:
+            with self._lock:
+                if message_id not in self._asked_again:
+                    if message_id in self._pulls:
+                        self._pulls[message_id] = None
+                    return
+                self._asked_again.remove(message_id)
+        self._arrivals.put(arrival)
+        self.forget(message_id)
+
+    def _fetch(self, message_id: str) -> Arrival | None:
         try:
             pulled = self._grid.pull_messages([message_id])
             replies = [reply for reply in pulled if reply.metadata.reply_to_message_id == message_id]
         except BaseException as error:  # it belongs in the strategy's thread, where Flower would have raised it
-            self._arrivals.put(Arrival(message_id, time.monotonic(), error=error))
-        else:
-            if not replies:
-                return
-            self._arrivals.put(Arrival(message_id, time.monotonic(), replies[0]))
-        self.forget(message_id)
+            return Arrival(message_id, time.monotonic(), error=error)
+        return Arrival(message_id, time.monotonic(), replies[0]) if replies else None
 
 
 class PacedGrid:
