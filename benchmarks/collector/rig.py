@@ -71,7 +71,7 @@ def sample(at: float, watts: float | None = IDLE_WATTS, count: int = 0) -> Recor
     knobs = {"cpu_hz": 729_600_000 * (1 + busy), "gpu_hz": 306_000_000 * (1 + 2 * busy), "emc_hz": 2_133_000_000}
     use = {"cpu_percent": 3.0 + 120 * busy, "gpu_percent": 99.0 * busy, "celsius": 48.5, "memory_bytes": 3 * 10**9}
     link = {"client_bytes": 10**9, "sent_bytes": 10**6 + 300 * count, "received_bytes": 10**7 + 600 * count}
-    power = {"seconds": SAMPLE_SECONDS, "watts": watts, "rails": rails}
+    power = {"seconds": SAMPLE_SECONDS, "watts": watts, "rails": rails, "covers": "board"}
     return {"kind": "sample", "at": at, **power, "knobs": knobs, **use, **link}
 
 
@@ -108,6 +108,17 @@ def board_records(
                 "late": False,
             }
     yield {"kind": "front", "at": at, "task": task, "policy": "adaptive", "points": list(map(_point, range(1, 13)))}
+
+
+def with_meter(records: Iterable[Record], covers: str | None) -> Iterator[Record]:
+    """A Jetson's records as those of a board whose meter covers something else, or that with None has no meter."""
+    unknown = dict.fromkeys(("joules", "top_joules", "governors_joules", "idle_watts"))
+    without: dict[str, Record] = {"sample": {"watts": None, "seconds": 0, "rails": {}}, "training": unknown}
+    for record in records:
+        if record["kind"] in without:
+            yield {**record, "covers": covers, **({} if covers else without[record["kind"]])}
+        elif covers or record["kind"] != "front":
+            yield record
 
 
 def _point(step: int) -> Record:

@@ -2,6 +2,7 @@
 
 import math
 import random
+import statistics
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from benchmarks.collector import rig
 from benchmarks.targets import Scoreboard
-from bofl.pacing.sensor import SENSOR_LAG_SECONDS
+from bofl.pacing.sensor import SENSOR, SENSOR_LAG_SECONDS, MeterTraits
 from bofl.telemetry import sender
 from bofl.testbed import store, timeline, views
 from bofl.testbed.collector.intake import Intake, Push
@@ -42,24 +43,44 @@ def drawn_round(draw: random.Random) -> list[Stretch]:
     return [Stretch(stage, round(seconds * draw.uniform(0.7, 1.3), 2), watts) for stage, seconds, watts in ROUND]
 
 
-def board_records(stretches: Sequence[Stretch], lag_seconds: float, noise: float = 0.0) -> Iterator[rig.Record]:
-    """What an agent reports of them, through a sensor that lags. It is told every stage but idle and transfer."""
-    energy, transfers, draw = SampleEnergy(), TransferFinder(), random.Random(0)
-    step, sensed_watts, link_bytes = 0, stretches[0].watts, 0.0
-    for stretch in [*stretches, stretches[-1]._replace(stage="idle", seconds=1.0)]:
+class SimulatedMeter(NamedTuple):
+    """A meter that lags, or else one that gives its mean over each period, as a counter and a plug do."""
+
+    traits: MeterTraits = SENSOR
+    lag_seconds: float = SENSOR_LAG_SECONDS
+    sample_seconds: float = rig.SAMPLE_SECONDS
+
+    def reading(self, powers: Sequence[float], sensed_watts: float) -> float:
+        """What it shows after the true `powers`, one for each step. A slow meter's value is half a period old."""
+        if not (self.traits.counts or self.traits.period_seconds):
+            return sensed_watts
+        steps = round(self.sample_seconds / STEP_SECONDS)
+        until = len(powers) - (0 if self.traits.counts else steps // 2)
+        return statistics.fmean(powers[max(0, until - steps) : until])
+
+
+JETSON, COUNTER = SimulatedMeter(), SimulatedMeter(MeterTraits(counts=True))
+PLUG = SimulatedMeter(MeterTraits(period_seconds=1.0), sample_seconds=1.0)
+
+
+def board_records(stretches: Sequence[Stretch], meter: SimulatedMeter, noise: float = 0.0) -> Iterator[rig.Record]:
+    """What an agent reports of them through the meter. It is told every stage but idle and transfer."""
+    energy, transfers, draw = SampleEnergy(meter.traits), TransferFinder(), random.Random(0)
+    powers, sensed_watts, link_bytes = list[float](), stretches[0].watts, 0.0
+    for stretch in [*stretches, stretches[-1]._replace(stage="idle", seconds=2.0)]:
         for _ in range(round(stretch.seconds / STEP_SECONDS)):
-            step += 1
-            sensed_watts += (stretch.watts - sensed_watts) * (1 - math.exp(-STEP_SECONDS / lag_seconds))
+            powers.append(stretch.watts)
+            sensed_watts += (stretch.watts - sensed_watts) * (1 - math.exp(-STEP_SECONDS / meter.lag_seconds))
             link_bytes += LINK_BYTES_PER_SECOND * STEP_SECONDS * (stretch.stage == "transfer")
-            link_bytes += CHATTER_BYTES * (step % round(CHATTER_SECONDS / STEP_SECONDS) == 0)
-            if step % round(rig.SAMPLE_SECONDS / STEP_SECONDS) == 0:
-                at, watts = BEGAN_AT + step * STEP_SECONDS, sensed_watts * draw.gauss(1, noise)
-                yield from energy.take(rig.sample(at, watts))
+            link_bytes += CHATTER_BYTES * (len(powers) % round(CHATTER_SECONDS / STEP_SECONDS) == 0)
+            if len(powers) % round(meter.sample_seconds / STEP_SECONDS) == 0:
+                at, watts = BEGAN_AT + len(powers) * STEP_SECONDS, meter.reading(powers, sensed_watts)
+                yield from energy.take(rig.sample(at, watts * draw.gauss(1, noise)) | {"seconds": meter.sample_seconds})
                 if burst := transfers.add(at, round(link_bytes)):
                     yield span("transfer", burst[1], burst[1] - burst[0], job=None)
         if stretch.stage not in ("idle", "transfer"):
             job = None if stretch.stage == "search" else JOB
-            yield span(stretch.stage, BEGAN_AT + step * STEP_SECONDS, stretch.seconds, job)
+            yield span(stretch.stage, BEGAN_AT + len(powers) * STEP_SECONDS, stretch.seconds, job)
     yield from energy.release()
 
 
@@ -99,10 +120,10 @@ class Reporter:
             return views.job(connection, JOB)
 
 
-def measured_job(rounds: Sequence[Sequence[Stretch]], lag_seconds: float, database: str) -> store.Row:
+def measured_job(rounds: Sequence[Sequence[Stretch]], meter: SimulatedMeter, database: str) -> store.Row:
     reporter = Reporter(database)
     reporter.push("server", list(server_records([sum(one.seconds for one in round_) for round_ in rounds])))
-    reporter.push("board", list(board_records([one for round_ in rounds for one in round_], lag_seconds, NOISE)))
+    reporter.push("board", list(board_records([one for round_ in rounds for one in round_], meter, NOISE)))
     return reporter.job()
 
 
@@ -111,8 +132,9 @@ def by_stage(scores: Scoreboard) -> None:
     rounds = [drawn_round(draw) for _ in range(ROUNDS)]
     truth = true_joules([one for round_ in rounds for one in round_])
     with tempfile.TemporaryDirectory(prefix="bofl-") as folder:
-        lags = (SENSOR_LAG_SECONDS, STEP_SECONDS, 2 * SENSOR_LAG_SECONDS)
-        known, *others = (measured_job(rounds, lag, f"{folder}/{lag}.db") for lag in lags)
+        lagging = (SimulatedMeter(lag_seconds=lag) for lag in (STEP_SECONDS, 2 * SENSOR_LAG_SECONDS))
+        meters = enumerate((JETSON, *lagging, COUNTER, PLUG))
+        known, *others = (measured_job(rounds, meter, f"{folder}/{number}.db") for number, meter in meters)
     figures = {stage: (timeline.column(stage, "joules"), joules) for stage, joules in truth.items() if joules}
     rows = []
     for stage, (name, joules) in {**figures, "all": ("joules", sum(truth.values()))}.items():
@@ -120,5 +142,5 @@ def by_stage(scores: Scoreboard) -> None:
         rows.append(
             [stage, f"{joules:,.0f} J", scores.check(abs(known[name] / joules - 1) < 0.03, errors[0]), *errors[1:]]
         )
-    headings = ["Stage", "True energy", "Error, lag known", "With no lag", "With twice the lag"]
+    headings = ["Stage", "True energy", "Error, lag known", "With no lag", "With twice the lag", "A counter", "A plug"]
     scores.table("Energy by stage", headings, rows)

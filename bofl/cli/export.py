@@ -14,6 +14,7 @@ from bofl.cli import values
 from bofl.cli.collector import add_database_argument
 from bofl.cli.errors import testbed_errors
 from bofl.cli.output import figure, results_folder, table
+from bofl.figures import percent_text
 from bofl.figures.savings import Saving
 
 EXTRA = "collector"
@@ -44,9 +45,10 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps({**job, "folder": str(folder)}, indent=2))
         return
-    print(job_table([job]))
+    print(job_table([job]) + mixed_boards(job))
     if job["round_at_target"] is not None:
-        joules = figure(job["joules_to_accuracy"], "at least {:,.0f} J" if job["unmeasured_nodes"] else "{:,.0f} J")
+        partial = job["unmeasured_nodes"] or job["left_out"]
+        joules = figure(job["joules_to_accuracy"], "at least {:,.0f} J" if partial else "{:,.0f} J")
         print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
     elif options.target is not None:
         best = figure(max(filter(None, (row["accuracy"] for row in job["by_round"])), default=None), "{:.4g}")
@@ -55,8 +57,8 @@ def run(options: argparse.Namespace) -> None:
 
 
 def job_table(jobs: Sequence[dict[str, Any]]) -> str:
-    """The jobs' totals, and below them their savings and their energy by stage."""
-    tables = (_totals_table, _saving_table, _stage_table) if jobs else (_totals_table,)
+    """The jobs' totals, and below them their savings, their energy by stage, and what that covers."""
+    tables = (_totals_table, _saving_table, _stage_table, _coverage_lines) if jobs else (_totals_table,)
     return "\n\n".join(one(jobs) for one in tables)
 
 
@@ -81,9 +83,7 @@ def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:
 
 def _saving_table(jobs: Sequence[dict[str, Any]]) -> str:
     columns = [*Saving().columns("job"), *Saving().columns("training")]
-    rows = [
-        [job["job"], *(figure(job[name] and round(job[name], 1) + 0.0, "{:.1f}%") for name in columns)] for job in jobs
-    ]
+    rows = [[job["job"], *("-" if job[one] is None else percent_text(job[one]) for one in columns)] for job in jobs]
     headings = ["Saving", "Whole job vs governors", "vs top clocks", "Training vs governors", "vs top clocks"]
     return table(headings, rows, text_columns=(0,))
 
@@ -101,6 +101,33 @@ def _stage_table(jobs: Sequence[dict[str, Any]]) -> str:
         for job in jobs
     ]
     return table(["Joules by stage", *map(str.capitalize, used), "MB down", "MB up"], rows, text_columns=(0,))
+
+
+def _coverage_lines(jobs: Sequence[dict[str, Any]]) -> str:
+    """One line if it holds for all the jobs, or else one for each."""
+    if len(sentences := {str(job["coverage"]) for job in jobs}) == 1:
+        return sentences.pop()
+    return table(["Meters", ""], [[job["job"], job["coverage"]] for job in jobs], text_columns=(0, 1))
+
+
+def mixed_boards(job: dict[str, Any]) -> str:
+    """A paragraph that lists a job's boards, if its totals are over unlike meters or leave some out."""
+    if not (job["unlike_meters"] or job["left_out"]):
+        return ""
+    rows = [
+        [
+            board["board"],
+            board["device"],
+            board["meter"] or ("no meter" if board["no_meter"] else "-"),
+            board["trainings"],
+            figure(board["train_seconds"], "{:.0f} s"),
+            figure(board["train_joules"], "{:,.0f} J"),
+            figure(board["joules"], ">= {:,.0f} J" if board["gaps"] else "{:,.0f} J"),
+        ]
+        for board in job["by_board"]
+    ]
+    headings = ["Board", "Device", "Its meter covers", "Rounds", "Training's time", "Its energy", "Whole energy"]
+    return f"\n\nThe boards of {job['job']}:\n{table(headings, rows, text_columns=(0, 1, 2))}"
 
 
 def _publish(write: Callable[[Path], Path], out: Path) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bofl.cli.errors import CommandError, lab_errors
-from bofl.cli.export import job_table
+from bofl.cli.export import job_table, mixed_boards
 
 if TYPE_CHECKING:
     from bofl.testbed.launch.job import Job
@@ -48,7 +48,10 @@ def run(options: argparse.Namespace) -> None:
         if options.dry_run:
             return
         results, stopped = launch(jobs, options.logs, Watcher(say), [options.file])
-    print(json.dumps({"jobs": results}, indent=2) if options.json else "\n" + job_table(results))
+    if options.json:
+        print(json.dumps({"jobs": results}, indent=2))
+    else:
+        print(f"\n{job_table(results)}{''.join(map(mixed_boards, results))}")
     if stopped:
         words = options_of(jobs[0].collector)
         if database := jobs[0].collector.database:

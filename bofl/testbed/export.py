@@ -21,17 +21,17 @@ _STAGES = " ".join(JOULES + SECONDS)
 TIDY_SUMMARIES = {
     "rounds": "round began_at ended_at seconds reply_seconds deadline chosen lost accuracy joules "
     "joules_above_idle train_joules evaluate_joules wait_joules top_joules saving_percent phase late_trainings "
-    f"past_deadline governors_joules {_SAVING} {' '.join(JOULES)} download_bytes upload_bytes",
+    f"past_deadline governors_joules {_SAVING} {' '.join(JOULES)} download_bytes upload_bytes covers",
     "boards": f"board device emulated node client idle_watts joules gaps {_TRAINING} "
-    f"governors_joules {_SAVING} {_STAGES}",
-    "devices": f"device {_TRAINING} governors_joules {_SAVING}",
+    f"governors_joules {_SAVING} {_STAGES} covers train_covers",
+    "devices": f"device {_TRAINING} governors_joules {_SAVING} covers measured_trainings",
 }
 JOB_COLUMNS = (
     "job name outcome rounds boards accuracy seconds joules lower_bound lost_updates past_deadline "
     f"job_saving_governors_percent job_saving_top_percent {_SAVING} "
     "job_joules job_governors_joules job_top_joules job_seconds job_governors_seconds job_top_seconds "
     f"measured_share job_unmeasured_nodes train_joules governors_joules top_joules {_STAGES} "
-    "download_bytes upload_bytes note"
+    "download_bytes upload_bytes note covers job_covers train_covers coverage"
 )
 TIDY_TABLES = {
     "board_rounds": store.energies,
@@ -43,7 +43,7 @@ TIDY_TABLES = {
 }
 _MESSAGE_COLUMNS = "round stage node board outcome seconds download_bytes upload_bytes"
 _BEFORE_KNOBS = ("board", "at", "seconds", "watts", "cpu_percent", "gpu_percent", "celsius")
-_AFTER_KNOBS = ("memory_bytes", "client_bytes", "sent_bytes", "received_bytes", "joules")
+_AFTER_KNOBS = ("memory_bytes", "client_bytes", "sent_bytes", "received_bytes", "joules", "covers")
 COLEXT_STAGES = {"train": "FIT", "evaluate": "EVAL"}
 COLEXT_COLUMNS = {
     "hw_metrics": "client_id,time,cpu_util,mem_util,gpu_util,power_consumption,n_bytes_sent,n_bytes_rcvd,"
@@ -53,6 +53,7 @@ COLEXT_COLUMNS = {
     "server_round_metrics": "round_number,stage,Eval time (s),Configure time (s),Aggregate time (s),eval_time_start,"
     "eval_time_end,configure_time_start,configure_time_end,aggregate_time_start,aggregate_time_end",
     "client_info": "client_id,device_name,dev_type",
+    "bofl_meters": "client_id,covers",  # CoLExT has no column for it
 }
 _NO_STEP = dict.fromkeys(("began_at", "ended_at", "accuracy"))
 
@@ -72,7 +73,7 @@ def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
 
     write("job", JOB_COLUMNS.split(), [job])
     for name, columns in TIDY_SUMMARIES.items():
-        write(name, columns.split(), job[f"by_{name[:-1]}"])
+        write(name, columns.split(), ({"covers": job["covers"], **row} for row in job[f"by_{name[:-1]}"]))
     for name, table in TIDY_TABLES.items():
         query = table.select().where(table.c.job == job["job"]).order_by(table.c.round, *table.c[:4])
         write(name, [one.name for one in table.c if one.name != "job"], map(dict, connection.execute(query).mappings()))
@@ -90,7 +91,7 @@ def write_tidy(connection: Connection, job: Row, parent: Path) -> Path:
 
 
 def write_colext(connection: Connection, job: Row, parent: Path) -> Path:
-    """As `write_tidy`, but CoLExT's five files, with its columns and units (github.com/sands-lab/colext)."""
+    """As `write_tidy`, but CoLExT's five files (github.com/sands-lab/colext), and one on what each meter covers."""
     folder, boards = parent / "colext_metrics" / str(job["job"]) / "raw", job["by_board"]
     folder.mkdir(parents=True, exist_ok=True)
     given = [board["client"] for board in boards]
@@ -109,6 +110,7 @@ def write_colext(connection: Connection, job: Row, parent: Path) -> Path:
             for round_, stage, *steps in rounds
         ),
         "client_info": ([ids[board["board"]], board["board"], board["device"]] for board in boards),
+        "bofl_meters": ([ids[board["board"]], board["covers"]] for board in boards),
     }
     for name, rows in files.items():
         write_csv(folder / f"{name}.csv", COLEXT_COLUMNS[name].split(","), rows)
@@ -131,7 +133,7 @@ def _timelines(connection: Connection, job: Row) -> Iterator[Row]:
         totals = metering.totals_at(connection, board["number"], [since], [span.ended_at for span in spans])
         for span in spans:
             sampled = totals[span.ended_at].since(totals[span.began_at])
-            yield {"board": board["board"], **span._asdict(), "stage": span.stage_given(sampled.seconds)}
+            yield {"board": board["board"], **span._asdict(), "stage": span.stage_given(sampled)}
 
 
 def _server_stages(connection: Connection, job: Row) -> Iterator[tuple[int, str, Row, Row, Row]]:

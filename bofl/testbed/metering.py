@@ -8,18 +8,27 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, TextClause, text
 
 LEAST_COVERED = 0.95  # of a stretch of time, by samples; below that its energy is unknown
+# A correction of a sender's clock leaves a hole between two samples, and one for a sensor's lag can leave a sample with
+# no joules. Neither lasts longer than this, and a stretch that falls into one has the mean power around it.
+LONGEST_HOLE_SECONDS = 1.0
 TIMES_AT_ONCE = 200  # in one query; an older SQLite takes no more than 999 values
 _NEXT = text("SELECT * FROM samples WHERE number = :number AND at >= :at ORDER BY at LIMIT 1")
 
 
 class Sampled(NamedTuple):
-    """The energy that samples show, and the time that they cover."""
+    """The energy that samples show, the time that they span, and what the meter covers at its end."""
 
     joules: float
     seconds: float
+    covers: str | None = None
+
+    @property
+    def metered(self) -> bool:
+        """False if the board has no meter, as against one that failed."""
+        return self.covers is not None or self.seconds > 0
 
     def since(self, earlier: "Sampled") -> "Sampled":
-        return Sampled(self.joules - earlier.joules, self.seconds - earlier.seconds)
+        return Sampled(self.joules - earlier.joules, self.seconds - earlier.seconds, self.covers)
 
     def mean_watts(self, seconds: float) -> float | None:
         """The mean power over a stretch of so many seconds, or None unless the samples cover enough of it."""
@@ -45,11 +54,19 @@ def totals_at(
     return totals
 
 
-def joules_between(connection: Connection, number: int, began_at: float, ended_at: float) -> float | None:
-    """The energy of the board with that number over a stretch of time, or None if that is unknown."""
-    totals = totals_at(connection, number, (began_at, ended_at))
-    watts = totals[ended_at].since(totals[began_at]).mean_watts(ended_at - began_at)
-    return watts * (ended_at - began_at) if watts else None
+def energy_between(
+    connection: Connection, number: int, began_at: float, ended_at: float
+) -> tuple[float | None, str | None]:
+    """The joules of the board with that number over a stretch of time, None if unknown, and what they cover."""
+    before, after, seconds = began_at - LONGEST_HOLE_SECONDS, ended_at + LONGEST_HOLE_SECONDS, ended_at - began_at
+    totals = totals_at(connection, number, (before, after), (began_at, ended_at))
+    own, around = totals[ended_at].since(totals[began_at]), totals[after].since(totals[before])
+    watts = own.mean_watts(seconds)
+    if not watts and around.seconds > LONGEST_HOLE_SECONDS:
+        unsampled_seconds = seconds - (own.seconds if own.joules > 0 else 0.0)
+        if unsampled_seconds <= LONGEST_HOLE_SECONDS:
+            return max(0.0, own.joules) + unsampled_seconds * around.joules / around.seconds or None, own.covers
+    return watts * seconds if watts else None, own.covers
 
 
 def sample_after(connection: Connection, number: int, at: float) -> Any:
@@ -78,13 +95,13 @@ def _samples_around(count: int) -> TextClause:
         for nearest, side in (("MAX", "<"), ("MIN", ">="))
     )
     return text(f"""
-        WITH times AS (VALUES {times}) SELECT at, seconds, watts, joules, total_joules, total_seconds FROM samples
-        WHERE number = :number AND at IN ({sides}) ORDER BY at""")
+        WITH times AS (VALUES {times}) SELECT at, seconds, watts, joules, total_joules, total_seconds, covers
+        FROM samples WHERE number = :number AND at IN ({sides}) ORDER BY at""")
 
 
 def _interpolated(samples: Sequence[Any], at: float) -> Sampled:
     """The totals at a time between two samples, or beside one. The last one's power holds until the next is due."""
-    sampled_at, covered, watts, joules, total_joules, total_seconds = samples[-1]
+    sampled_at, covered, watts, joules, total_joules, total_seconds, covers = samples[-1]
     seconds = max(-covered, min(at - sampled_at, 2 * covered))
     more_joules = seconds * (watts or 0.0)
     if joules is not None:
@@ -93,4 +110,4 @@ def _interpolated(samples: Sequence[Any], at: float) -> Sampled:
         # Spreading this one's joules evenly would take a twentieth of them from a stage that lasts a second.
         if len(samples) == 2 and (before := samples[0]).joules is not None:
             more_joules = min(0.0, (covered + seconds) * before.joules / before.seconds - joules)
-    return Sampled(total_joules + more_joules, total_seconds + seconds)
+    return Sampled(total_joules + more_joules, total_seconds + seconds, covers)

@@ -2,6 +2,8 @@
 
 This is a stored format: a change needs a new VERSION. So far each version has only added tables and columns. Only a
 collector migrates. Every other command reads an earlier version as it is, and finds what that lacks empty.
+
+A column `covers` says what a row's energy covers. With neither that nor an energy, the row is of a board with no meter.
 """
 
 import contextlib
@@ -17,8 +19,9 @@ from sqlalchemy import BigInteger, Boolean, Column, Connection, Double, Engine, 
 
 from bofl.testbed import timeline, version_1
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.sums import SUMS
 
-VERSION = 3
+VERSION = 4
 Row = dict[str, Any]
 _schema = sql.MetaData()
 
@@ -46,6 +49,7 @@ _TRAINING = {
     **_all(Boolean, "paced late"),
     "batches": BigInteger,
     **_all(Double, "deadline joules top_joules governors_joules top_seconds governors_seconds"),
+    "covers": Text,
 }
 
 about = _table("bofl", {}, version=BigInteger, writer=Text)  # one row; `writer` is the collector that started last
@@ -61,6 +65,8 @@ boards = _table(
     **_all(Double, "seen_at sampled_at watts celsius total_joules total_seconds idle_watts joules top_joules"),
     **_all(BigInteger, "rounds late_rounds lost_records"),
     **_all(Double, "joules_beside_governors governors_joules"),
+    **_all(Double, "cpu_percent gpu_percent"),
+    covers=Text,
 )
 # A sample of the board with that `number`. `joules` is the energy of the `seconds` before it, or is empty if an
 # earlier agent took it, whose `watts` stands for that time. The totals run over all of the board's samples, so that the
@@ -72,6 +78,7 @@ samples = _table(
     **_all(BigInteger, "memory_bytes client_bytes sent_bytes received_bytes"),
     **_all(Text, "rails knobs"),
     joules=Double,
+    covers=Text,
 )
 # A round of training or of evaluation, as the board's agent saw it.
 trainings = _table("trainings", {}, **_TRAINING)
@@ -80,7 +87,7 @@ evaluations = _table("evaluations", {}, **_TRAINING)
 training_stages = _table("training_stages", {}, **_ON_BOARD, ended_at=Double, stage=Text, seconds=Double, joules=Double)
 # A stretch of a board's time in one stage, as its agent saw it. `timeline` resolves those that overlap.
 spans = _table("spans", {"board": Text, "ended_at": Double, "began_at": Double, "stage": Text}, **_IN_ROUND)
-# One call of a Flower handler on a board: `stage` is train or evaluate.
+# One call of a Flower handler on a board: `stage` is train or evaluate. It has `joules` once the samples pass its end.
 stages = _table(
     "stages",
     {},
@@ -90,6 +97,7 @@ stages = _table(
     **_all(Double, "joules examples loss accuracy"),
     node=Text,
     returned=Boolean,
+    covers=Text,
 )
 fronts = _table("fronts", _all(Text, "board task policy"), at=Double, points=Text)
 jobs = _table("jobs", {"job": Text}, **_all(Text, "name settings outcome"), **_all(Double, "began_at seen_at"))
@@ -102,17 +110,16 @@ totals = _table(
     **_all(Double, "job_joules job_governors_joules job_top_joules job_seconds job_governors_seconds job_top_seconds"),
     **_all(Double, "joules governors_joules top_joules measured_share"),
     **_all(BigInteger, "nodes unmeasured_nodes"),
-    note=Text,
+    **_all(Text, "note covers job_covers"),
 )
 steps = _table("steps", {**_IN_ROUND, "name": Text}, **_SPAN, accuracy=Double)
 rounds = _table(
     "rounds", _IN_ROUND, **_SPAN, **_all(BigInteger, "chosen lost past_deadline"), **_all(Double, "deadline accuracy")
 )
-# A message to a node and its reply, as the server saw them; and their sums, with the count of those in each sum.
+# A message to a node and its reply, as the server saw them.
 messages = _table("messages", {**_IN_ROUND, "stage": Text, "node": Text}, outcome=Text, seconds=Double, **_BYTES)
-traffic = _table("traffic", {**_IN_ROUND, "stage": Text}, **_all(BigInteger, "downloads uploads"), **_BYTES)
 # A board of a job. Its energy is in `energies` up to the round `settled`, and summed here. `gaps` counts unknown ones.
-# `staged` is empty until the rounds that an earlier release settled have their stages.
+# `staged` is empty until the rounds that an earlier release settled have their stages. `covers` is a total's list.
 members = _table(
     "members",
     {"job": Text, "board": Text},
@@ -121,21 +128,29 @@ members = _table(
     **_all(Double, "joules idle_watts"),
     **_all(Boolean, "has_spans staged"),
     **_BY_STAGE,
+    covers=Text,
 )
-energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joules=Double, **_BY_STAGE)
+energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joules=Double, **_BY_STAGE, covers=Text)
+for _name, _sums in SUMS.items():
+    _key = {column: _ON_BOARD.get(column, Text) for column in _sums.key}
+    _table(
+        _name,
+        _key,
+        **dict.fromkeys(_sums.counts, BigInteger),
+        **dict.fromkeys(_sums.amounts, Double),
+        **dict.fromkeys(_sums.texts, Text),
+    )
 Index("members_of_board", members.c.board)
 Index("rounds_by_end", rounds.c.ended_at)
 for _log in (training_stages, evaluations):
     Index(f"{_log.name}_of_job", _log.c.job)
 for _log in (trainings, stages):
     Index(f"{_log.name}_of_board", _log.c.board, _log.c.ended_at)
-# These two hold all that a job's page reads, so that it never touches the rows.
-Index("stages_of_job", *stages.c["job", "stage", "round", "joules"])
-Index(
-    "trainings_on_page",
-    *trainings.c[("job", "round", "board", "phase", "late", "batches", *_SPAN)],
-    *trainings.c["joules", "top_joules", "governors_joules"],
-)
+# By these, `SUMS` finds the rows of one key.
+Index("stages_of_round", *stages.c["job", "stage", "round", "joules", "covers"])
+Index("trainings_of_round", *trainings.c["job", "round"])
+Index("trainings_of_member", *trainings.c["job", "board"])
+_EARLIER_INDEXES = ("trainings_of_job", "trainings_on_page", "stages_of_job")
 
 
 def default_database() -> str:
@@ -168,24 +183,37 @@ def _migrate(connection: Connection) -> None:
     # A row is written first, since only that makes Python's sqlite3 begin a transaction. It also ends another writer.
     if not connection.execute(about.update().values(version=VERSION, writer=None)).rowcount:
         connection.execute(about.insert().values(version=VERSION))
+    new_sums = [name for name in SUMS if not sql.inspect(connection).has_table(name)]
     _schema.create_all(connection)
-    connection.exec_driver_sql("DROP INDEX IF EXISTS trainings_of_job")  # `trainings_on_page` has its columns
+    for name in _EARLIER_INDEXES:
+        connection.exec_driver_sql(f"DROP INDEX IF EXISTS {name}")
     for table in _schema.sorted_tables:
         for name, kind in _missing_columns(connection, table).items():
-            connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {name} {kind}")
+            default = _earlier_value(name)
+            connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {name} {kind} DEFAULT {default}")
         for index in table.indexes:
             index.create(connection, checkfirst=True)
+    for name in new_sums:
+        connection.exec_driver_sql(f"INSERT INTO {name} {SUMS[name].query()}")
 
 
 def _fill_in(connection: Connection) -> None:
     """Have an earlier version read like this one, through views that only this connection sees."""
     inspector = sql.inspect(connection)
     for table in _schema.sorted_tables:
-        if missing := _missing_columns(connection, table):
-            empty = ", ".join(f"CAST(NULL AS {kind}) AS {name}" for name, kind in missing.items())
+        if table.name not in SUMS and (missing := _missing_columns(connection, table)):
+            empty = ", ".join(f"CAST({_earlier_value(one)} AS {kind}) AS {one}" for one, kind in missing.items())
             stored = f'*, {empty} FROM "{inspector.default_schema_name}".{table.name}'
             query = stored if inspector.has_table(table.name) else f"{empty} WHERE FALSE"
             connection.exec_driver_sql(f"CREATE TEMPORARY VIEW {table.name} AS SELECT {query}")
+    for name, sums in SUMS.items():
+        if not inspector.has_table(name):
+            connection.exec_driver_sql(f"CREATE TEMPORARY VIEW {name} AS {sums.query()}")
+
+
+def _earlier_value(column: str) -> str:
+    """The SQL of what a column holds in the rows from before it. It stays as its default, so new rows must give it."""
+    return f"'{version_1.COVERS}'" if column.endswith("covers") else "NULL"
 
 
 def _missing_columns(connection: Connection, table: Table) -> dict[str, str]:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
+from bofl.testbed.metering import Sampled
+
 # In the order of a round. "other" is energy that was measured, but whose stage is unknown or is not of this job.
 STAGES = (
     *("start-up", "loading", "training", "validation", "wrap-up", "evaluation"),
@@ -40,9 +42,9 @@ class Span(NamedTuple):
     def seconds(self) -> float:
         return self.ended_at - self.began_at
 
-    def stage_given(self, sampled_seconds: float) -> str:
-        """Its stage, if samples cover so much of it. Time with no span is only idle if the agent was there to see."""
-        unseen = self.stage == "idle" and self.seconds - sampled_seconds > LONGEST_IDLE_GAP_SECONDS
+    def stage_given(self, sampled: Sampled) -> str:
+        """Its stage, given its samples. Time with no span is not idle if their gap shows the agent away."""
+        unseen = self.stage == "idle" and sampled.metered and self.seconds - sampled.seconds > LONGEST_IDLE_GAP_SECONDS
         return "other" if unseen else self.stage
 
 

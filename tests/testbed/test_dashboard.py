@@ -90,14 +90,35 @@ def test_every_page_draws_live_and_names_stay_text(collector, report_job, report
     five = {"cpu_big_hz": 2 * 10**9, "cpu_little_hz": 10**9, "gpu_hz": None, "mem_hz": 10**9, "limit_watts": 250}
     for name, knobs in {"two": {"cpu_hz": 10**9, "npu_hz": 8 * 10**8}, "five": five}.items():
         report(collector, name, [{**one, "knobs": knobs} for one in rig.board_records("third", time.time() - 60, 2)])
-    shows("CPU, MHzGPU, MHzMemory, MHz", "npu, MHz", "limit, watts")
+    shows(*(words.replace(" ", "\xa0") for words in ("npu 800 MHz", "CPU little 1000 MHz", "limit 250 watts")))
     click("td a", "two")
     shows("CPU clock", "npu clock")
     assert "GPU clock" not in browser.find_element("css selector", "main").get_property("textContent")
     click("nav a", "Fleet")
     shows("5 of 5boards")
     click("td a", "five")
-    shows("cpu_little clock", "Clocks (MHz)", "Knobs (watts)")
+    shows("CPU little clock", "Clocks (MHz)", "Knobs (watts)")
+
+    began_at = time.time() - 95
+    report(collector, "server", rig.server_records("mixed", "mixed", began_at, [0.9] * 3, 3), None)
+    for node, (name, covers) in enumerate({"orin": "board", "desk": "package+card", "vm": None}.items()):
+        records = rig.with_meter(rig.board_records("mixed", began_at, 3, node=node), covers)
+        report(collector, name, records, "orin-nano" if covers == "board" else "pc")
+    click("nav a", "Fleet")
+    shows("unlike meters", "leaves out vm, whose power", "no meter3.0%")
+    click("nav a", "Jobs")
+    shows("≥ 1.66 kJ", "unlike meters, 1 left out")
+    browser.get(f"{collector.url}/#compare?id=second&id=mixed")
+    shows("second: Energy covers the board. mixed: Energy is a sum over unlike meters")
+    browser.get(f"{collector.url}/#job?id=mixed")
+    shows(
+        "1 for the processor package and a card), and leaves out vm",
+        "vmpcno meter3054 s\N{EN DASH}",
+        "training756 J45.7%32 s12.0 W",
+    )
+    click("td a", "vm")
+    shows("It has no meter", "CPU load", "evaluateused3.0 s\N{EN DASH}")
+    assert "Power (W)" not in browser.find_element("css selector", "main").get_property("textContent")
     assert browser.get_log("browser") == []
     collector.stop()
     wait_for(lambda: "does not answer" in browser.find_element("id", "trouble").text)

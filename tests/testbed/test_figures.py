@@ -105,6 +105,7 @@ def test_exports(start_collector, report_job, database, tmp_path):
         "eval_time_start, eval_time_end, configure_time_start, configure_time_end, aggregate_time_start, "
         "aggregate_time_end",
         "client_info.csv": "client_id, device_name, dev_type",
+        "bofl_meters.csv": "client_id, covers",
     }
     third = files["hw_metrics.csv"][2]
     assert [float(third[name]) for name in ("power_consumption", "n_bytes_sent", "net_usage_in")] == near(

@@ -6,8 +6,7 @@ import pytest
 
 from benchmarks.collector import rig, stages
 from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter, span
-from bofl.pacing.sensor import SENSOR_LAG_SECONDS
-from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, timeline
+from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, column, timeline
 
 WATTS = 10.0
 
@@ -50,10 +49,11 @@ def assert_adds_up(job):
         assert parts == pytest.approx([job[name]] * 2, abs=1e-5)
 
 
-def test_a_simulated_boards_stages_are_measured_through_a_lagging_noisy_sensor(database):
+@pytest.mark.parametrize("meter", [stages.JETSON, stages.COUNTER], ids=["a sensor that lags", "a counter"])
+def test_a_simulated_boards_stages_are_measured_through_a_noisy_meter(meter, database):
     draw = random.Random(1)
     rounds = [stages.drawn_round(draw) for _ in range(10)]
-    job = stages.measured_job(rounds, SENSOR_LAG_SECONDS, database)
+    job = stages.measured_job(rounds, meter, database)
     truth = stages.true_joules([one for round_ in rounds for one in round_])
     assert [job[name] for name in JOULES] == pytest.approx(list(truth.values()), rel=0.03)
     assert job["joules"] == pytest.approx(sum(truth.values()), rel=0.002)
@@ -143,7 +143,7 @@ def test_spans_that_a_clocks_offset_has_parted_are_joined():
 
 def test_a_stage_shorter_than_a_sample_is_not_charged_the_power_of_the_one_before(tmp_path):
     round_ = [("idle", 3.0, 4.0), ("evaluation", 3.05, 20.0), ("start-up", 0.1, 4.0), ("idle", 2.85, 4.0)]
-    job = stages.measured_job([[stages.Stretch(*one) for one in round_]] * 5, SENSOR_LAG_SECONDS, f"{tmp_path}/db")
+    job = stages.measured_job([[stages.Stretch(*one) for one in round_]] * 5, stages.JETSON, f"{tmp_path}/db")
     assert job["start_up_joules"] == pytest.approx(5 * 0.1 * 4.0, rel=0.2)
 
 
@@ -155,3 +155,39 @@ def test_a_baseline_that_only_some_trainings_have_gives_a_saving_but_no_sum(repo
         None,
         25,
     )
+
+
+def test_a_handler_that_is_reported_before_its_samples_gets_its_energy_when_they_come(reporter):
+    """The agent holds samples back after a jump in power, as at the start of an evaluation."""
+    reporter.push("a", [training(1, 4), *samples(0, 5), handler("evaluate", 5, 7)])
+    assert reporter.job()["by_round"][0]["evaluate_joules"] is None
+    reporter.push("a", [{**one, "watts": 2 * WATTS} for one in samples(5, 7)] + samples(7, 11))
+    first = reporter.job()["by_round"][0]
+    assert [first[f"{part}_joules"] for part in ("train", "evaluate", "wait")] == pytest.approx([30, 40, 50])
+
+
+@pytest.mark.parametrize("hole", ["a clock's correction", "a lag's correction"])
+def test_a_handler_shorter_than_a_hole_in_the_samples_has_the_power_around_it(hole, reporter):
+    before, after = ([{**one, "joules": 5.0} for one in part] for part in (samples(0, 5), samples(5, 11)))
+    if hole == "a clock's correction":
+        after = [{**one, "at": one["at"] + 0.3} for one in after]
+    else:
+        after[0]["joules"], after[1]["joules"] = 0.0, 10.0
+    reporter.push("a", [training(1, 4), handler("evaluate", 5.05, 5.25), *before, *after])
+    assert reporter.job()["by_round"][0]["evaluate_joules"] == pytest.approx(0.2 * WATTS, rel=0.15)
+
+
+def test_a_handler_during_which_the_agent_was_away_has_no_energy(reporter):
+    reporter.push("a", [training(1, 4), *samples(0, 5), handler("evaluate", 4, 9), *samples(8, 11)])
+    assert reporter.job()["by_round"][0]["evaluate_joules"] is None
+
+
+def test_a_plug_that_reads_once_a_second_gives_the_energy_of_the_job_and_of_its_longer_stages(tmp_path):
+    draw = random.Random(1)
+    rounds = [stages.drawn_round(draw) for _ in range(10)]
+    job = stages.measured_job(rounds, stages.PLUG, f"{tmp_path}/db")
+    truth = stages.true_joules([one for round_ in rounds for one in round_])
+    longer = ("start-up", "training", "validation")
+    assert [job[column(stage, "joules")] for stage in longer] == pytest.approx([truth[one] for one in longer], rel=0.02)
+    assert (job["joules"], job["boards_with_gaps"]) == (pytest.approx(sum(truth.values()), rel=0.002), 0)
+    assert job["wrap_up_joules"] == pytest.approx(truth["wrap-up"], rel=0.25), "it is as short as one reading"

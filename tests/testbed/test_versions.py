@@ -2,7 +2,7 @@
 
 In version-1/, that release's agents and server wrote the spools of a real job, on an emulated Xavier and on an Orin
 with no memory clock. Its collector stored them in the two databases, and its `bofl export` wrote the CSV files.
-In version-2/, a collector of that version stored one made-up round of a board.
+In version-2/ and version-3/, a collector of that version stored one made-up round of a board.
 """
 
 import concurrent.futures
@@ -28,7 +28,7 @@ from benchmarks.collector import rig
 from bofl.telemetry import sender
 from bofl.telemetry.channel import Channel, Endpoint
 from bofl.telemetry.spool import Spool
-from bofl.testbed import store, timeline
+from bofl.testbed import store, timeline, views
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch.collector_link import CollectorLink
 from bofl.testbed.launch.job import Collector
@@ -114,7 +114,7 @@ def test_a_collector_migrates_version_1_with_every_row_and_figure(released, star
     before = every_row(released)
     collector = start_collector("--database", released)
     job, after = staged_job(collector), every_row(released)
-    assert [one["bofl"][0]["version"] for one in (before, after)] == [1, 3]
+    assert [one["bofl"][0]["version"] for one in (before, after)] == [1, 4]
     assert_rows_are_kept(before, after)
     for row in (job, *job["by_round"], *job["by_board"]):
         known = {name: row[name] for name in timeline.JOULES if row[name] is not None}
@@ -122,6 +122,7 @@ def test_a_collector_migrates_version_1_with_every_row_and_figure(released, star
         assert sum(known.values()) == pytest.approx(row["joules"])
     assert job["training_joules"] == pytest.approx(job["train_joules"], rel=0.15), "by samples, and by the agent"
     assert (job["job_saving_top_percent"], job["training_saving_top_percent"]) == (None, pytest.approx(4.27, abs=0.01))
+    assert (job["covers"], job["coverage"]) == ("board", "Energy covers the board.")
     assert_knobs_are_named(collector)
     report(collector, "whole", [{**rig.sample(time.time()), "knobs": {"gpu_hz": 5}}], "agx-xavier")
     assert collector.view("board", name="whole")["knobs"] == {"gpu_hz": 5}
@@ -139,9 +140,24 @@ def test_version_2_is_read_as_it_is_and_migrated_with_every_row(database, start_
     assert figures == [pytest.approx(216, abs=1), pytest.approx(24, abs=1), pytest.approx(36, abs=1), None]
 
 
+def test_version_3_is_read_and_migrated_whole_and_its_boards_were_jetsons(database, start_collector, report):
+    before = every_row(restored(database, RELEASED.with_name("version-3")))
+    with store.reading(database) as connection:
+        unmigrated = views.job(connection, "old")
+    assert every_row(database) == before
+    collector = start_collector("--database", database)
+    assert_rows_are_kept(before, every_row(database))
+    for job in (unmigrated, collector.view("job", id="old")):
+        (round_,), (board,) = job["by_round"], job["by_board"]
+        assert [round_[name] for name in ("joules", "train_joules", "evaluate_joules")] == pytest.approx([276, 216, 24])
+        assert {job["covers"], job["job_covers"], board["covers"], board["train_covers"]} == {"board"}
+    report(collector, "vm", rig.with_meter(rig.board_records("old", 1.7e9, 1), None), "pc")
+    assert collector.view("job", id="old")["left_out"] == ["vm"], "a new row does not take the old rows' value"
+
+
 def test_a_migration_that_fails_at_its_last_step_changes_nothing(released):
     def fail(connection, cursor, statement, *_):
-        if statement.startswith("CREATE INDEX trainings_on_page"):
+        if statement.startswith("INSERT INTO round_energies"):
             raise sqlalchemy.exc.OperationalError(statement, None, OSError("the disk is full"))
 
     before = every_row(released)
@@ -183,16 +199,17 @@ def test_a_migration_that_is_killed_changes_nothing_and_two_at_once_then_both_su
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", meet)
     after = every_row(released)
-    assert after["bofl"] == [{"version": 3, "writer": None}], "so a released collector ends at its next write"
+    assert after["bofl"] == [{"version": 4, "writer": None}], "so a released collector ends at its next write"
     assert_rows_are_kept(before, after)
 
 
-def test_a_launch_is_refused_at_once_by_a_running_collector_that_would_refuse_its_records(tmp_path):
+@pytest.mark.parametrize("about", [{}, {"version": sender.VERSION}], ids=["refuses records", "lacks figures"])
+def test_a_launch_is_refused_at_once_by_a_running_collector_of_an_earlier_release(about, tmp_path):
     class Released(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps({"port": 1, "keys": False}).encode())
+            self.wfile.write(json.dumps({"port": 1, "keys": False, **about}).encode())
 
     with http.server.HTTPServer(("127.0.0.1", 0), Released) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -232,7 +249,7 @@ def test_a_sender_keeps_its_records_from_an_older_collector_and_says_why(collect
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("CREATE TABLE bofl (version); INSERT INTO bofl VALUES (4)", "from a later release"),
+        ("CREATE TABLE bofl (version); INSERT INTO bofl VALUES (5)", "from a later release"),
         ("CREATE TABLE jobs (mine)", "not a collector's database"),
     ],
 )

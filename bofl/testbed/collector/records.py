@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from bofl.figures import MOST_WATTS
 from bofl.figures.coverage import COVERS
 from bofl.protocol import JOB_ID
 from bofl.testbed import version_1
@@ -18,7 +19,7 @@ JobId = Annotated[str, Meta(pattern=rf"^{JOB_ID}\Z")]
 Figure = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(ge=0, le=1e8)]
-Watts = Annotated[float, Meta(gt=0, le=1e4)]
+Watts = Annotated[float, Meta(gt=0, le=MOST_WATTS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Bytes = Annotated[int, Meta(ge=0, le=10**12)]  # of one message, so that their sums fit too
 Covers = Annotated[str, Meta(pattern=rf"^{COVERS}\Z")]
@@ -207,7 +208,8 @@ class Totals(_Record):
     nodes: Count | None = None
     unmeasured_nodes: Count | None = None
     note: Words | None = None
-    covers: Words | None = None  # as `Coverage` lists it
+    covers: Words | None = None  # these two as `Coverage` lists them
+    job_covers: Words | None = None
 
 
 class End(_Record):

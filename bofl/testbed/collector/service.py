@@ -46,7 +46,8 @@ def serve(database: str, host: str, port: int, web_port: int, keys: Keys | None,
         with store.database_errors(database):
             intake = Intake(engine)
         token = None if keys is None or is_loopback(host) else keys.token
-        app = make_app(engine, token, {"port": port, "keys": bool(keys), "version": sender.VERSION})
+        about = {"port": port, "keys": bool(keys), "version": sender.VERSION, "database_version": store.VERSION}
+        app = make_app(engine, token, dict(about))
         web = uvicorn.Server(uvicorn.Config(app, log_level="error", server_header=False, timeout_graceful_shutdown=2))
         thread = threading.Thread(target=web.run, args=([web_socket],), name="web")
         thread.start()

@@ -12,20 +12,21 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from sqlalchemy import Connection, bindparam, text
 
+from bofl.figures.coverage import Coverage
 from bofl.testbed import metering
 from bofl.testbed.store import Row
 from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, board_timeline, column
 
 _BY_STAGE = [*JOULES, *SECONDS]
 _KNOWN_WITHOUT_SPANS = ("training", "evaluation", "other")
-_ROUNDS = "SELECT m.job, m.board, m.has_spans, r.round, r.began_at, r.ended_at"
+_ROUNDS = "SELECT m.job, m.board, m.has_spans, m.covers, r.round, r.began_at, r.ended_at"
 _UNSETTLED = f"{_ROUNDS} FROM members m JOIN rounds r ON r.job = m.job AND r.round > m.settled WHERE m.{{}} IN :names"
 # A cross join has SQLite begin with the few rounds that match, and not with all that a board ever took part in.
 _SETTLED = f"""
     {_ROUNDS}, {", ".join(f"e.{name}" for name in _BY_STAGE)} FROM rounds r CROSS JOIN members m CROSS JOIN energies e
     WHERE m.job = r.job AND e.job = r.job AND e.round = r.round AND e.board = m.board AND m.board IN :names AND {{}}"""
 _ADD_ROUNDS = text("""
-    UPDATE members SET settled = :round, gaps = gaps + :gap, joules = joules + :known,
+    UPDATE members SET settled = :round, gaps = gaps + :gap, joules = joules + :known, covers = :covers,
     idle_watts = COALESCE(:idle_watts, idle_watts) WHERE job = :job AND board = :board""")
 _ADD_STAGES = text(f"""
     UPDATE members SET {", ".join(f"{name} = COALESCE({name} + :{name}, :{name}, {name})" for name in _BY_STAGE)}
@@ -62,12 +63,14 @@ class Settlement:
         for (job, name), by_round in self._due.items():
             board, rounds = self._boards[name], [by_round[number] for number in sorted(by_round)]
             change: Row = {"job": job, "board": name, **dict.fromkeys(_BY_STAGE)}
+            covers = rounds[0]["covers"]
             for before, energy in zip(rounds, self._measured(job, board, rounds), strict=True):
                 key, joules = {"job": job, "board": name, "round": before["round"]}, energy["joules"]
                 energies.append({**key, **energy})
                 if _BY_STAGE[0] not in before:  # it is settled for the first time
                     counts = {"gap": int(joules is None), "known": joules or 0.0, "idle_watts": board["idle_watts"]}
-                    new_rounds.append({**key, **counts})
+                    covers = Coverage.of(filter(None, (covers, energy["covers"]))).covers
+                    new_rounds.append({**key, **counts, "covers": covers})
                 for part in _BY_STAGE:
                     if energy[part] is not None:
                         change[part] = (change[part] or 0.0) + energy[part] - (before.get(part) or 0.0)
@@ -103,17 +106,23 @@ class Settlement:
 def _energy(
     spans: list[Span], began_at: float, ended_at: float, totals: Mapping[float, metering.Sampled], stages: Iterable[str]
 ) -> Row:
-    """A round's figures from the part of the timeline that covers it. A short gap has the round's mean power."""
-    seconds = ended_at - began_at
-    watts = totals[ended_at].since(totals[began_at]).mean_watts(seconds)
-    energy: Row = {"seconds": seconds, "joules": watts * seconds if watts else None, **dict.fromkeys(_BY_STAGE)}
-    if not watts:
+    """A round's figures from the part of the timeline that covers it. A short gap has the round's mean power.
+
+    A board with no meter still has its time by stage.
+    """
+    seconds, whole = ended_at - began_at, totals[ended_at].since(totals[began_at])
+    watts = whole.mean_watts(seconds)
+    energy: Row = {"seconds": seconds, "joules": watts * seconds if watts else None, "covers": whole.covers}
+    energy.update(dict.fromkeys(_BY_STAGE))
+    if whole.metered and not watts:
         return energy
-    energy.update({column(stage, unit): 0.0 for stage in stages for unit in ("joules", "seconds")})
+    units = ("joules", "seconds") if watts else ("seconds",)
+    energy.update({column(stage, unit): 0.0 for stage in stages for unit in units})
     for span in spans:
         part = Span(max(began_at, span.began_at), min(ended_at, span.ended_at), span.stage)
         sampled = totals[part.ended_at].since(totals[part.began_at])
-        stage = part.stage_given(sampled.seconds)
-        energy[column(stage, "joules")] += sampled.joules + (part.seconds - sampled.seconds) * watts
+        stage = part.stage_given(sampled)
         energy[column(stage, "seconds")] += part.seconds
+        if watts:
+            energy[column(stage, "joules")] += sampled.joules + (part.seconds - sampled.seconds) * watts
     return energy

@@ -8,20 +8,24 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Table, bindparam, text
 from sqlalchemy.dialects import postgresql, sqlite
 
 from bofl.testbed import metering, store
 from bofl.testbed.collector import records
 from bofl.testbed.collector.settling import Settlement
 from bofl.testbed.store import Row
+from bofl.testbed.sums import SUMS
 
 LEAST_STEP_SECONDS = 0.001  # a board's samples stay in order, whatever is done to either clock
 _ascii_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_TRAFFIC = """
-    SELECT job, round, stage, COUNT(download_bytes) AS downloads, COUNT(upload_bytes) AS uploads,
-        CAST(SUM(download_bytes) AS BIGINT) AS download_bytes, CAST(SUM(upload_bytes) AS BIGINT) AS upload_bytes
-    FROM messages WHERE job = :job AND round = :round GROUP BY job, round, stage"""
+_LATEST = ("watts", "covers", "celsius", "knobs", "cpu_percent", "gpu_percent")  # of a sample, in its board's row
+_HANDLERS = text("""
+    SELECT board, job, round, began_at, ended_at FROM stages
+    WHERE board IN :names AND ended_at >= :since AND joules IS NULL""").bindparams(bindparam("names", expanding=True))
+_SET_HANDLER = text("""
+    UPDATE stages SET joules = :joules, covers = :covers
+    WHERE board = :board AND ended_at = :ended_at AND began_at = :began_at""")
 
 
 class Transaction:
@@ -33,9 +37,9 @@ class Transaction:
         self._upserts: dict[tuple[Table, tuple[object, ...]], Row] = defaultdict(dict)  # by key
         self._heard: set[str] = set()
         self._jobs_with_new_rounds: set[str] = set()
-        self._rounds_with_new_messages: set[tuple[str, int]] = set()
+        self._stale_sums: dict[str, set[tuple[object, ...]]] = defaultdict(set)  # by table: keys with new records
         self._changed_since: dict[str, float] = {}  # by board: the earliest moment whose stage a new record tells
-        self._stages: list[Row] = []
+        self._unpriced_since: dict[str, float] = {}  # by board: a handler that ends then or later may lack its energy
         self.settlement = Settlement(connection, boards)
 
     def board(self, header: records.Header) -> Row:
@@ -52,10 +56,12 @@ class Transaction:
     def insert(self, table: Table, row: Row) -> None:
         """Add the row, unless there is one with its key."""
         self._inserts[table].append(row)
+        self._changed(table, row)
 
     def upsert(self, table: Table, row: Row) -> None:
         """Add the row, or replace those columns of the one with its key."""
         self._upserts[table, tuple(row[column.name] for column in table.primary_key)].update(row)
+        self._changed(table, row)
 
     def add_from_board(self, board: Row, record: records.BoardRecord) -> None:
         if isinstance(record, records.Sample):
@@ -78,7 +84,6 @@ class Transaction:
             self.upsert(store.totals, _row(store.totals, record))
         elif isinstance(record, records.Message):
             self.upsert(store.messages, _row(store.messages, record))
-            self._rounds_with_new_messages.add((record.job, record.round))
         else:
             self.insert(store.rounds, _row(store.rounds, record))
             self._jobs_with_new_rounds.add(record.job)
@@ -88,22 +93,46 @@ class Transaction:
         for name in self._heard:
             self.upsert(store.boards, self._boards[name])
         self._write()
-        for row in self._stages:  # now that the samples before them are stored
-            span = self._boards[row["board"]]["number"], row["began_at"], row["ended_at"]
-            self.insert(store.stages, {**row, "joules": metering.joules_between(self.connection, *span)})
-        for job, round_ in self._rounds_with_new_messages:
-            for row in store.rows(self.connection, _TRAFFIC, job=job, round=round_):
-                self.upsert(store.traffic, row)
-        self._write()
+        self._price_handlers()
         self.settlement.add_changed(self._changed_since)
         self.settlement.add_unsettled("board", self._heard)
         self.settlement.add_unsettled("job", self._jobs_with_new_rounds)
         for row in self.settlement.settle():
             self.upsert(store.energies, row)
         self._write()
+        for name, keys in self._stale_sums.items():
+            self.connection.execute(_summing(name), [dict(zip(SUMS[name].key, key, strict=True)) for key in keys])
+
+    def _changed(self, table: Table, row: Row) -> None:
+        for name in _sums_of(table.name):
+            if None not in (key := tuple(row[column] for column in SUMS[name].key)):
+                self._stale_sums[name].add(key)
+
+    def _may_lack_energy(self, board: Row, since: float) -> None:
+        self._unpriced_since[board["board"]] = min(since, self._unpriced_since.get(board["board"], since))
+
+    def _price_handlers(self) -> None:
+        """Give their energy to the handlers that the samples have passed.
+
+        A handler's record often comes before them, since the agent holds a sample back when the power has jumped.
+        """
+        if not (since := self._unpriced_since):
+            return
+        found = self.connection.execute(_HANDLERS, {"names": list(since), "since": min(since.values())}).mappings()
+        priced = []
+        for row in list(map(dict, found)):
+            board = self._boards[row["board"]]
+            if since[row["board"]] <= row["ended_at"] <= (board["sampled_at"] or 0.0):
+                span = board["number"], row["began_at"], row["ended_at"]
+                row["joules"], row["covers"] = metering.energy_between(self.connection, *span)
+                priced.append(row)
+                self._changed(store.stages, row)
+        if priced:
+            self.connection.execute(_SET_HANDLER, priced)
 
     def _add_sample(self, board: Row, sample: records.Sample) -> None:
         row = asdict(sample)
+        self._may_lack_energy(board, board["sampled_at"] or 0.0)
         row["at"] = board["sampled_at"] = max(sample.at, (board["sampled_at"] or 0.0) + LEAST_STEP_SECONDS)
         row["seconds"] = sample.seconds if sample.watts else 0.0
         row["joules"] = sample.joules if row["seconds"] else None
@@ -112,7 +141,7 @@ class Transaction:
         row["total_seconds"] = board["total_seconds"] = board["total_seconds"] + row["seconds"]
         row["number"], row["rails"] = board["number"], _ascii_json(sample.rails)
         row["knobs"] = msgspec.json.encode(sample.knobs).decode()
-        board.update(watts=sample.watts, celsius=sample.celsius, knobs=row["knobs"])
+        board.update({name: row[name] for name in _LATEST})
         self.insert(store.samples, row)
 
     def _add_work(self, board: Row, record: records.Span | records.Stage | records.Training) -> None:
@@ -122,7 +151,8 @@ class Transaction:
             self.insert(store.spans, _row(store.spans, record, board=name))
             member = {"has_spans": True}
         elif isinstance(record, records.Stage):
-            self._stages.append(_row(store.stages, record, board=name))
+            self.insert(store.stages, _row(store.stages, record, board=name, covers=board["covers"]))
+            self._may_lack_energy(board, record.at)
             member = {"node": record.node, "client": record.client}
         elif record.stage == "evaluate":
             self.insert(store.evaluations, _row(store.evaluations, record, board=name))
@@ -130,7 +160,7 @@ class Transaction:
             self._add_training(board, record)
         if record.job is not None:
             key = {"job": record.job, "board": name}
-            self.insert(store.members, {**key, "settled": -1, "gaps": 0, "joules": 0.0, "staged": True})
+            self.insert(store.members, {**key, "settled": -1, "gaps": 0, "joules": 0.0, "staged": True, "covers": None})
             self.upsert(store.members, {**key, **member})
 
     def _add_training(self, board: Row, training: records.Training) -> None:
@@ -156,6 +186,20 @@ class Transaction:
         self._upserts.clear()
         for (table, replaced), rows in statements.items():
             self.connection.execute(_statement(self.connection.dialect.name, table, replaced), rows)
+
+
+@functools.cache
+def _sums_of(table: str) -> list[str]:
+    return [name for name, sums in SUMS.items() if sums.source == table]
+
+
+@functools.cache
+def _summing(name: str) -> Any:
+    """The statement that works out one row of a table of `SUMS` anew."""
+    sums = SUMS[name]
+    replaced = ", ".join(f"{column} = excluded.{column}" for column in sums.columns)
+    query = sums.query(of_one_key=True)
+    return text(f"INSERT INTO {name} {query} ON CONFLICT ({', '.join(sums.key)}) DO UPDATE SET {replaced}")
 
 
 @functools.cache

@@ -17,6 +17,7 @@ from typing import Any
 from bofl.telemetry.channel import DEFAULT_PORT, Channel, Endpoint, url_of
 from bofl.telemetry.sender import PUSH_SECONDS, VERSION, Sender
 from bofl.telemetry.spool import WALL_CLOCK, Spool, boot_clock
+from bofl.testbed import store
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.keys import SERVER_KEY, Keys
 from bofl.testbed.launch.job import Collector
@@ -52,7 +53,8 @@ class CollectorLink:
         if found is None or (found["port"], found["keys"]) != (self.port, bool(keys)):
             fix = "set collector.web_port and .port to free ones, or collector.keys and .port to that collector's"
             raise TestbedError(f"what answers at {self._web} is not the collector that the job describes: {fix}")
-        if found.get("version", 1) < VERSION:  # it would refuse all of the job's records
+        # It would refuse all of the job's records, or lack some of its figures.
+        if found.get("version", 1) < VERSION or found.get("database_version", 1) < store.VERSION:
             raise TestbedError(f"the collector at {self._web} is from an earlier release of BoFL: stop or upgrade it")
 
     @property

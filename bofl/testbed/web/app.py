@@ -36,7 +36,7 @@ HEADERS = {
     "Cache-Control": "no-cache",
 }
 VIEWS: dict[str, Callable[[Connection, QueryParams], Any]] = {
-    "fleet": lambda connection, _: {"now": time.time(), "boards": views.fleet(connection)},
+    "fleet": lambda connection, _: _fleet(connection),
     "jobs": lambda connection, _: {"now": time.time(), "jobs": views.jobs(connection)},
     "job": lambda connection, query: {
         "now": time.time(),
@@ -78,6 +78,11 @@ def make_app(engine: Engine, token: str | None, about: dict[str, object]) -> Sta
         Mount("/", StaticFiles(packages=STATIC_FOLDERS, html=True)),
     ]
     return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)])
+
+
+def _fleet(connection: Connection) -> dict[str, Any]:
+    now, boards = time.time(), views.fleet(connection)
+    return {"now": now, "boards": boards, "power": views.fleet_power(boards, now)}
 
 
 def _refusal(request: Request, token: str | None) -> Response | None:

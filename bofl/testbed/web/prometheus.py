@@ -7,15 +7,19 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from sqlalchemy import Connection
 
+from bofl.figures.coverage import UNKNOWN
 from bofl.figures.savings import Saving
 from bofl.telemetry.sender import QUIET_SECONDS
 from bofl.testbed import timeline, views
 from bofl.testbed.store import Row
 
+NO_METER = "none"
 # By column: the metric's name and meaning. Prometheus's counters end in _total.
 LIVE = {
-    "watts": ("power_watts", "The whole board's power."),
+    "watts": ("power_watts", "The power of what the board's meter covers."),
     "celsius": ("temperature_celsius", "The hottest thermal zone."),
+    "cpu_percent": ("cpu_load_percent", "The CPU's load, 100 for each core."),
+    "gpu_percent": ("gpu_load_percent", "The GPU's load."),
 }
 OF_BOARDS = {
     "seen_at": ("last_seen_timestamp_seconds", "When the board last reported."),
@@ -30,6 +34,11 @@ OF_BOARDS = {
     "rounds": ("rounds_total", "Rounds of training."),
     "late_rounds": ("late_rounds_total", "Rounds that ended past their deadline."),
     "lost_records": ("lost_records_total", "Records that the board dropped, or that were malformed."),
+}
+# What the figures cover stands in metrics of its own, so that a change of meter starts no new series of the others.
+OF_METERS = {"one": ("meter_info", f"1, with what the board's meter covers: {NO_METER} if it has none.")}
+OF_JOBS_METERS = {
+    "boards": ("boards", f"The job's boards by what their meters cover. Its energy leaves out {NO_METER}.")
 }
 OF_JOBS = {
     "rounds": ("rounds_total", "Rounds finished."),
@@ -63,13 +72,24 @@ class _Snapshot:
             for stage in timeline.STAGES
         ]
         savings = [_savings(row, baseline) for row in self._jobs for baseline in Saving._fields]
+        meters = [
+            {**row, "covers": row["covers"] or (UNKNOWN if row["watts"] else NO_METER), "one": 1}
+            for row in self._boards
+        ]
+        jobs_meters = [
+            {"job": row["job"], "covers": covers, "boards": count or None}
+            for row in self._jobs
+            for covers, count in {**row["meters"], NO_METER: len(row["left_out"])}.items()
+        ]
         # Prometheus keeps the label "job" for itself.
         board_labels, job_labels = {"board": "board", "device": "device"}, {"job_id": "job"}
         for subject, columns, rows, labels in (
             ("board", LIVE, fresh, board_labels),
             ("board", knobs, levels, board_labels),
             ("board", OF_BOARDS, self._boards, board_labels),
+            ("board", OF_METERS, meters, {**board_labels, "covers": "covers"}),
             ("job", OF_JOBS, self._jobs, job_labels),
+            ("job", OF_JOBS_METERS, jobs_meters, {**job_labels, "covers": "covers"}),
             ("job", OF_STAGES, stages, {**job_labels, "stage": "stage"}),
             ("job", OF_BASELINES, savings, {"job_id": "job_id", "baseline": "baseline"}),
         ):

@@ -4,16 +4,20 @@ import * as ui from "./parts.js";
 const QUIET_SECONDS = 90;  // as in bofl/telemetry/sender.py
 const SPANS = { "5 minutes": 300, "hour": 3600, "day": 86400, "week": 604800 };
 const SHADES = { training: "rgba(0, 114, 178, 0.13)", evaluation: "rgba(230, 159, 0, 0.35)" };
-const KNOB_NAMES = new Map([["cpu", "CPU"], ["gpu", "GPU"], ["emc", "Memory"]]);
+const KNOB_NAMES = new Map([["cpu", "CPU"], ["gpu", "GPU"], ["emc", "Memory"], ["mem", "Memory"]]);
 
 // How to show the knob in a column such as gpu_hz, which is its name and its unit.
 function knob(column) {
   const [, name, unit] = column.match(/(.*)_(.*)/), clock = unit === "hz";
   const level = ({ knobs }) => (clock && knobs[column] ? Math.round(knobs[column] / 1e6) : knobs[column]);
-  return { name: KNOB_NAMES.get(name) ?? name, unit: clock ? "MHz" : unit, clock, level };
+  const [, kind, which] = name.match(/([a-z]*)_?(.*)/);  // such as cpu_little, or gpu1 for a second card
+  return { name: KNOB_NAMES.has(kind) ? `${KNOB_NAMES.get(kind)} ${which}`.trim() : name, unit: clock ? "MHz" : unit, clock, level };
 }
 const knobsOf = (rows) => [...new Set(rows.flatMap((row) => Object.keys(row.knobs)))].map(knob);
+const levels = (row) => knobsOf([row]).map(({ name, unit, level }) => `${name} ${ui.text(level(row))} ${unit}`);
+const unbroken = (words) => words.replaceAll(" ", "\u00a0");
 
+export const meter = (row) => row.meter ?? "no meter";
 export const device = (board) => ui.text(board.device) + (board.emulated ? " (emulated)" : "");
 
 export function fleetPage(main) {
@@ -21,30 +25,30 @@ export function fleetPage(main) {
   const quiet = (board) => now - board.seen_at > QUIET_SECONDS;
   const current = (board) => now - board.sampled_at < QUIET_SECONDS;  // a backlog's samples are not
   const filter = ui.element("input", { type: "search", placeholder: "Filter by name, device or task", size: 30 });
-  const totals = ui.cards(), boards = ui.table((rows) => ({
+  const totals = ui.cards(), coverage = ui.note(), boards = ui.table({
     "Board": (board) => ui.link(board.board, "board", { name: board.board }),
-    "Device": device,
+    "Device\nand its knobs": (board) => ui.withSmall(device(board), current(board) ? levels(board).map(unbroken).join(", ") : ""),
     "Task": (board) => ui.text(board.task),
     "Phase": (board) => ui.text(board.phase),
-    "Power": (board) => ui.watts(current(board) ? board.watts : null),
+    "Power\nand what it covers": (board) => ui.withSmall(ui.watts(current(board) ? board.watts : null), board.covers ?? meter(board)),
+    "CPU load": (board) => ui.percent(current(board) ? board.cpu_percent : null),
     ...ui.savingColumn("training"),
     "Late rounds": (board) => ui.badIf(board.late_rounds, `${board.late_rounds} of ${board.rounds}`),
     "Last seen": (board) => ui.badIf(quiet(board), now - board.seen_at > 5 ? `${ui.duration(now - board.seen_at)} ago` : "now"),
-    ...Object.fromEntries(knobsOf(rows).map(({ name, unit, level }) =>
-      [`${name}, ${unit}`, (board) => ui.text(current(board) ? level(board) : null)])),
-  }), ["Board", "Device", "Task", "Phase"], "No board to show. Set collector in each agent's settings, or run bofl launch.");
-  main.append(ui.element("h1", {}, "Fleet"), totals, ui.element("div", { className: "controls" }, filter), boards);
+  }, ["Board", "Device\nand its knobs", "Task", "Phase"], "No board to show. Set collector in each agent's settings, or run bofl launch.");
+  main.append(ui.element("h1", {}, "Fleet"), totals, coverage, ui.element("div", { className: "controls" }, filter), boards);
 
   async function update() {
     const fleet = await ui.ask("fleet");
     now = fleet.now;
-    const reporting = fleet.boards.filter((board) => !quiet(board)), powered = reporting.filter((board) => current(board) && board.watts);
+    const reporting = fleet.boards.filter((board) => !quiet(board));
     const sum = (rows, name) => rows.reduce((total, row) => total + row[name], 0);
     totals.show({
       "boards reporting": `${reporting.length} of ${fleet.boards.length}`,
-      "their power": ui.watts(powered.length ? sum(powered, "watts") : null),
+      "their power": ui.watts(fleet.power.watts),
       "records lost": sum(fleet.boards, "lost_records"),
     });
+    coverage.textContent = fleet.power.watts ? fleet.power.coverage : "";
     const wanted = filter.value.toLowerCase();
     boards.show(fleet.boards.filter((one) => `${one.board} ${one.device} ${one.task}`.toLowerCase().includes(wanted)));
   }
@@ -65,7 +69,7 @@ export function boardPage(main, query) {
     "Phase": (row) => ui.text(row.phase),
     "Time": (row) => ui.badIf(row.late, ui.duration(row.ended_at - row.began_at) + (row.late ? ", late" : "")),
     "Allowed": (row) => ui.duration(row.deadline),
-    "Energy": (row) => ui.joules(row.joules),
+    "Energy": (row) => ui.withSmall(ui.joules(row.joules), row.meter ?? ""),
     "Under the governors": (row) => ui.joules(row.governors_joules),
     "At top clocks": (row) => ui.joules(row.top_joules),
     "Note": (row) => ui.element("span", { title: row.reason ?? "" }, row.reason ?? ""),
@@ -87,7 +91,7 @@ export function boardPage(main, query) {
 
   async function update() {
     const board = await ui.ask("board", asked), first = !history.data;
-    about.textContent = `${device(board)}. Last seen ${ui.moment(board.seen_at)}.`;
+    about.textContent = `${device(board)}. ${board.meter ? `Its meter covers ${board.meter}` : "It has no meter, so its energy is unknown"}. Last seen ${ui.moment(board.seen_at)}.`;
     totals.show({
       "last power": ui.watts(board.watts),
       "idle power": ui.watts(board.idle_watts),
@@ -125,13 +129,13 @@ function showHistory(plot, board) {
   const lines = [
     ...rails.map((name, index) => line(name, "Power (W)", (point) => point.rails[name],
       { width: 1, color: ui.COLOURS[3 + (index % 4)], dash: index < 4 ? "solid" : "dash" })),
-    line("whole board", "Power (W)", (point) => point.watts, { width: 2, color: "#1d2430" }),
+    line(board.meter ?? "power", "Power (W)", (point) => point.watts, { width: 2, color: "#1d2430" }),
     ...knobs.map(({ name, unit, clock, level }, index) =>
       line(name + (clock ? " clock" : ""), `${clock ? "Clocks" : "Knobs"} (${unit})`, level, { color: ui.COLOURS[index % ui.COLOURS.length], shape: "vh" })),
     line("CPU load", "Load (%), °C", (point) => point.cpu_percent, { color: ui.COLOURS[0], dash: "dot" }),
     line("GPU load", "Load (%), °C", (point) => point.gpu_percent, { color: ui.COLOURS[1], dash: "dot" }),
     line("temperature", "Load (%), °C", (point) => point.celsius, { color: "#b3261e" }),
-  ];
+  ].filter(({ y }) => y.length === 0 || y.some((value) => value !== null));  // a board may have no meter, GPU or thermometer
   const panels = [...new Set(lines.map((one) => one.panel))], suffix = (panel) => (panel === panels[0] ? "" : panels.indexOf(panel) + 1);
   const shade = (fillcolor) => (row) => ({
     type: "rect", x0: date(row.began_at), x1: date(row.ended_at), yref: "paper", y0: 0, y1: 1,
@@ -157,7 +161,7 @@ function frontTraces(points) {
   const top = rows.reduce((best, row) => (sum(row) > sum(best) ? row : best), rows[0]);
   const trace = (name, own, mode, marker) => ({
     name, mode, marker, line: { color: ui.COLOURS[0] }, x: own.map((row) => row.seconds), y: own.map((row) => row.joules),
-    text: own.map((row) => knobsOf([row]).map(({ name, unit, level }) => `${name} ${level(row)} ${unit}`).join("<br>")),
+    text: own.map((row) => levels(row).join("<br>")),
   });
   return [
     trace("settings measured", rows, "markers", { color: "#b0b0b0" }),

@@ -1,5 +1,5 @@
 // The list of jobs, one job, and jobs side by side.
-import { device } from "./boards.js";
+import { device, meter } from "./boards.js";
 import * as ui from "./parts.js";
 import { jobStages, legend, shareBar, stagesOf, stagesSideBySide } from "./stages.js";
 
@@ -13,13 +13,17 @@ const TO_ACCURACY = "Time and energy to accuracy run until the target has held f
 const jobLink = (job) => ui.link(job.name ?? job.job, "job", { id: job.job });
 const settings = (job) => Object.entries(job.settings).map(([key, value]) => `${key} ${value}`).join(", ");
 const energy = (job) => (job.joules && job.lower_bound ? "≥ " : "") + ui.joules(job.joules);
+// What the energy covers, in a few words. The whole sentence shows on hovering.
+const covers = (job) => ui.element("small", { title: job.coverage }, [
+  job.unlike_meters ? "unlike meters" : job.covers, job.left_out.length && `${job.left_out.length} left out`,
+].filter(Boolean).join(", "));
 const state = (job, now) => job.outcome ?? (now - job.seen_at > SILENT_SECONDS ? "silent" : "running");
 const column = (job, name) => job.by_round.map((row) => row[name]);
 const scaled = (values, factor) => values.map((value) => (value === null ? null : value * factor));
 // Apps report accuracy as a share or in percent.
 const percentFactor = (job) => (column(job, "accuracy").some((value) => value > 1) ? 1 : 100);
 const toTarget = (job, format, name) => (job.target !== null && job.round_at_target === null ? "not reached" : format(job[name]));
-const energyToTarget = (job) => (job.joules_to_accuracy && job.unmeasured_nodes ? "≥ " : "") + toTarget(job, ui.joules, "joules_to_accuracy");
+const energyToTarget = (job) => (job.joules_to_accuracy && (job.unmeasured_nodes || job.left_out.length) ? "≥ " : "") + toTarget(job, ui.joules, "joules_to_accuracy");
 const traffic = (job) => ui.bytes(job.download_bytes === null ? null : job.download_bytes + job.upload_bytes);
 const roundAxis = (...jobs) => ({ xaxis: ui.axis("Round", { dtick: Math.ceil(Math.max(1, ...jobs.map((job) => job.rounds)) / 10) }) });
 
@@ -42,8 +46,7 @@ function caveats(job) {
   return [
     job.by_board.some((board) => board.emulated) && "Energy from emulated boards is not a measurement.",
     job.unmeasured_nodes && `Energy leaves out at least ${job.unmeasured_nodes} nodes, which have sent no data.`,
-    job.job_unmeasured_nodes && `The whole job's saving leaves out ${job.job_unmeasured_nodes} of ${job.nodes} nodes.`,
-    job.note && `${job.note[0].toUpperCase()}${job.note.slice(1).replace(/\.$/, "")}.`,
+    job.note && `Of the whole job's saving: ${job.note.replace(/\.$/, "")}.`,
     job.rounds && !job.has_totals && "Its server, of an earlier release, reported no saving for the whole job.",
     job.by_board.some((board) => !board.has_spans) && "An agent of an earlier release tells only training and evaluation from the rest, "
       + "which is shown as other. Its estimate for top clocks may include a wait.",
@@ -74,16 +77,15 @@ export function jobsPage(main) {
   });
   const jobs = ui.table({
     "": tick,
-    "Job": (job) => ui.element("div", {}, jobLink(job), ui.element("small", {}, job.job)),
+    "Job": (job) => ui.withSmall(jobLink(job), job.job),
     ...ui.savingColumn("job"),
     ...ui.savingColumn("training"),
-    "State\nand its start": (job) =>
-      ui.element("div", {}, ui.badIf(job.outcome === "failed", state(job, now)), ui.element("small", {}, ui.moment(job.began_at))),
+    "State\nand its start": (job) => ui.withSmall(ui.badIf(job.outcome === "failed", state(job, now)), ui.moment(job.began_at)),
     "Rounds": (job) => job.rounds,
     "Boards": (job) => job.boards,
     "Accuracy": (job) => ui.accuracy(job.accuracy),
     "Time": (job) => ui.duration(job.seconds),
-    "Energy\nby stage": (job) => ui.element("div", {}, energy(job), job.joules ? shareBar(job) : ""),
+    "Energy\nby stage": (job) => ui.element("div", {}, energy(job), job.joules ? shareBar(job) : "", covers(job)),
     "Traffic": traffic,
     "Updates lost": (job) => ui.badIf(job.lost_updates, ui.text(job.lost_updates)),
   }, ["", "Job", "State\nand its start"], "No job has reported yet. Run bofl launch, or set BOFL_COLLECTOR for a Flower server.");
@@ -98,10 +100,10 @@ export function jobsPage(main) {
 export function jobPage(main, query) {
   let span;
   const title = ui.element("h1", {}, query.get("id") ?? ""), about = ui.note("Waiting for the job to report.");
-  const savings = ui.cards("savings"), totals = ui.cards(), toAccuracy = ui.cards(), stages = jobStages();
+  const savings = ui.cards("savings"), totals = ui.cards(), coverage = ui.note(), toAccuracy = ui.cards(), stages = jobStages();
   const gain = accuracyPlot("Energy so far (kJ)");
-  const spent = ui.plot(330, { barmode: "stack", yaxis: ui.axis("Energy of all boards (J)") });
-  const trained = ui.plot(330, { yaxis: ui.axis("Energy of all boards (J)") });
+  const spent = ui.plot(330, { barmode: "stack", yaxis: ui.axis("Energy of the boards (J)") });
+  const trained = ui.plot(330, { yaxis: ui.axis("Energy of the boards (J)") });
   const messages = ui.table({
     "Message": (row) => row.kind,
     "Count": (row) => row.count,
@@ -110,9 +112,9 @@ export function jobPage(main, query) {
   }, ["Message"], "The server has reported none.");
   const times = ui.plot(330, { barmode: "stack", yaxis: ui.axis("Time (s)", { rangemode: "tozero" }) });
   const devices = ui.table({
-    "Device": (row) => row.device,
+    "Device": (row) => ui.withSmall(row.device, row.meter ?? ""),
     "Mean time": (row) => ui.duration(row.trainings ? row.train_seconds / row.trainings : null),
-    "Mean energy": (row) => ui.joules(row.train_joules && row.train_joules / row.trainings),
+    "Mean energy": (row) => ui.joules(row.train_joules && row.train_joules / row.measured_trainings),
     "EDP, J·s": (row) => ui.figure(row.edp_joule_seconds),
     "EDP of a minibatch, J·s": (row) => ui.figure(row.batch_edp_joule_seconds),
   }, ["Device"]);
@@ -120,15 +122,17 @@ export function jobPage(main, query) {
   const boards = ui.table({
     "Board": boardLink,
     "Device": device,
+    "Its meter covers": (row) => (row.settled < 0 ? "–" : meter(row)),
     "Rounds": (row) => row.trainings,
     "Late": (row) => ui.badIf(row.late_trainings, row.late_trainings),
+    "Training's time": (row) => ui.duration(row.train_seconds),
     "Training's energy\nwith validation and wrap-up": (row) => ui.joules(row.train_joules),
     ...ui.savingColumn("training"),
     "Whole energy": (row) => (row.gaps && row.joules ? "≥ " : "") + ui.joules(row.joules),
     "Idle power": (row) => ui.watts(row.idle_watts),
-  }, ["Board", "Device"], "No board has reported on this job yet.");
+  }, ["Board", "Device", "Its meter covers"], "No board has reported on this job yet.");
   const pair = (...parts) => ui.element("div", { className: "pair" }, ...parts);
-  main.append(title, about, savings, ui.note(SAVINGS), totals, targetField("job", query),
+  main.append(title, about, savings, ui.note(SAVINGS), totals, coverage, targetField("job", query),
     ...(query.get("target") ? [toAccuracy, ui.note(TO_ACCURACY)] : []),
     pair(ui.section("Energy by stage", stages), ui.section("Energy by round", spent)),
     pair(ui.section("Training against the baselines", trained), ui.section("Time by round", times, ui.note(AUTO))),
@@ -146,6 +150,7 @@ export function jobPage(main, query) {
       "rounds": job.rounds, "accuracy": ui.accuracy(job.accuracy), "time": ui.duration(job.seconds), "energy": energy(job),
       "traffic": traffic(job), "late replies": ui.text(job.past_deadline), "updates lost": ui.text(job.lost_updates),
     });
+    coverage.textContent = job.rounds ? job.coverage : "";
     toAccuracy.show({ "time to accuracy": toTarget(job, ui.duration, "seconds_to_accuracy"), "energy to accuracy": energyToTarget(job) });
     messages.show(messageRows(job));
     stages.show(job);
@@ -167,7 +172,7 @@ export function jobPage(main, query) {
 
 export function comparePage(main, query) {
   const byEnergy = accuracyPlot("Energy so far (kJ)"), byTime = accuracyPlot("Time so far (min)");
-  const byRound = ui.plot(330, { yaxis: ui.axis("Energy of all boards (J)", { rangemode: "tozero" }) });
+  const byRound = ui.plot(330, { yaxis: ui.axis("Energy of the boards (J)", { rangemode: "tozero" }) });
   const figures = ui.table({
     "Job": jobLink,
     ...ui.savingColumn("job"),
@@ -175,15 +180,15 @@ export function comparePage(main, query) {
     "Rounds": (job) => job.rounds,
     "Accuracy": (job) => ui.accuracy(job.accuracy),
     "Time": (job) => ui.duration(job.seconds),
-    "Energy": energy,
+    "Energy": (job) => ui.element("div", {}, energy(job), covers(job)),
     "Traffic": traffic,
     "Updates lost": (job) => ui.text(job.lost_updates),
     "Time to accuracy": (job) => toTarget(job, ui.duration, "seconds_to_accuracy"),
     "Energy to accuracy": energyToTarget,
   }, ["Job"], "Tick the jobs to compare under Jobs.");
-  const stages = stagesSideBySide("Job", jobLink);
+  const stages = stagesSideBySide("Job", jobLink), coverage = ui.note();
   const ids = query.getAll("id"), tooMany = ids.length > MOST_COMPARED ? ` Only the first ${MOST_COMPARED} jobs are shown.` : "";
-  main.append(ui.element("h1", {}, "Jobs side by side"), targetField("compare", query), figures, ui.note(`${SAVINGS} ${TO_ACCURACY}${tooMany}`),
+  main.append(ui.element("h1", {}, "Jobs side by side"), targetField("compare", query), figures, coverage, ui.note(`${SAVINGS} ${TO_ACCURACY}${tooMany}`),
     ui.section("Energy by stage", stages, legend()),
     ui.element("div", { className: "pair" }, ui.section("Accuracy against energy", byEnergy), ui.section("Accuracy against time", byTime)),
     ui.section("Energy by round", byRound));
@@ -193,6 +198,8 @@ export function comparePage(main, query) {
     const jobs = answers.flatMap((answer) => answer.value ?? []);  // a sweep's later jobs have yet to start
     if (answers.length && !jobs.length) throw answers[0].reason;
     figures.show(jobs);
+    const alike = new Set(jobs.map((job) => job.coverage)).size <= 1;
+    coverage.textContent = alike ? jobs[0]?.coverage ?? "" : jobs.map((job) => `${job.name ?? job.job}: ${job.coverage}`).join(" ");
     stages.show(jobs);
     await byEnergy.show(jobs.map((job) => accuracyTrace(job, "total_joules", 1e-3)));
     await byTime.show(jobs.map((job) => accuracyTrace(job, "total_seconds", 1 / 60)));

@@ -19,6 +19,7 @@ export const address = (page, query) => `#${page}?${new URLSearchParams(query)}`
 export const link = (text, page, query) => element("a", { href: address(page, query), title: text }, text);
 export const note = (...text) => element("p", { className: "note" }, ...text);
 export const section = (title, ...parts) => element("section", {}, element("h2", {}, title), ...parts);
+export const withSmall = (text, small) => element("div", {}, text, element("small", {}, small));
 export const badIf = (bad, text) => element("span", { className: bad ? "bad" : "" }, text);
 
 // An unknown figure is a dash, never 0.

@@ -9,8 +9,8 @@ const COLOURS = {
 const STAGES = Object.entries(COLOURS).map(([name, colour]) =>
   ({ name, colour, joules: `${name.replace("-", "_")}_joules`, seconds: `${name.replace("-", "_")}_seconds` }));
 
-// The stages that have energy in any of these jobs, rounds or boards.
-export const stagesOf = (rows) => STAGES.filter((stage) => rows.some((row) => row[stage.joules]));
+// The stages that have energy, or time, in any of these jobs, rounds or boards.
+export const stagesOf = (rows, unit = "joules") => STAGES.filter((stage) => rows.some((row) => row[stage[unit]]));
 
 function box(className, style, ...children) {
   const made = ui.element("span", { className }, ...children);
@@ -40,19 +40,20 @@ export function jobStages() {
   const table = ui.table({
     "Stage": label,
     "Energy": (stage) => ui.joules(job[stage.joules]),
-    "Share": (stage) => ui.percent((100 * job[stage.joules]) / job.joules),
-    "Time\non each board": (stage) => ui.duration(job[stage.seconds] / job.boards),
-    "Power": (stage) => ui.watts(job[stage.joules] / job[stage.seconds]),
+    "Share": (stage) => ui.percent(job.joules && (100 * job[stage.joules]) / job.joules),
+    "Time\non each board": (stage) => ui.duration(job[stage.seconds] / (job.joules ? job.boards - job.left_out.length : job.boards)),
+    "Power": (stage) => ui.watts(job.joules && job[stage.joules] / job[stage.seconds]),
   }, ["Stage"], "No round has been measured yet."), showRows = table.show;
-  table.show = (shown) => showRows(stagesOf([(job = shown)]));
+  table.show = (shown) => showRows(stagesOf([(job = shown)], job.joules ? "joules" : "seconds"));
   return table;
 }
 
-// A row for each board or job, which `nameOf` names under `heading`, and a column for each stage.
+// A row for each board or job, which `nameOf` names under `heading`, and a column for each stage. With no meter, a row has times.
 export function stagesSideBySide(heading, nameOf) {
   return ui.table((rows) => ({
     [heading]: nameOf,
     "Shares": shareBar,
-    ...Object.fromEntries(stagesOf(rows).map((stage) => [stage.name, (row) => ui.joules(row[stage.joules])])),
+    ...Object.fromEntries(stagesOf(rows, "seconds").map((stage) =>
+      [stage.name, (row) => (row.joules ? ui.joules(row[stage.joules]) : ui.duration(row[stage.seconds]))])),
   }), [heading, "Shares"]);
 }
