@@ -21,7 +21,10 @@ class Client(flwr.client.NumPyClient):
 
 address = os.environ["COLEXT_SERVER_ADDRESS"]
 if sys.argv[1] == "server":
+    clients = int(os.environ["COLEXT_N_CLIENTS"])
     fedavg = flwr.server.strategy.FedAvg(
+        min_fit_clients=clients,
+        min_available_clients=clients,
         initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(1)]),
         evaluate_metrics_aggregation_fn=lambda pairs: pairs[0][1],
     )

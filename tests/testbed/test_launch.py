@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -83,6 +84,21 @@ def test_commands_in_the_manner_of_colext_in_a_sweep_with_a_running_collector(jo
         ("FIT", "80", "", ""),
         ("EVAL", "20", "2.0", "0.5"),
     ]
+
+
+def test_a_mixed_fleet_is_paced_and_each_figure_says_what_it_covers(job_file, collector):
+    app, own = Path(__file__).with_name("colext_style_app.py"), {"port": collector.port, "web_port": collector.web_port}
+    covers = {"agx-orin-1": "board", "pc-1": "package", "pc-gpu-1": "package+card", "pi5-1": "board"}
+    boards = [{"emulate": name.removesuffix("-1")} for name in covers]
+    commands = {"server": f"python {app} server", "client": f"python {app} $COLEXT_CLIENT_ID"}
+    result = command("bofl", *job_file(app=".", commands=commands, boards=boards, collector=own, policy="max"))
+    assert result.returncode == 0, result.stderr
+    job = collector.view("job", id=collector.view("jobs")["jobs"][0]["job"])
+    assert {one["board"]: one["covers"] for one in job["by_board"] if one["train_joules"] and one["joules"]} == covers
+    assert (job["lower_bound"], job["covers"], job["train_covers"]) == (False, *["board, package, package+card"] * 2)
+    assert collector.rows("SELECT reason FROM trainings WHERE NOT paced") == []
+    assert "Energy is a sum over unlike meters (2 for the board; 1 for the processor package;" in result.stdout
+    assert re.search(r"pc-gpu-1 +pc-\S+ +the processor package and a card +2 ", result.stdout)
 
 
 WAITS = "python -c \"import os, socket, time; s = socket.create_server(('127.0.0.1', int(os.environ['COLEXT_SERVER_ADDRESS'][10:]))); time.sleep(600)\""  # noqa: E501

@@ -1,6 +1,7 @@
 """One job's processes: Flower's server on loopback, a node for each board, and an agent for each emulated one."""
 
 import concurrent.futures
+import functools
 import json
 import re
 import shutil
@@ -241,7 +242,10 @@ class Deployment:
 
 
 def _device(board: Board) -> str:
-    return Emulation.parse(str(board.emulate)).device
+    return _device_name(Emulation.parse(str(board.emulate)))
+
+
+_device_name = functools.cache(Emulation.device_name)  # it makes the whole board, and a job may have 64 of one kind
 
 
 def _text(values: Mapping[str, object]) -> dict[str, str]:
