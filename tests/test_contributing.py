@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import bofl_sysfs
+from benchmarks.agents import wait_for
 from bofl.lab.replay import REALISTIC, Replay, Work
 from bofl.pacing import POLICIES, Pacer, Space
 from bofl_sysfs import BoardError, RealFiles
@@ -41,12 +42,15 @@ def test_the_control(tmp_path):
 
 
 def test_the_meter(tmp_path):
-    meter = defined_in(METER, "Battery")(RealFiles(tmp_path), "/sys/class/power_supply/BAT0")
-    put(tmp_path, "/sys/class/power_supply/BAT0", status="Discharging", power_now=12_500_000)
-    assert meter.watts() == 12.5
-    put(tmp_path, "/sys/class/power_supply/BAT0", status="Charging")
+    meter = defined_in(METER, "ChipCounter")(RealFiles(tmp_path))
     with pytest.raises(BoardError):
-        meter.watts()
+        meter.check()
+    put(tmp_path, "/sys/devices/widget", energy_uj=5_000_000)
+    read = meter.reader()
+    assert read() is None
+    put(tmp_path, "/sys/devices/widget", energy_uj=7_500_000)
+    reading = wait_for(read)
+    assert reading.watts * reading.seconds == pytest.approx(2.5)
 
 
 def test_the_policy_saves_in_time_and_goes_on_after_a_restart(monkeypatch):
