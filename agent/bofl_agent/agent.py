@@ -52,10 +52,10 @@ class Agent:
             rounds, in_handler=lambda: bool(self.calls), take_reading=lambda: self.sampler.wake()
         )
         self.scheduler: Scheduler = Scheduler(rounds, actuator, self.tasks, self.energy, self._share_costs_with)
-        self._sampled: Meter | None = None
+        self.sampled: Meter | None = None
         self._cards: Sequence[Card] = ()  # that it tells apart
         self._follow_meter()
-        self.sampler: MeterSampler = MeterSampler(lambda: self._sampled, self._add_reading, self._tick)
+        self.sampler: MeterSampler = MeterSampler(lambda: self.sampled, self.add_reading, self.tick)
         self.search = SearchRunner(self.tasks, self.energy, Spans(self.record), config.search_user)
         if actuator.owes_restore:
             self.sampler.wake()
@@ -129,6 +129,19 @@ class Agent:
         _log.info("%r: %d minibatches, %.1f s, %s; %s", round_.name, round_.done, record["seconds"], joules, outcome)
         return summary
 
+    def add_reading(self, reading: Reading) -> None:
+        """Charge a new reading of the `sampled` meter."""
+        shares = self.sampled.shares if isinstance(self.sampled, MeterWithCards) else ALL_THE_HOSTS
+        self.energy.add_reading(reading, self.actuator.setting, shares)
+
+    def tick(self, watts: float | None) -> bool:
+        """Let the rounds act, on a new reading or without. Returns whether more ticks are needed."""
+        self._follow_meter()
+        self.scheduler.tick(watts, self.search.busy)
+        if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
+            self.search.request_in_round()
+        return bool(self.scheduler.rounds or self.search.busy or self.actuator.owes_restore)
+
     def status(self, uid: int) -> dict[str, Any]:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
         actuator, now = self.actuator, time.monotonic()
@@ -189,19 +202,7 @@ class Agent:
         if meter is not self.energy.meter or cards is not self._cards:
             self.energy.use_meter(meter)
             sees_cards = meter and cards and meter.covers != "package"
-            self._sampled, self._cards = MeterWithCards(meter, cards) if meter and sees_cards else meter, cards
-
-    def _add_reading(self, reading: Reading) -> None:
-        shares = self._sampled.shares if isinstance(self._sampled, MeterWithCards) else ALL_THE_HOSTS
-        self.energy.add_reading(reading, self.actuator.setting, shares)
-
-    def _tick(self, watts: float | None) -> bool:
-        """Returns whether more ticks are needed."""
-        self._follow_meter()
-        self.scheduler.tick(watts, self.search.busy)
-        if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
-            self.search.request_in_round()
-        return bool(self.scheduler.rounds or self.search.busy or self.actuator.owes_restore)
+            self.sampled, self._cards = MeterWithCards(meter, cards) if meter and sees_cards else meter, cards
 
 
 def _card_status(card: Card, space: Space) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class Task:
             "top": top.by_name(),
             "units": dict(zip(top.names, top.units, strict=True)),
             "phase": self.pacer.phase,
-            "settings_measured": len(self.pacer.costs),
+            "settings_measured": self.pacer.settings_measured,
             "saving_percent": saving_percent(totals.joules, totals.top_joules),
             "governors_saving_percent": saving_percent(totals.joules_beside_governors, totals.governors_joules),
         }
@@ -102,7 +102,7 @@ class TaskRegistry:
         if task := self.find(uid, key := self._key(uid, header)):
             return self._load(task)
         task = Task(uid, key, header, Pacer(scope.space, policy, **self._options()))
-        if veteran := max(self.on_like_cards(task), key=lambda one: len(one.pacer.costs), default=None):
+        if veteran := max(self.on_like_cards(task), key=lambda one: one.pacer.settings_measured, default=None):
             task.pacer.restore(veteran.pacer.state())
         return self._load(task)
 

@@ -54,11 +54,12 @@ class Scheduler:
         self.update()
 
     def tick(self, watts: float | None, searching: bool) -> None:
-        """Give each round a power reading, or None. A reading says nothing of a setting while a search runs."""
+        """Give each round a power reading, or None. The host's says nothing of a setting while a search runs."""
         now, actuator = time.monotonic(), self._actuator
         holds = now < self._inspected_at + INSPECT_EVERY_SECONDS or self.inspect()
         for round_ in self.rounds:
-            scope, sound = round_.scope, holds and not (searching or self._is_hot(round_))
+            scope = round_.scope
+            sound = holds and not ((searching and scope.sets_host) or self._is_hot(round_))
             measured = scope.part_of(actuator.in_force) if sound else None
             round_.tick(now, watts and self._energy.watts_in(scope, watts), measured)
         self.update()
@@ -139,6 +140,8 @@ class Scheduler:
 
     def _merged(self, wanted: dict[Round, Setting]) -> Setting:
         """The device's setting. Rounds that want the same part get its top, as the device has it at present."""
+        if len(wanted) == 1 and (only := next(iter(wanted))).scope.device_names is not None:
+            return wanted[only]
         top = self._actuator.space.top.by_name()
         levels: dict[str, int] = {}
         for round_, setting in wanted.items():

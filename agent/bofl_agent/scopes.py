@@ -60,7 +60,7 @@ class Scope:
         return [] if self.sets_host else [card.address for card in self.cards]
 
     @cached_property
-    def _names(self) -> tuple[str, ...] | None:
+    def device_names(self) -> tuple[str, ...] | None:
         """Its knobs' names, if they are the device's too. Then settings pass as they are, which saves time."""
         names = tuple(self.device_knobs)
         return names if all([name] == moved for name, moved in self.device_knobs.items()) else None
@@ -78,7 +78,7 @@ class Scope:
 
     def part_of(self, in_force: Setting | None) -> Setting | None:
         """Its own part of the device's setting, or None if that is none of its settings."""
-        if not in_force or self._names == in_force.names:
+        if not in_force or self.device_names == in_force.names:
             return in_force
         pinned = in_force.by_name()
         if not (levels := [pinned[names[0]] for names in self.device_knobs.values() if names[0] in pinned]):

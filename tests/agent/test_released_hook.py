@@ -73,3 +73,10 @@ def test_an_emulated_board_holds_it_back(emulated_agent, quick_table, run_releas
     assert (use["cpu"], use["gpu"], use["emc"], use["batches"]) == (*max(table), 100)
     assert report["seconds"] > 0.95 * 100 * table[max(table)].seconds
     assert report["joules"] == pytest.approx(100 * table[max(table)].joules, rel=0.15)
+
+
+def test_it_names_no_card_and_is_found_on_its_own(run_released, start_agent):
+    agent = start_agent("--emulate", "pc-gpu")
+    report = run_released(STEPS.replace("100", "3"))
+    assert (report["paced"], report["settings"][0]["gpu"]) == (True, 1_740_000_000)
+    assert [task["covers"] for task in agent.status()["tasks"]] == ["package+card"]

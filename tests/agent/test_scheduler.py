@@ -2,14 +2,17 @@
 
 import itertools
 import os
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 
 import bofl
-from benchmarks.agents import wait_for
-from rigs import command, needs_fuse, read_tree
+from benchmarks.agents import wait_for, write_tree
+from bofl.cli.status import status_lines
+from bofl_sysfs.emulator import emulate
+from rigs import command, needs_fuse, put, read_tree
 
 
 def test_a_round_pins_the_clocks_with_the_boards_own_saved_and_puts_them_back(agent, tree):
@@ -61,6 +64,48 @@ def test_without_a_sensor_the_clocks_are_left_alone_and_energy_is_unknown(start_
     assert (pace.report.paced, pace.report.joules) == (False, None)
     assert "no power sensor" in pace.report.reason
     assert "no power sensor" in caplog.text
+
+
+def test_with_a_meter_and_no_knob_a_round_is_measured_and_saves_nothing(start_agent, tree):
+    for folder in ("/sys/devices/system/cpu", "/sys/class/devfreq", "/sys/kernel"):
+        shutil.rmtree(tree.path(folder))
+    start_agent("--root", tree.root)
+    with bofl.Round(batches=1, deadline=60) as pace:
+        wait_for(lambda: pace.report.joules)
+    report = pace.report
+    assert (report.paced, report.covers, report.saving_percent, report.governors_saving_percent) == (
+        False,
+        "board",
+        0,
+        0,
+    )
+    assert ("clock is left alone" in report.reason, " J for the board, 0.0% saved" in str(report)) == (True, True)
+
+
+def test_with_neither_knob_nor_meter_a_round_is_timed(start_agent, tmp_path):
+    agent = start_agent("--root", tmp_path)
+    with agent.connect() as client:
+        assert client.ask("enter", stage="train")["count"] is None
+    with bofl.Round(batches=1, deadline=60) as pace:
+        pace.step()
+    report = pace.report
+    assert (report.paced, report.met, report.joules, report.covers, report.top_seconds) == (False, True, *[None] * 3)
+    assert ("docs/meters.md" in report.reason, report.stages["loading"]["seconds"] > 0) == (True, True)
+    assert "Meter    none, so rounds are only timed" in status_lines(agent.status())
+
+
+def test_a_cards_lock_outlives_a_killed_agent_until_the_restore(start_agent, tmp_path):
+    root = write_tree(emulate("pc-gpu"), tmp_path / "pc")
+    put(root, "/nvml/0000:01:00.0", gpu_lock_mhz=0, mem_lock_mhz=5001)  # the second is the owner's
+    first, agent = read_tree(root), start_agent("--root", root)
+    with agent.connect() as client:
+        client.ask("begin", passes=1, hurry=False, policy="governor")
+        top = {f"{knob}_hz": levels[-1] for knob, levels in agent.status()["levels"].items()}
+        client.ask("hold", settings=[{**top, "gpu_hz": 435_000_000}])
+        agent.stop()
+    assert (root / "nvml/0000:01:00.0/gpu_lock_mhz").read_text() == "435\n"
+    assert "restored" in command("bofl-agent", "restore", *agent.options).stdout
+    assert read_tree(root) == first
 
 
 def test_nothing_is_pinned_if_the_boards_own_settings_cannot_be_saved(agent, tree):
