@@ -31,6 +31,7 @@ class RoundAccount:
     ) -> None:
         self.meter, self.began_at, self.spans = EnergyIntegral(start, lag_seconds, meter), start, spans
         self.sensor_fault: str | None = None  # seen at any time in the round
+        self.meter_failure: str | None = None  # why a reading last failed, which explains a gap
         self.unseen_joules = 0.0  # charged beyond what its pacer was shown, by a host that it does not set
         self._setting: Setting | None = None
         self._booked_at, self._booked_joules = start, 0.0
@@ -62,7 +63,7 @@ class RoundAccount:
     def summary(self, now: float, baselines: Mapping[Baseline, Cost], metered: bool = True) -> dict[str, Any]:
         """The round until `now`. `baselines` say how much more the same work would have taken at each."""
         self._book(now)
-        why_unknown = (self.sensor_fault or self.meter.why_unknown(now)) if metered else NO_METER
+        why_unknown = self._why_unknown(now) if metered else NO_METER
         seconds, joules = now - self.began_at, None if why_unknown else self.meter.joules(now)
         estimates: dict[str, float | None] = {}
         unseen_watts = self.unseen_joules / seconds if seconds > 0 else 0.0
@@ -91,6 +92,10 @@ class RoundAccount:
                 if spent.seconds > 0
             },
         }
+
+    def _why_unknown(self, now: float) -> str | None:
+        gap = self.meter.why_unknown(now)
+        return self.sensor_fault or (f"{gap}: {self.meter_failure}" if gap and self.meter_failure else gap)
 
     def _book(self, now: float) -> None:
         joules = self.meter.running_joules(now)

@@ -78,9 +78,7 @@ class Agent:
     def begin_round(self, request: RoundRequest) -> Round:
         calls = self._calls_in(request.pid)
         label = request if request.job or not calls else calls[-1].request  # an evaluation's own rounds name no job
-        if self.actuator.device.meter is None:  # one may have come since, as when a laptop is unplugged
-            self.actuator.refresh()
-        self._follow_meter()
+        self._seek_meter()
         scope = self.scheduler.placement.scope(request.policy)
         account = self.energy.open_account(time.monotonic(), Spans(self.record, label.job, label.round))
         round_ = Round(request, scope, account, self._config.silence_seconds, self.energy.idle_watts)
@@ -137,6 +135,9 @@ class Agent:
     def tick(self, watts: float | None) -> bool:
         """Let the rounds act, on a new reading or without. Returns whether more ticks are needed."""
         self._follow_meter()
+        if failure := self.sampler.meter_failure:
+            for round_ in self.scheduler.rounds:
+                round_.account.meter_failure = failure
         self.scheduler.tick(watts, self.search.busy)
         if any(round_.pacer and round_.pacer.searching for round_ in self.scheduler.rounds):
             self.search.request_in_round()
@@ -144,6 +145,7 @@ class Agent:
 
     def status(self, uid: int) -> dict[str, Any]:
         """What `bofl status` shows this user: their own rounds and tasks, or everyone's if they are root."""
+        self._seek_meter()
         actuator, now = self.actuator, time.monotonic()
         meter = actuator.device.meter
         silence = meter and self.sampler.meter_failure and f"the meter gives no reading: {self.sampler.meter_failure}"
@@ -195,6 +197,12 @@ class Agent:
             if (told := self.sharing.own_costs(other))["costs"]:
                 self.sharing.offer(task.uid, told["kind"], told["costs"])
         self.sharing.apply_offers(task)
+
+    def _seek_meter(self) -> None:
+        """A device without one may have gained it, as when a plug comes back or a laptop is unplugged."""
+        if self.actuator.device.meter is None:
+            self.actuator.refresh()
+        self._follow_meter()
 
     def _follow_meter(self) -> None:
         """Sample the last meter that worked, so that one which fails can come back in mid-round."""

@@ -1,6 +1,7 @@
 """A round's energy is what the board drew, or unknown with a reason."""
 
 import asyncio
+import re
 import time
 
 import pytest
@@ -51,7 +52,8 @@ def test_a_sensor_that_stops_is_the_reason_for_unknown_energy(served, start_agen
     served.before_read = fail
     with bofl.Round(batches=12, policy="governor") as pace:
         steps(pace, 12)
-    assert (pace.report.joules, pace.report.energy_reason) == (None, "no power reading came")
+    assert pace.report.joules is None
+    assert re.fullmatch("no power reading came: .*cannot read .*/curr1_input.*", pace.report.energy_reason)
     for text in (pace.report.reason, agent.log.read_text()):
         assert "unknown energy: no power reading came" in text
 
