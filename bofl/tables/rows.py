@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bofl.pacing import Cost, Setting, Space
 
-PLAUSIBLE_HZ = range(10**7, 10**10)  # tells a table in other units from a slow board
+PLAUSIBLE_HZ = range(10**7, 2 * 10**10)  # tells a table in other units from a slow board; a card's memory has 15 GHz
 PLAUSIBLE_COSTS = (1e-9, 1e9)
 
 Table = dict[Setting, Cost]
@@ -35,7 +35,7 @@ def checked_table(rows: Sequence[Row], units_advice: str, marked: Sequence[str] 
     for where, levels, cost in rows:
         clocks = [levels[column] for column in knobs if column not in marked]
         if (clocks and not any(clocks)) or not all(hz == 0 or hz in PLAUSIBLE_HZ for hz in clocks):
-            raise TableError(f"{where} has a clock outside 10 MHz to 10 GHz: {units_advice}")
+            raise TableError(f"{where} has a clock outside 10 MHz to 20 GHz: {units_advice}")
         if not all(PLAUSIBLE_COSTS[0] < figure < PLAUSIBLE_COSTS[1] for figure in cost):
             raise TableError(f"{where} must give a time and an energy above 0")
         if table.setdefault(Setting.from_columns({column: levels[column] for column in knobs}), cost) != cost:

@@ -19,6 +19,8 @@ from bofl.tables.rows import PLAUSIBLE_HZ, Row, Table, TableError, checked_table
 EXAMPLE = "cpu (MHz), gpu (MHz), emc (MHz), time (ms), energy (J)"
 HEADER_WITHIN_ROWS = 50
 UNITS = (HERTZ, *COST_UNITS.values())  # that a cell may have behind its number
+# Real clocks lie between 10 MHz and 20 GHz, so a size tells its unit. 10501 is a card's memory in MHz, and not 10 MHz.
+LEAST_WITHOUT_UNIT = {"hz": 1e7, "khz": 2e4, "mhz": 10.0, "ghz": 0.0}
 SUMMARY_LABEL = re.compile(r"((grand |sub)?totals?|sum|average|avg|mean)\b[:.]?")
 FORMULA_ERROR = re.compile(r"#([^\W\d][\w/]*[!?]|n/?[adv]|##+)|err:\d+")  # such as #DIV/0!, #N/A, and German's #NV
 _GROUPED = r"\+?((?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d*)(?:[{mark}]\d*)?(?:e[-+]?\d+)?) *([^\W\d]*)"  # noqa: RUF001
@@ -197,8 +199,8 @@ def _figure(column: Column, cell: str, mark: str, line: int) -> Figure:
     number, last_place = float(digits), float(f"1e{exponent or 0}") * 0.1 ** len(mantissa.partition(".")[2])
     if unit := match[2] or column.unit:
         scale = units[unit]
-    elif units is HERTZ:  # every real clock is between 10 MHz and 10 GHz, so its size tells its unit
-        scale = next((scale for scale in units.values() if number * scale >= 1e7), 1e9)
+    elif units is HERTZ:
+        scale = next(HERTZ[unit] for unit, least in LEAST_WITHOUT_UNIT.items() if number >= least)
     else:
         raise TableError(f"the column {column.heading!r} needs a unit in its heading, as in {EXAMPLE}")
     value = number if scale == 1 else float(f"{number * scale:.15g}")  # so that 186 ms is the same as 0.186 s

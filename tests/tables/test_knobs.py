@@ -6,6 +6,7 @@ import pytest
 
 from bofl.pacing import Cost, Knob, Setting, Space
 from bofl.tables import TableError, authors, read_full_table, read_table, render_table, write_table
+from rigs import MEASUREMENTS, needs_measurements
 
 MHZ = 10**6
 
@@ -168,3 +169,31 @@ def test_a_jetsons_memory_clock_is_emc_under_any_of_its_names(tmp_path):
 def test_knobs_that_cannot_be_read_for_sure_are_refused(tmp_path, text, message):
     with pytest.raises(TableError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("header", "columns"),
+    [
+        ("cpu,gpu,mem", ["cpu_hz", "gpu_hz", "emc_hz"]),
+        ("cpu MHz,gpu MHz,mem MHz", ["cpu_hz", "gpu_hz", "emc_hz"]),
+        ("cpu MHz,gpu MHz,mem hz (knob)", ["cpu_hz", "gpu_hz", "mem_hz"]),
+        ("cpu MHz,sm MHz,memory MHz", ["cpu_hz", "sm_hz", "memory_hz"]),
+    ],
+)
+def test_a_cards_memory_clock_may_be_over_10_ghz_and_is_a_memory_knob_under_any_name(tmp_path, header, columns):
+    unit = " MHz" * ("knob" in header)
+    rows = read(tmp_path, f"{header},seconds,joules\n3600,1800,10501{unit},1,300\n3600,1800,5001{unit},2,400")
+    assert [levels for levels, _ in rows] == [
+        dict(zip(columns, (3600 * MHZ, 1800 * MHZ, mhz * MHZ), strict=True)) for mhz in (10501, 5001)
+    ]
+    assert Space.spanning(read_table(tmp_path / "table.csv")).knobs[-1].role == "memory"
+
+
+@needs_measurements
+def test_the_measured_tables_of_other_devices_are_whole_and_have_only_the_clocks_that_they_give():
+    tables = {path: read_full_table(path) for path in (MEASUREMENTS.parent / "devices").glob("*.csv")}
+    assert tables
+    for path, table in tables.items():
+        header, *rows = (line.split(",") for line in path.read_text().split())
+        given = [column for column, cell in zip(header[:-2], rows[0], strict=False) if cell]
+        assert (list(max(table).columns()), len(table)) == (given, len(rows))
