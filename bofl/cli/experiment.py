@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Callable
 from bofl.cli import agent, values
 from bofl.cli.errors import CommandError, lab_errors
 from bofl.cli.output import results_folder, table
+from bofl.figures.coverage import in_words
 from bofl.flower.deadlines import DEFAULT_SLACK, MOST_SLACK
 from bofl.hook.arguments import POLICIES
 
@@ -155,11 +156,14 @@ def _fedcore(options: argparse.Namespace) -> Callable[[], Report]:
 
 def _one_table(options: argparse.Namespace) -> tuple[Table, str]:
     """The table to replay, and the words for where its figures come from."""
-    from bofl.tables import read_full_table
+    from bofl.tables import read_covers, read_full_table
     from bofl.tables.formulas import formula_table
 
     if len(options.words) + bool(options.table) > 1:
         raise CommandError("pass one table, or --live before a command")
     if path := Path(options.words[0]) if options.words else options.table:
-        return read_full_table(path), f"replayed from the table {path.name}"
+        costs, covers = read_full_table(path), read_covers(path)
+        return costs, f"replayed from the table {path.name}" + f", whose energy covers {in_words(covers)}" * bool(
+            covers
+        )
     return formula_table("agx-xavier", "vit"), "emulated from a formula, for an AGX Xavier"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 from bofl.cli import agent, dependencies, values
 from bofl.cli.errors import CommandError
 from bofl.cli.output import UNIT_SYMBOLS, figure, table
+from bofl.figures.coverage import in_words
 
 if TYPE_CHECKING:
     from bofl.pacing import Setting
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from bofl.pacing import Space
     from bofl.pacing.planner import lower_hull, pareto_front
-    from bofl.tables import spreadsheet
+    from bofl.tables import covers_note, read_covers, spreadsheet
 
     if (options.deadline is None) != (options.batches is None):
         raise CommandError("a plan needs both --deadline and --batches")
@@ -46,10 +47,11 @@ def run(options: argparse.Namespace) -> None:
     if options.csv in outputs and _holds_more_than_a_front(options.csv):
         raise CommandError(f"that would overwrite {options.csv}, which is not just a front: choose another name")
     front, hull, top = pareto_front(costs), lower_hull(costs), Space.spanning(costs).top
-    result = {
+    result: dict[str, Any] = {
         "source": options.source,
         "board": profile and profile.board,
         "measured_on": profile and profile.measured_on,
+        "covers": profile.covers if profile else read_covers(source),
         "knobs": dict(zip(top.names, top.units)),
         "settings": len(costs),
         "top": _row(costs, top) if top in costs else None,
@@ -59,6 +61,7 @@ def run(options: argparse.Namespace) -> None:
     if options.plot:
         _plot(costs, result, "\n".join([source.name, *_origin(result)]), options.plot)
     notes = {"first_measured_on": profile.measured_on} if profile and profile.measured_on else {}
+    notes.update(covers_note(result["covers"]))
     if options.csv == STANDARD_OUTPUT:
         print(spreadsheet.render(front, **notes), end="")
         return
@@ -100,6 +103,8 @@ def _origin(result: dict[str, Any]) -> Iterator[str]:
         yield f"First measured on {result['measured_on']}, and imported to {result['board']}"
     elif result["board"]:
         yield f"Measured on {result['board']}"
+    if result["covers"] not in (None, "board"):
+        yield f"Energy covers {in_words(result['covers'])}"
 
 
 def _row(costs: Table, setting: Setting) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bofl.cli import agent, values
 from bofl.cli.errors import lab_errors
+from bofl.figures.coverage import in_words
 
 EXTRA = "lab"
 
@@ -15,7 +16,7 @@ EXTRA = "lab"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("words", nargs="+", metavar="COMMAND", help="after --: a command that trains through bofl.paced or bofl.Round")
-    add("--out", type=Path, default="table.json", metavar="FILE", help="JSON or CSV; default: %(default)s")
+    add("--out", type=Path, metavar="FILE", help="default: table.json, or table.csv for what JSON cannot hold")
     add("--sample", type=values.whole(1, 10**6), metavar="N", help="top clocks and random settings, N in all")
     add("--seed", type=values.whole(0, 2**31), default=0, help="of the order and the sample; default: 0")
     add("--resume", action="store_true", help="add to a FILE that another command began")
@@ -30,6 +31,7 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(result, indent=2))
         return
-    print(f"{options.out} has {result['measured']} of the {result['settings']} settings of this {result['board']}.")
+    print(f"{result['table']} has {result['measured']} of the {result['settings']} settings of this {result['board']}.")
+    print(f"Its energy covers {in_words(result['covers'])}.")
     if result["failed"]:
         print(f"{len(result['failed'])} were too slow to measure, or their clocks did not hold. Run it again to retry.")

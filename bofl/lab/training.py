@@ -28,6 +28,13 @@ def scratch_task(socket: str) -> Iterator[str]:
             protocol.ask_once(socket, "forget", task=name)
 
 
+def covered_by_meter(status: dict[str, Any]) -> str:
+    """What the meter covers, by the agent's status. Raises AgentError if there is none, so that no energy is known."""
+    if covers := status.get("covers", "board"):  # an older agent runs only on a Jetson
+        return str(covers)
+    raise protocol.AgentError(f"this {status['title']} has no meter that the agent can read: bofl doctor says why")
+
+
 def train_until(
     enough: Callable[[Reports], bool],
     command: Sequence[str],

@@ -4,9 +4,12 @@ A table comes from CSV (`spreadsheet`), the BoFL authors' JSON (`authors`), a le
 emulator's formulas (`formulas`). docs/tools.md describes the formats. Every fault in a file raises TableError.
 """
 
+import contextlib
+import csv
 import json
 from pathlib import Path
 
+from bofl.figures.coverage import is_covers
 from bofl.pacing import Cost, Space
 from bofl.pacing.space import MOST_SETTINGS
 from bofl.tables import authors, profiles, spreadsheet
@@ -55,14 +58,29 @@ def read_full_table(path: Path) -> Table:
     return table
 
 
-def write_table(path: Path, table: Table) -> None:
+def read_covers(path: Path) -> str | None:
+    """What the energy in a readable table covers, if it is a CSV file whose column `covers` says so."""
+    if not path.is_file():  # a pipe can be read only once
+        return None
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream, contextlib.suppress(csv.Error):
+        if is_covers(covers := next(csv.DictReader(stream), dict[str, str]()).get("covers")):
+            return covers
+    return None
+
+
+def write_table(path: Path, table: Table, **notes: str) -> None:
     """Write a table as `render_table` gives it. The file is never left half written."""
-    write_atomically(path, render_table(path, table))
+    write_atomically(path, render_table(path, table, **notes))
 
 
-def render_table(path: Path, table: Table) -> bytes:
-    """A table as CSV if the file's name ends in .csv, else as the authors' JSON."""
-    return (spreadsheet.render(table) if path.suffix.lower() == ".csv" else authors.render(table)).encode()
+def render_table(path: Path, table: Table, **notes: str) -> bytes:
+    """A table as CSV if the file's name ends in .csv, else as the authors' JSON, which has no place for `notes`."""
+    return (spreadsheet.render(table, **notes) if path.suffix.lower() == ".csv" else authors.render(table)).encode()
+
+
+def covers_note(covers: str | None) -> dict[str, str]:
+    """The note that says what a table's energy covers. A table without one is a whole board's, as a Jetson's is."""
+    return {} if covers in (None, "board") else {"covers": str(covers)}
 
 
 def table_levels(table: Table) -> dict[str, list[int]]:

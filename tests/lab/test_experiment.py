@@ -1,10 +1,12 @@
 import csv
 import json
+import shutil
 import sys
 
 import numpy as np
 import pytest
 
+from bofl.figures import percent_text
 from bofl.lab.fedcore.images import Images
 from bofl.lab.fedcore.training import Case, run_job
 from bofl.tables import write_table
@@ -112,3 +114,24 @@ def test_fedcore_trains_a_cnn_on_idx_files_and_names_a_broken_one(tmp_path):
     assert 0 < sum(update.share < 1 for update in round_.updates) < len(round_.updates)
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(head)
     assert "not a whole IDX file" in command("bofl", "experiment", "--fedcore", tmp_path, "--out", tmp_path).stderr
+
+
+def test_on_a_pc_a_live_experiment_says_what_the_meter_covers_and_the_saving_with_the_allowance(start_agent, tmp_path):
+    (tmp_path / "truth.csv").write_text("cpu MHz,ms,J\n3000,10,0.5\n1500,15,0.4\n")
+    missed_watts = start_agent("--emulate", f"pc:{tmp_path}/truth.csv").status()["missed_watts"]
+    options = ["--policies", "max", "governor", "--ratios", 2, "--rounds", 1, "--out", tmp_path]
+    result = command("bofl", "experiment", "--live", *options, "--", *TRAIN)
+    assert "(emulated), and energy covers the processor package." in result.stdout, result.stderr
+    with (tmp_path / "rounds.csv").open() as stream:
+        top, governed = (float(row["joules"]) + missed_watts * float(row["seconds"]) for row in csv.DictReader(stream))
+    words = (
+        f"what the meter misses, the saving against the governors is {percent_text(100 * (1 - top / governed))} for max"
+    )
+    assert (words in result.stdout, words in (tmp_path / "report.html").read_text()) == (True, True)
+
+
+def test_without_a_meter_a_live_experiment_is_refused_before_the_command_runs(start_agent, tree, tmp_path):
+    shutil.rmtree(tree.path("/sys/bus/i2c"))
+    start_agent("--root", tree.root)
+    for tool in (["sweep"], ["experiment", "--live"]):
+        assert "has no meter" in command("bofl", *tool, "--", "no-such-program", cwd=tmp_path).stderr

@@ -67,10 +67,24 @@ def test_five_knobs_go_to_csv_and_json_is_refused_before_the_command_runs(start_
         low, high = (1, 2) if knob == "tiles" else (10**8, 10**9)
         put(tmp_path / "acme", f"/sys/devices/acme/{knob}", level=low, levels=f"{low} {high}")
     start_agent("--root", tmp_path / "acme", "--window", 1)
-    assert "no place for this table's big_hz" in command("bofl", "sweep", "--", "no-such-program", cwd=tmp_path).stderr
+    refused = command("bofl", "sweep", "--out", "t.json", "--", "no-such-program", cwd=tmp_path)
+    assert "no place for this table's big_hz" in refused.stderr
     train = [sys.executable, "-c", "import bofl, time\nfor _ in bofl.paced(range(200), deadline=9): time.sleep(0.02)"]
     for sample in (1, 2):
-        command("bofl", "sweep", "--sample", sample, "--out", tmp_path / "t.csv", "--", *train, check=True)
-    table = read_table(tmp_path / "t.csv")
+        command("bofl", "sweep", "--sample", sample, "--", *train, check=True, cwd=tmp_path)
+    table = read_table(tmp_path / "table.csv")
     assert list(max(table).columns()) == ["big_hz", "little_hz", "npu_hz", "tiles_count", "dram_hz"]
     assert [joules / seconds for seconds, joules in table.values()] == pytest.approx([7.5, 7.5], rel=0.05)
+
+
+def test_a_pcs_table_says_what_its_meter_covers_and_may_name_the_cards_memory_unmarked(start_agent, tmp_path):
+    rows = ["3000,1500,7000,0.02,4", "3000,1500,5000,0.025,4.4", "3000,1200,7000,0.025,4.2", "3000,1200,5000,0.03,4.5"]
+    for name, kept in (("truth.csv", rows), ("table.csv", rows[:3])):
+        (tmp_path / name).write_text("\n".join(["cpu,gpu,mem,seconds,joules", *kept]))
+    start_agent("--emulate", f"pc-gpu:{tmp_path}/truth.csv", "--window", 1)
+    swept = command("bofl", "sweep", "--resume", "--", *TRAIN, cwd=tmp_path)
+    assert "table.csv has 4 of the 4 settings" in swept.stdout, swept.stderr
+    assert "Its energy covers the processor package and a card." in swept.stdout
+    front = json.loads(command("bofl", "pareto", tmp_path / "table.csv", "--json").stdout)
+    assert (list(front["knobs"]), front["covers"]) == (["cpu", "gpu", "mem"], "package+card")
+    assert tuple(min(read_table(tmp_path / "table.csv").items())[1]) == pytest.approx((0.03, 4.5), rel=0.15)

@@ -1,18 +1,20 @@
-"""Compares policies with the user's own training command, on the agent's board."""
+"""Compares policies with the user's own training command, on the agent's device."""
 
 import contextlib
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from bofl import protocol
+from bofl.figures import percent_text, saving_percent
+from bofl.figures.coverage import in_words
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.report import Report
 from bofl.lab.experiment.results import Case, policy_report
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
-from bofl.lab.training import NO_HURRY_SECONDS, Reports, scratch_task, train_until
+from bofl.lab.training import NO_HURRY_SECONDS, Reports, covered_by_meter, scratch_task, train_until
 from bofl.lab.trial import ORACLES, Score, Scorer, Trial, lateness, lateness_in_words
 from bofl.tables import Table, TableError, profiles, top_cost
 from bofl.testbed.processes import ProcessError
@@ -25,7 +27,9 @@ def compare_live(
     command: Sequence[str], socket: str, folder: Path, table: Table | None, cases: Sequence[Case], rounds: int
 ) -> Report:
     """Run `rounds` rounds of the command for each case, with its log in `folder`. The oracles need `table`."""
-    status = protocol.ask_once(socket, "status")
+    covers = covered_by_meter(status := protocol.ask_once(socket, "status"))
+    if not status["levels"]:
+        raise ProcessError(f"this {status['title']} has no knob that the agent can set: bofl doctor says why")
 
     def job_of(case: Case) -> Case:
         return case._replace(ratio=0.0) if case.policy in IGNORE_DEADLINES else case
@@ -59,16 +63,33 @@ def compare_live(
         scores = [_score(case, case.ratio * top_seconds, table, *pair) for pair in zip(reports, baseline, strict=True)]
         beside = zip(scores, runs[governed][0], strict=True)
         trials[case] = Trial([score._replace(governors_joules=report["joules"]) for score, report in beside], found)
-    source = f"{'from' if status['emulated'] else 'measured on'} a {status['title']}"
+    covered = in_words(baseline[0].get("covers") or covers)  # a round is charged only the cards that it uses
+    source = f"{'from' if status['emulated'] else 'measured on'} a {status['title']}, and energy covers {covered}"
     method = (
         f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "
-        f"the median round at top clocks, {top_seconds:.1f} s. Energy is the whole board's during the rounds; what "
+        f"the median round at top clocks, {top_seconds:.1f} s. Energy is the meter's during the rounds; what "
         f"the search used between them is added to round 1. {lateness_in_words(ALLOWANCE)} Their time is that of the "
         "same round in the job at top clocks."
     )
     if table:
         method += " The oracle and best-single are computed from the table."
-    return policy_report(source, method, table, trials)
+    report = policy_report(source, method, table, trials)
+    if missed_watts := status.get("missed_watts"):
+        report.findings = [_with_allowance({job: reports for job, (reports, _) in runs.items()}, missed_watts)]
+        report.method += f" {report.findings[0]}"
+    return report
+
+
+def _with_allowance(jobs: Mapping[Case, Reports], watts: float) -> str:
+    """A meter that misses the machine's base power makes a longer round look cheaper than it is."""
+    groups: dict[str, list[float]] = {}
+    for job, reports in jobs.items():
+        name = f"{job.policy} at {job.ratio:g}x" if job.ratio else job.policy
+        groups.setdefault(name, []).extend(report["joules"] + watts * report["seconds"] for report in reports)
+    governed = statistics.fmean(groups.pop("governor"))
+    savings = {name: saving_percent(statistics.fmean(joules), governed) for name, joules in groups.items()}
+    listed = ", ".join(f"{percent_text(saving)} for {name}" for name, saving in savings.items() if saving is not None)
+    return f"With the allowance of {watts:g} W for what the meter misses, the saving against the governors is {listed}."
 
 
 def _check_comparable(reports: Reports, policy: str) -> None:
