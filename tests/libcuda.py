@@ -34,7 +34,9 @@ class Libcuda:
         self._edit, self._buffers = edit, []
         for name, types in SIGNATURES.items():
             body = getattr(self, f"_{name}", lambda *_: None)
-            function = CFUNCTYPE(c_int, *types)(lambda *args, name=name, body=body: errors.get(name) or body(*args) or 0)
+            function = CFUNCTYPE(c_int, *types)(
+                lambda *args, name=name, body=body: errors.get(name) or body(*args) or 0
+            )
             # As in a real library, the caller's arguments are converted with no knowledge of their types.
             setattr(self, name, ctypes.cast(function, type(ctypes.CDLL(None).abs)))
 

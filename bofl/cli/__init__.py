@@ -13,7 +13,7 @@ import sys
 from bofl.cli import dependencies
 from bofl.cli.errors import CommandError
 
-COMMANDS = ["demo", "doctor", "status", "profiles", "node", "pareto", "experiment", "sweep"]
+COMMANDS = ["demo", "doctor", "proof", "status", "profiles", "node", "pareto", "experiment", "sweep"]
 COMMANDS += ["collector", "keys", "launch", "export"]  # the testbed's
 INTERMIXED = ("keys", "launch", "profiles")  # their arguments may stand among their options
 PASSED_ON = ("node",)  # their arguments are another program's
@@ -31,7 +31,7 @@ class _Version(argparse.Action):
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="bofl", description="Energy-aware pacing of federated training on Jetsons.")
+    parser = argparse.ArgumentParser(prog="bofl", description="Energy-aware pacing of federated training.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name in COMMANDS:

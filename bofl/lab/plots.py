@@ -6,21 +6,12 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bofl.lab.page import COLOURS as COLOURS
 from bofl.pacing import Space
 from bofl.pacing.planner import lower_hull, pareto_front
 from bofl.tables import Table
 
 PHASE_SHADES = {"exploration": "#fdebd0", "construction": "#e8e2f4", "exploitation": "#dff0e0"}
-# Okabe and Ito's palette, which stays distinct with colour blindness.
-COLOURS = {
-    "adaptive": "#0072b2",
-    "paper": "#d55e00",
-    "gpu-only": "#009e73",
-    "max": "#777777",
-    "governor": "#cc79a7",
-    "oracle": "#000000",
-    "best-single": "#e69f00",
-}
 OTHER_COLOUR = "#56b4e9"  # for a policy that has none of its own
 
 

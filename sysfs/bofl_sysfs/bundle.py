@@ -11,6 +11,10 @@ from bofl_sysfs.platforms import discover, platforms
 
 FORMAT, VERSION = "bofl-bundle", 1
 LARGEST_BYTES = 2**22
+# Paths that tell of the machine or its owner are left out, whatever a platform reads or asks for. A wireless mouse's
+# battery is named after its address.
+PRIVATE_PATH = re.compile(r"(?i)serial|uuid|machine-id|hostname|password|agent\.toml|^/proc/\d|([0-9a-f]{2}[:_]){5}")
+PRIVATE_LINE = re.compile(r"(?im)^serial\s*:.*")  # as in an ARM board's /proc/cpuinfo
 Contents = dict[str, str | int]  # by path: the text, or the number of the error that a read gave
 
 
@@ -61,7 +65,12 @@ def write_bundle(files: Files, path: Path) -> None:
         discover(recording)
     for pattern in (pattern for platform in platforms().values() for pattern in platform.bundle_patterns):
         _read_matches(recording, "", pattern.split("/")[1:])
-    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "files": recording.contents}, indent=1) + "\n")
+    public = {
+        name: PRIVATE_LINE.sub("", value) if isinstance(value, str) else value
+        for name, value in recording.contents.items()
+        if not PRIVATE_PATH.search(name)
+    }
+    path.write_text(json.dumps({"format": FORMAT, "version": VERSION, "files": public}, indent=1) + "\n")
 
 
 def read_bundle(path: Path) -> Contents:

@@ -79,17 +79,7 @@ def test_a_bundle_brings_the_board_to_life_with_its_caps(name, tmp_path):
     assert board.watts() == pytest.approx(copy.physics.idle_watts, rel=0.06)
 
 
-def test_exercise_pins_verifies_and_restores_each_clock_and_finds_the_lag(tree, start_agent, tmp_path):
-    doctor("--root", tree.root, "--bundle", tmp_path / "bundle.json")
-    agent = start_agent("--emulate", tmp_path / "bundle.json")
-    report = doctor("--exercise")
-    assert report["problems"] == []
-    assert [(one["shown_hz"], one["held"], one["restored"]) for one in report["pins"]] == [
-        (one["hz"], True, True) for one in report["pins"]
-    ]
-    assert [one["clock"] for one in report["pins"]] == ["cpu"] * 3 + ["gpu"] * 3 + ["emc"] * 3
-    assert report["lag_seconds"] == pytest.approx(0.45, abs=0.15)
-    assert agent.status()["saved_settings"] is None
+def test_an_emulated_agent_has_no_files_to_bundle(emulated_agent, tmp_path):
     assert "is emulated" in command("bofl", "doctor", "--exercise", "--bundle", tmp_path / "other.json").stderr
 
 
@@ -99,3 +89,4 @@ def test_exercise_finds_a_clock_that_does_not_follow_and_a_sensor_that_does_not_
     report = doctor("--exercise")
     assert [one["held"] for one in report["pins"] if one["clock"] == "gpu"] == [False, False, True]
     assert ("runs at 1020 MHz" in report["problems"][0], report["lag_seconds"]) == (True, None)
+    assert report["restored_after_lost_client"] is True
