@@ -65,10 +65,12 @@ def flickering(root: Path, limit: Path | None = None) -> Iterator[None]:
             process.kill()
 
 
-def profile_of(pacer: Pacer, levels: Space | dict[str, list[int]], task: str) -> bytes:
+def profile_of(pacer: Pacer, levels: Space | dict[str, list[int]], task: str, covers: str = "board") -> bytes:
     """What an adaptive pacer has learnt, as a file for `Agent.import_profile`."""
     fields: dict[str, Any] = {"board": "replay", "task": task, "policy": "adaptive", "knobs": Space.of(levels).knobs}
-    return profiles.encode(profiles.LearntProfile(**fields, totals=profiles.TaskTotals(), state=pacer.state()))
+    return profiles.encode(
+        profiles.LearntProfile(**fields, covers=covers, totals=profiles.TaskTotals(), state=pacer.state())
+    )
 
 
 class Agent:

@@ -15,13 +15,26 @@ from pathlib import Path
 import psutil
 import pytest
 
-from benchmarks.agents import wait_for, write_tree
+from benchmarks.agents import flickering, wait_for, write_tree
 from bofl.testbed.processes import Processes
 from bofl_sysfs.emulator import emulate
 from rigs import REPOSITORY, find_python, needs, put, read_tree
 
 pytestmark = needs(os.geteuid() == 0 and shutil.which("systemd-analyze"), "root and systemd")
 UNIT = REPOSITORY / "systemd/bofl-agent.service"
+OWN_PROFILE = 'title = "Test board"\ntotal_rails = ["VDD_IN"]'
+DROP_INS = "/etc/systemd/system/bofl-agent.service.d"
+USUAL_CAPABILITIES, CAP_SYS_ADMIN = 0b1110_0001, 1 << 21  # CAP_SETUID, CAP_SETGID, CAP_KILL and CAP_CHOWN
+# Stand-ins, with a major number that is kept for experiments: no driver has it, so an allowed open gives ENXIO.
+DEVICES = {"nvidiactl": 0, "vcio": 1, "vcio_gencmd": 2, "other": 3}
+OPENER = f"""
+import errno, json, os
+found = {{}}
+for name in {list(DEVICES)}:
+    try: os.open("/dev/" + name, os.O_RDONLY)
+    except OSError as error: found[name] = errno.errorcode[error.errno]
+json.dump(found, open("/run/bofl/opened.json", "w"))
+"""
 CLIENT = """
 import sys, time, bofl
 loader = bofl.paced(range(int(sys.argv[1])), deadline=600, task="t")
@@ -33,9 +46,34 @@ print(loader.report.paced, loader.report.reason)
 class Machine:
     def __init__(self, pid, board):
         # The network stays the caller's, where pip finds its index.
-        self._enter, self._board = ["nsenter", "--target", str(pid), "--mount", "--pid", "--uts", "--ipc"], board
+        self._enter, self.board = ["nsenter", "--target", str(pid), "--mount", "--pid", "--uts", "--ipc"], board
         self.in_its_network = ["nsenter", "--target", str(pid), "--net"]
         self.first = self.clock_files()
+
+    def sensor_follows_the_gpu(self):
+        return flickering(self.board, self.board / "sys/class/devfreq/17000000.gpu/max_freq")
+
+    def become(self, device, pci_driver=None):
+        """Give /sys another machine's files, and grant the service what the installer would grant it there."""
+        self.run("systemctl", "stop", "bofl-agent")
+        for folder in ("class", "kernel", "bus", "firmware", "devices/system/cpu/cpufreq"):
+            shutil.rmtree(self.board / "sys" / folder, ignore_errors=True)
+        if device:
+            write_tree(emulate(device), self.board)
+        if device == "pi5":
+            put(self.board, "/sys/firmware/devicetree/base", compatible="raspberrypi,5-model-b\0brcm,bcm2712")
+        if pci_driver:
+            put(self.board, f"/sys/bus/pci/drivers/{pci_driver}/0000:01:00.0", vendor="0x10de")
+        grants = f"/opt/bofl/venv/bin/python -I {REPOSITORY}/scripts/install-grants"
+        self.run("sh", "-ec", f"rm -f /etc/bofl/*; mkdir -p {DROP_INS}; {grants} >{DROP_INS}/hardware.conf")
+        self.run("systemctl", "daemon-reload")
+        self.run("systemctl", "reset-failed", "bofl-agent", status=None)
+        self.run("systemctl", "start", "bofl-agent")
+
+    def privileges(self):
+        """The running agent's capabilities, and what it found on opening each of DEVICES."""
+        capabilities = self.run("sed", "-n", "s/^CapEff:.//p", f"/proc/{self.show('MainPID')}/status")
+        return int(capabilities, 16), json.loads(self.run("cat", "/run/bofl/opened.json"))
 
     def start(self, *words, **env):
         env = {**{key: value for key, value in os.environ.items() if not key.startswith("BOFL")}, **env}
@@ -60,9 +98,9 @@ class Machine:
 
     def clock_files(self):
         return {
-            **read_tree(self._board / "sys/class"),
-            **read_tree(self._board / "sys/kernel"),
-            **read_tree(self._board / "sys/devices"),
+            **read_tree(self.board / "sys/class"),
+            **read_tree(self.board / "sys/kernel"),
+            **read_tree(self.board / "sys/devices"),
         }
 
 
@@ -73,7 +111,7 @@ def machine():
         folder, cgroup = Path(scratch), Path(unified) / Path(scratch).name
         board = write_tree(emulate("orin-nano"), folder / "board")
         put(board, "/sys/kernel/debug/bpmp/debug/clk/emc", rate=2_133_000_000)
-        put(folder / "upper", "/etc/bofl", **{"board.toml": 'title = "Test board"\ntotal_rails = ["VDD_IN"]'})
+        put(folder / "upper", "/etc/bofl", **{"board.toml": OWN_PROFILE})
         cgroup.mkdir()
         unshare = (
             "unshare --pid --fork --kill-child --mount --propagation private --mount-proc --net --ipc --uts --cgroup"
@@ -146,20 +184,23 @@ def test_the_install_starts_the_agent_from_a_root_owned_environment(machine):
     assert (
         machine.run("find", "/opt/bofl", "!", "-type", "l", "(", "!", "-user", "root", "-o", "-perm", "/022", ")") == ""
     )
+    machine.run("test", "!", "-e", DROP_INS)
     assert machine.run("stat", "-c", "%a %G", "/run/bofl/agent.sock") == "660 bofl"
     machine.run("systemd-analyze", "verify", "--recursive-errors=no", "/etc/systemd/system/bofl-agent.service")
     machine.run("/opt/bofl/venv/bin/python", "-c", "import flwr", status=1)
-    assert "nvidia" not in machine.run("/opt/bofl/venv/bin/pip", "list")
+    assert re.findall(r"nvidia\S*", machine.run("/opt/bofl/venv/bin/pip", "list")) == ["nvidia-ml-py"]  # and no CUDA
 
 
 def test_a_member_of_the_group_is_paced_and_the_search_runs_without_root(machine):
-    client = machine.train(300)
-    worker = wait_for(lambda: machine.status()["search"]["pid"])
+    with machine.sensor_follows_the_gpu():
+        client = machine.train(400)
+        worker = wait_for(lambda: machine.status()["search"]["pid"])
+        output = client.communicate()[0]
     wait_for(lambda: machine.status()["search"]["searches"], 120)
     assert machine.run("ps", "-o", "ruser=,euser=,suser=,nice=", "-p", worker).split() == ["nobody"] * 3 + ["19"]
-    assert client.communicate()[0].strip() == "True None"
+    assert output.strip() == "True None"
     assert machine.clock_files() == machine.first
-    assert "'t': 300 minibatches" in wait_for(
+    assert "'t': 400 minibatches" in wait_for(
         lambda: machine.run("journalctl", "-q", "-p", "6..6", "--grep", "minibatches", status=None)
     )
 
@@ -215,12 +256,57 @@ def test_inside_its_sandbox_the_agent_reports_to_a_collector_as_the_manual_sets_
         assert wait_for(sampled) == [("orin-1",)]
 
 
+@pytest.fixture(scope="module")
+def with_devices(machine):
+    """Before each start, the service tries to open each stand-in from within its own sandbox."""
+    for name, minor in DEVICES.items():
+        machine.run("mknod", f"/dev/{name}", "c", 60, minor)
+    drop_in = "[Service]\nExecStartPre=/opt/bofl/venv/bin/python /etc/opener.py\n"
+    script = f'mkdir -p {DROP_INS}; echo "$0" >/etc/opener.py; echo "$1" >{DROP_INS}/opener.conf'
+    machine.run("sh", "-ec", script, OPENER, drop_in)
+    return machine
+
+
+@pytest.mark.parametrize(
+    ("device", "pci_driver", "opens"),
+    [
+        ("thor", "nvidia", []),
+        ("pi5", None, ["vcio_gencmd"]),
+        ("pc", "nouveau", []),
+        ("pc", "nvidia", ["nvidiactl"]),
+        (None, None, []),
+    ],
+    ids=["a Jetson with a card's driver", "a Pi", "a PC", "a PC with a card", "a virtual machine"],
+)
+def test_the_service_starts_on_each_kind_of_machine_with_only_what_its_hardware_needs(
+    with_devices, device, pci_driver, opens
+):
+    with_devices.become(device, pci_driver)
+    capabilities, errors = with_devices.privileges()
+    assert capabilities == USUAL_CAPABILITIES | CAP_SYS_ADMIN * ("nvidiactl" in opens)
+    assert [name for name in DEVICES if errors[name] == "ENXIO"] == opens, errors
+    assert with_devices.train(5).wait() == 0
+
+
+def test_a_pcs_limits_are_set_and_put_back_from_within_the_sandbox(machine):
+    machine.become("pc")
+    machine.first, status = machine.clock_files(), machine.status()
+    assert (status["problems"], status["covers"], len(status["levels"]["cpu"])) == ([], "package", 15)
+    report = json.loads(machine.run("/usr/local/bin/bofl", "doctor", "--exercise", "--json", status=None))
+    assert [(pin["held"], pin["restored"]) for pin in report["pins"]] == [(True, True)] * 3
+    assert machine.clock_files() == machine.first
+
+
 def test_the_uninstall_restores_a_round_in_progress_and_keeps_profiles_unless_told(machine):
-    client = machine.train(60)
+    machine.become("orin-nano")
+    machine.run("sh", "-c", f"rm -f {DROP_INS}/opener.conf; echo '{OWN_PROFILE}' >/etc/bofl/board.toml")
+    machine.run("systemctl", "restart", "bofl-agent")
+    put(machine.board, "/sys/kernel/debug/bpmp/debug/clk/emc", rate=2_133_000_000)
+    machine.first, client = machine.clock_files(), machine.train(60)
     wait_for(lambda: machine.clock_files() != machine.first)
     machine.run("/opt/bofl/uninstall")
     assert (client.wait(), machine.clock_files(), machine.show("LoadState")) == (0, machine.first, "not-found")
-    places = ["ls", "-d", "/opt/bofl", "/usr/local/bin/bofl", "/etc/bofl", "/var/lib/bofl/profiles"]
+    places = ["ls", "-d", "/opt/bofl", "/usr/local/bin/bofl", DROP_INS, "/etc/bofl", "/var/lib/bofl/profiles"]
     assert re.findall("(?m)^/.*", machine.run(*places, status=2)) == places[-2:]
     machine.run(REPOSITORY / "scripts/uninstall", "--purge")
     assert re.findall("(?m)^/.*", machine.run(*places, status=2)) == []
