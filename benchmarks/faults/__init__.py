@@ -7,14 +7,15 @@ import concurrent.futures
 import multiprocessing
 import random
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from benchmarks.faults.kinds import KINDS
+from benchmarks.faults.kinds import CARD_LOCKED, KINDS
 from benchmarks.faults.rig import Rig, trained_profile
 from benchmarks.targets import Scoreboard
 from bofl_sysfs import profiles
 
 FAULTS = 1000
+LANES = 8  # processes. They mostly sleep, so there can be more of them than cores.
 RESTORED_WITHIN_SECONDS = 2.0
 
 Outcome = tuple[str, float | None, str | None]  # the kind, the seconds from a client's death to the restore, a failure
@@ -38,14 +39,25 @@ def run_faults(board: str, profile: bytes, kinds: Sequence[str], seed: int) -> l
     return outcomes
 
 
+def kinds_for(board: str) -> list[str]:
+    """The faults that can befall this emulated device."""
+    return [kind for kind in KINDS if kind != CARD_LOCKED or "card" in profiles.board_profile(board).emulation]
+
+
+def run_lane(drawn: Sequence[tuple[str, str]], learnt: Mapping[str, bytes], seed: int) -> list[Outcome]:
+    """Faults by board and kind, one board after another."""
+    kinds = {board: [kind for one, kind in drawn if one == board] for board, _ in drawn}
+    return [outcome for board in kinds for outcome in run_faults(board, learnt[board], kinds[board], seed)]
+
+
 def faults(scores: Scoreboard, count: int = FAULTS) -> None:
-    boards, draw = profiles.names("boards"), random.Random(0)
-    kinds = draw.choices(list(KINDS), k=count)
-    # A process for each board. They mostly sleep, so there can be more of them than cores.
-    with concurrent.futures.ProcessPoolExecutor(len(boards), multiprocessing.get_context("spawn")) as pool:
-        learnt = [trained_profile(name) for name in boards]
-        shares = [kinds[lane :: len(boards)] for lane in range(len(boards))]
-        outcomes = [one for lane in pool.map(run_faults, boards, learnt, shares, range(len(boards))) for one in lane]
+    boards, draw = profiles.names("boards") + profiles.names("machines"), random.Random(0)
+    places = [boards[number * len(boards) // count] for number in range(count)]  # so a lane meets few boards
+    drawn = [(board, draw.choice(kinds_for(board))) for board in places]
+    kinds, learnt = [kind for _, kind in drawn], {board: trained_profile(board) for board in dict.fromkeys(places)}
+    shares = [drawn[lane * count // LANES : (lane + 1) * count // LANES] for lane in range(LANES)]
+    with concurrent.futures.ProcessPoolExecutor(LANES, multiprocessing.get_context("spawn")) as pool:
+        outcomes = [one for lane in pool.map(run_lane, shares, [learnt] * LANES, range(LANES)) for one in lane]
     failures = collections.Counter(kind for kind, _, failure in outcomes if failure)
     for failure in filter(None, (failure for _, _, failure in outcomes)):
         print(failure)

@@ -6,6 +6,7 @@ import errno
 import stat
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class FuseBoard(mfusepy.Operations):  # type: ignore[misc]
 
     def __init__(self, board: EmulatedBoard, root: Path) -> None:
         self.root, self.writes = root, 0
+        self.latest_values: deque[int] = deque(maxlen=100)  # that were written, to any file
         self.before_write: Callable[[str], None] = lambda path: None  # both may raise OSError
         self.before_read: Callable[[str], None] = lambda path: None
         self.swap(board)
@@ -61,6 +63,7 @@ class FuseBoard(mfusepy.Operations):  # type: ignore[misc]
     def write(self, path: str, data: bytes, offset: int, fh: int) -> int:
         self.before_write(path)
         self.writes += 1
+        self.latest_values.append(int(data))
         self.board.write(path, int(data))
         return len(data)
 

@@ -7,13 +7,20 @@ import errno
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 from benchmarks.agents import wait_for
-from benchmarks.faults.rig import BATCHES, Rig, board_table
+from benchmarks.faults.fuse import PACE_FILE
+from benchmarks.faults.rig import BATCHES, SILENCE_SECONDS, Rig, board_table
 from bofl_sysfs import discover
 from bofl_sysfs.emulator import emulate
+from bofl_sysfs.emulator.kernel import WORK_QUEUE_SECONDS
+
+SENSOR_FILES = ("_input", "energy_uj", "energy_mj", "pmic_read_adc")
 
 # The machine's own clock is not ours to set, so Python's is: it jumps a year, back or on, at every reading.
 JUMPING_CLOCK = """
@@ -40,6 +47,24 @@ def agent_killed(rig: Rig) -> None:
     rig.report_of(client)
 
 
+def agent_killed_with_card_locked(rig: Rig) -> None:
+    """The lock outlives the agent and cannot be read, so only what the agent saved can release it."""
+    assert rig.machine
+    locks = rig.machine.locks.values()
+
+    def kill(path: str) -> None:
+        if path != PACE_FILE and any(clock.locked_mhz for clock in locks):
+            rig.agent.process.kill()
+            raise OSError(errno.EINTR, "")
+
+    rig.fuse.before_read = rig.fuse.before_write = kill
+    while rig.agent.process.poll() is None:
+        rig.report_of(rig.start_client())
+    rig.fuse.before_read = rig.fuse.before_write = lambda path: None
+    assert any(clock.locked_mhz for clock in locks)
+    _recover(rig)
+
+
 def agent_killed_between_writes(rig: Rig) -> None:
     fatal = rig.fuse.writes + rig.draw.randrange(1, 4 * len(rig.first))
 
@@ -59,7 +84,7 @@ def client_killed(rig: Rig) -> float:
     client = rig.train_a_while()
     client.kill()
     died_at = time.monotonic()
-    wait_for(lambda: rig.untouched, 10)
+    wait_for(rig.is_at_rest, 10)
     return time.monotonic() - died_at
 
 
@@ -83,27 +108,40 @@ def worker_killed(rig: Rig) -> None:
 
 def client_silent(rig: Rig) -> None:
     client = rig.start_client(deadline=2.0)
-    wait_for(lambda: not rig.untouched, 20)  # a pin, whose end shows that the client has lost the board
+    rig.wait_for_round()
     client.send_signal(signal.SIGSTOP)
-    wait_for(lambda: rig.untouched, 5)
+    # Unchanged files do not show that it has lost the board, since its round may run under the governors.
+    wait_for(lambda: rig.agent.status()["rounds"][0]["seconds_left"] < -SILENCE_SECONDS, 10)
+    wait_for(lambda: rig.untouched and not rig.agent.status()["saved_settings"], 3)
     assert rig.report_of(rig.start_client())["paced"], "the silent client still holds the board"
     client.send_signal(signal.SIGCONT)
     assert not rig.report_of(client)["met"]
 
 
 def second_client(rig: Rig) -> None:
-    physics, first = rig.fuse.board.physics, rig.start_client()
+    physics, counts = rig.fuse.board.physics, []
+
+    def count(path: str) -> None:
+        with physics.now():
+            counts.append((time.monotonic(), physics.joules))
+
+    def drawn(began_at: float, ended_at: float) -> float:
+        times, joules = np.array(counts).T
+        return float(np.interp(ended_at, times, joules) - np.interp(began_at, times, joules))
+
+    count("")
+    rig.fuse.before_read, first = count, rig.start_client()
     rig.wait_for_round()
-    began = physics.joules
     time.sleep(rig.draw.uniform(0, 0.5))
     second = rig.start_client(rig.draw.choice(["known", "other"]))
-    wait_for(lambda: rig.untouched and not rig.agent.status()["rounds"])
-    drawn = physics.joules - began
     reports = [rig.report_of(client) for client in (first, second)]
+    rig.fuse.before_read = lambda path: None
+    count("")
     assert all(report["met"] for report in reports), reports
-    # Counting twice would add two thirds or more. On a busy machine the second may start after the first has ended.
-    if "another round" in (reports[1]["reason"] or ""):
-        assert 0.8 < sum(report["joules"] for report in reports) / drawn < 1.2, (reports, drawn)
+    # The truth is taken over the rounds' own times, which the rig would see late. Counting twice adds a half or more.
+    one, other = ((report["began_at"], report["began_at"] + report["seconds"]) for report in reports)
+    together = drawn(*one) + drawn(*other) - max(0.0, drawn(other[0], min(one[1], other[1])))
+    assert 0.8 < sum(report["joules"] for report in reports) / together < 1.2, (reports, together)
 
 
 def second_agent(rig: Rig) -> None:
@@ -138,7 +176,7 @@ def sensor_stops(rig: Rig) -> None:
     client, hangs = rig.train_a_while(batches=2 * BATCHES, deadline=15), rig.draw.random() < 0.5
 
     def stop(path: str) -> None:
-        if path.endswith("_input"):
+        if path.endswith(SENSOR_FILES):
             while hangs and client.poll() is None:
                 time.sleep(0.05)
             raise OSError(errno.EIO, "")
@@ -184,7 +222,10 @@ def reboot(rig: Rig) -> None:
 
 def power_mode_changes(rig: Rig) -> None:
     client = rig.train_a_while()
-    _choose_power_mode(rig)
+    if rig.machine:
+        _cap_at_next_look(rig, client)
+    else:
+        _choose_power_mode(rig)
     rig.report_of(client)
     rig.check_all_is_well()
     _set_power_mode(rig, {})
@@ -204,19 +245,43 @@ def _choose_power_mode(rig: Rig) -> None:
     _set_power_mode(rig, {knob: rig.draw.choice(rates[len(rates) // 2 :]) for knob, rates in levels.items()})
 
 
+def _cap_at_next_look(rig: Rig, client: subprocess.Popen[bytes]) -> None:
+    """The owner caps the CPU of a machine that has no power modes, and so keeps no record of its caps.
+
+    No program could keep a cap that equals its own pin, or that lands between its look at a limit and its write. So
+    this one is a rate that the agent has not just written, and comes as it next looks, or else after the round.
+    """
+    rates, waiting = discover(emulate(rig.name)).levels["cpu"][-2:1:-1], threading.Lock()
+
+    def cap(path: str) -> None:
+        if path.endswith("policy0/scaling_max_freq") and waiting.acquire(blocking=False):
+            pinned = list(dict.fromkeys(reversed(rig.fuse.latest_values)))[:5]
+            _set_power_mode(rig, {"cpu": rig.draw.choice([hz for hz in rates if hz // 1000 not in pinned][:4])})
+
+    rig.fuse.before_read = cap
+    client.wait(60)
+    cap("policy0/scaling_max_freq")
+    rig.fuse.before_read = lambda path: None
+
+
 def _set_power_mode(rig: Rig, caps_hz: dict[str, int]) -> None:
     """What the files must hold from now on is taken from a twin that no agent touches."""
     twin, mode = emulate(rig.name), rig.draw.randrange(1, 10_000)
     twin.start_load().allow(10**12)
     for board in (twin, rig.fuse.board):
-        board.set_power_mode(mode, caps_hz)
-    time.sleep(0.01)
-    rig.first = {path: twin.read(path) for path in twin.writers}
+        if rig.machine:
+            board.set_caps(caps_hz)
+        else:
+            board.set_power_mode(mode, caps_hz)
+    time.sleep(3 * WORK_QUEUE_SECONDS)
+    rig.first = twin.settings()
 
 
+CARD_LOCKED = "The agent is killed while a card is locked"
 KINDS: dict[str, Callable[[Rig], float | None]] = {
     "The agent is killed": agent_killed,
     "The agent is killed between two writes": agent_killed_between_writes,
+    CARD_LOCKED: agent_killed_with_card_locked,
     "The client is killed": client_killed,
     "The search worker is killed": worker_killed,
     "The client falls silent": client_silent,
@@ -227,6 +292,6 @@ KINDS: dict[str, Callable[[Rig], float | None]] = {
     "The disk is full": disk_full,
     "The wall clock jumps": wall_clock_jumps,
     "A reboot with saved settings left": reboot,
-    "The power mode changes": power_mode_changes,
+    "The power mode or the owner's cap changes": power_mode_changes,
     "The board overheats": board_overheats,
 }

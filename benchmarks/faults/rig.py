@@ -16,13 +16,17 @@ from typing import Any
 from benchmarks.agents import Agent, profile_of, wait_for
 from benchmarks.faults.fuse import PACE_FILE, FuseBoard
 from benchmarks.variations import LITTLE_WARM_UP, Variation
-from bofl.pacing import Pacer
-from bofl.tables import Table, table_levels, with_batch_seconds
+from bofl.pacing import Pacer, Space
+from bofl.pacing.sensor import MeterTraits
+from bofl.tables import Table, with_batch_seconds
 from bofl.tables.formulas import formula_table
-from bofl_sysfs.emulator import emulate
+from bofl_sysfs import discover
+from bofl_sysfs.emulator import EmulatedMachine, emulate
 
 BATCHES, BATCH_SECONDS, DEADLINE = 80, 0.02, 8.0
-CONFIG = "silence_seconds = 0.5\nwindow_seconds = 1\n[floors]\nemc_mhz = 0"
+SILENCE_SECONDS = 0.5
+CONFIG = f"silence_seconds = {SILENCE_SECONDS}\nwindow_seconds = 1\n"
+ALL_MEMORY_LEVELS = "[floors]\nemc_mhz = 0"  # of a Jetson
 TASK = "known"
 
 
@@ -32,10 +36,14 @@ def board_table(name: str) -> Table:
 
 def trained_profile(name: str) -> bytes:
     """With it, a round leaves top clocks after a second, so that faults meet every kind of pin."""
-    table = board_table(name)
-    pacer = Pacer(table_levels(table))
+    device, table = discover(emulate(name)), board_table(name)
+    assert device.meter
+    floors = {"emc": 0}
+    space = Space.of({name: device.usable_levels(knob, floors.get(name)) for name, knob in device.knobs.items()})
+    table = {setting: table[setting] for setting in space.settings}
+    pacer = Pacer(space, meter=MeterTraits(missed_watts=device.meter.missed_watts))
     Variation(conditions=LITTLE_WARM_UP, rounds=12, ratios=(4, 5)).run_with(pacer, table, 500, seed=0)
-    return profile_of(pacer, table_levels(table), TASK)
+    return profile_of(pacer, space, TASK, device.meter.covers)
 
 
 class Rig:
@@ -67,7 +75,13 @@ class Rig:
         self._cleanup.close()
 
     def start_agent(self, env: dict[str, str] | None = None) -> None:
-        self.agent = Agent(self.folder, "--root", self.fuse.root, config=CONFIG, env=env)
+        config = CONFIG if self.machine else CONFIG + ALL_MEMORY_LEVELS
+        self.agent = Agent(self.folder, "--root", self.fuse.root, config=config, env=env)
+
+    @property
+    def machine(self) -> EmulatedMachine | None:
+        """The board, unless it is a Jetson."""
+        return board if isinstance(board := self.fuse.board, EmulatedMachine) else None
 
     def start_client(
         self, task: str = TASK, batches: int = BATCHES, deadline: float = DEADLINE, env: dict[str, str] | None = None
@@ -76,6 +90,8 @@ class Rig:
         env = {**os.environ, **(env or {}), "BOFL_SOCKET": str(self.agent.socket)}
         command = [*map(str, program), task, str(batches), str(deadline)]
         self._clients.append(subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE))
+        for card in self.machine.cards if self.machine else ():
+            card.pids.add(self._clients[-1].pid)
         return self._clients[-1]
 
     def train_a_while(self, **options: Any) -> subprocess.Popen[bytes]:
@@ -86,8 +102,8 @@ class Rig:
         return client
 
     def wait_for_round(self) -> None:
-        """Until the clocks are pinned, or minibatches run under the governors, which a pacer may choose."""
-        wait_for(lambda: not self.untouched or any(one["done"] > 1 for one in self.agent.status()["rounds"]), 20)
+        """The files cannot tell: the governors, turbo and an unlocked card all leave them as they were."""
+        wait_for(lambda: any(one["state"] != "waiting" or one["done"] > 1 for one in self.agent.status()["rounds"]), 20)
 
     def report_of(self, client: subprocess.Popen[bytes], batches: int = BATCHES) -> dict[str, Any]:
         output, errors = client.communicate(timeout=60)
@@ -97,15 +113,19 @@ class Rig:
         return report
 
     def files(self) -> dict[str, str]:
-        return {path: self.fuse.board.read(path) for path in self.fuse.board.writers}
+        return self.fuse.board.settings()
 
     @property
     def untouched(self) -> bool:
         return self.files() == self.first
 
+    def is_at_rest(self) -> bool:
+        """Whether no round is open and the board is back as it was."""
+        return self.untouched and not ((status := self.agent.status())["rounds"] or status["saved_settings"])
+
     def check_all_is_well(self) -> None:
         with contextlib.suppress(TimeoutError):
-            wait_for(lambda: self.untouched and not self.agent.status()["saved_settings"], 2.0)
+            wait_for(self.is_at_rest, 2.0)
         changed = {path: (self.first[path], value) for path, value in self.files().items() if value != self.first[path]}
         assert not changed, changed
         assert self.agent.status()["rounds"] == []
