@@ -177,11 +177,10 @@ class EnergyAccounts:
 
     def _charge(self, at: float, watts: float, running: list[Round]) -> None:
         """Charge a reading to the rounds that run, else to those that pause, else to the search."""
-        scopes = [round_.scope for round_ in running], [round_.scope for round_ in self._rounds]
         for round_ in self._rounds:
             account, scope = round_.account, round_.scope
             if at > account.began_at - SAMPLE_SECONDS:  # the filter may have held one back since long before
-                account.meter.add(at, watts, share := self._shares.charged(scope, round_ in running, *scopes))
+                account.meter.add(at, watts, share := self._shares.charged(round_, running, self._rounds))
                 if not scope.sets_host:
                     account.unseen_joules += (share * watts - self.watts_in(scope, watts)) * self._unread(account, at)
         unused = not self._rounds and not self._in_handler()

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from bofl.pacing import Setting
+from bofl.pacing import GOVERNORS, Setting
 from bofl_agent.actuator import Actuator, too_many_settings
 from bofl_agent.energy import EnergyAccounts
 from bofl_agent.placement import Placement
@@ -121,10 +121,11 @@ class Scheduler:
 
     def _set_device(self, now: float, running: list[Round]) -> None:
         """`running` are those that run, if there are several rounds."""
-        wishes = (
-            (one, one.wanted_setting(now, self._is_hot(one), not _is_disturbed(one, running))) for one in self.rounds
-        )
-        wanted = {one: setting for one, setting in wishes if setting is not None}
+        wanted: dict[Round, Setting] = {}
+        for round_ in self.rounds:
+            alone = not (running and _is_disturbed(round_, running))
+            if (wish := round_.wanted_setting(now, self._is_hot(round_), alone)) is not None:
+                wanted[round_] = wish
         if not (setting := self._merged(wanted)):
             self._restore(now)
             for round_ in wanted:
@@ -140,6 +141,8 @@ class Scheduler:
 
     def _merged(self, wanted: dict[Round, Setting]) -> Setting:
         """The device's setting. Rounds that want the same part get its top, as the device has it at present."""
+        if not wanted:
+            return GOVERNORS
         if len(wanted) == 1 and (only := next(iter(wanted))).scope.device_names is not None:
             return wanted[only]
         top = self._actuator.space.top.by_name()

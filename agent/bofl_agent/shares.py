@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bofl_agent.round import Round
 from bofl_agent.scopes import Scope
 from bofl_sysfs import BoardError
 from bofl_sysfs.cards import Card
@@ -11,31 +12,24 @@ from bofl_sysfs.meters import Meter, Reader, Reading
 
 
 class Shares(NamedTuple):
-    """The part of a reading that each card drew. The rest is the host's, which is all of it without cards."""
+    """The parts of a reading that the host and each card drew. They add up to 1."""
 
-    cards: Mapping[Card, float] = {}
-
-    @property
-    def host(self) -> float:
-        return 1 - sum(self.cards.values())
+    host: float
+    cards: Mapping[Card, float]
 
     def of_cards(self, scope: Scope) -> float:
         return sum(self.cards.get(card, 0.0) for card in scope.cards)
 
-    def charged(self, scope: Scope, runs: bool, running: Sequence[Scope], open_: Sequence[Scope]) -> float:
-        """What a round pays: each part is divided among those that run on it, or with none, those that pause on it.
-
-        `running` and `open_` are the scopes of the rounds that run and of all rounds, this one included.
-        """
-        share = self.host / len(running or open_) if runs or not running else 0.0
-        for card in scope.cards:
-            payers = sum(card in one.cards for one in running)
-            if runs or not payers:
-                share += self.cards.get(card, 0.0) / (payers or sum(card in one.cards for one in open_))
+    def charged(self, round_: Round, running: Sequence[Round], open_: Sequence[Round]) -> float:
+        """What a round pays: each part is divided among those that run on it, or with none, those that pause on it."""
+        share = self.host * _part(round_, running or open_)
+        for card in round_.scope.cards:
+            runs, pauses = ([one for one in rounds if card in one.scope.cards] for rounds in (running, open_))
+            share += self.cards.get(card, 0.0) * _part(round_, runs or pauses)
         return share
 
 
-ALL_THE_HOSTS = Shares()
+ALL_THE_HOSTS = Shares(1.0, {})
 
 
 class MeterWithCards(Meter):
@@ -64,8 +58,13 @@ class MeterWithCards(Meter):
             if total := read_total():
                 read_cards()
                 whole = sum(watts.values()) if self.covers == "card" else total.watts
-                self.shares = Shares({card: own / whole for card, own in watts.items() if own})
+                of_cards = {card: own / whole for card, own in watts.items() if own}
+                self.shares = Shares(1 - sum(of_cards.values()), of_cards)
             return total
 
         read_cards()  # a counter needs a first count
         return read
+
+
+def _part(round_: Round, payers: Sequence[Round]) -> float:
+    return 1 / len(payers) if round_ in payers else 0.0
