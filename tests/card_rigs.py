@@ -12,6 +12,7 @@ from bofl_sysfs import discover
 from bofl_sysfs.bundle import RecordedFiles
 from bofl_sysfs.emulator import emulate
 from bofl_sysfs.emulator.card import EmulatedCard, lay_out_card
+from bofl_sysfs.meters.card import Step
 
 TICK, TOP_MHZ, RESTING_WATTS, HOST_WATTS, CORE_WATTS = 0.1, 2100, 15.0, 30.0, 12.0
 RAPL = "/sys/class/powercap/intel-rapl:0/energy_uj"
@@ -63,8 +64,11 @@ class TwoCards(RecordedFiles):
 
     def start_agent(self, folder):
         self.agent = Agent(Actuator(discover(self), folder, {}), folder, Config(window_seconds=1.0), None)
+        for card in self.agent.actuator.device.cards:  # these counters have no steps, and virtual time no threads
+            card.meter.latest_step = lambda meter=card.meter: Step(self.now, meter.joules())
         self._follower = MeterFollower(lambda: self.agent.sampled)
-        self.run(4)
+        for _ in range(7):
+            self._tick(1.0)
 
     def uuid(self, index):
         return self.read(f"/nvml/{self.names('/nvml')[index]}/uuids")
@@ -91,14 +95,16 @@ class TwoCards(RecordedFiles):
     def _joules(self, index):
         return self.card_joules[index]
 
-    def _tick(self):
-        self.now += TICK
+    def _tick(self, elapsed=TICK):
+        self.now += elapsed
         running = [client for client in self.clients if not client.summary]
         rates = [card.clocks["gpu"].rate("training") for card in self.cards]
-        self.host_joules += TICK * (HOST_WATTS + CORE_WATTS * len(running))
+        self.host_joules += elapsed * (HOST_WATTS + CORE_WATTS * len(running))
         for index, mhz in enumerate(rates):
             busy = any(index in client.cards for client in running)
-            self.card_joules[index] += TICK * ((card_watts(mhz) if busy else RESTING_WATTS) + self.foreign_watts[index])
+            self.card_joules[index] += elapsed * (
+                (card_watts(mhz) if busy else RESTING_WATTS) + self.foreign_watts[index]
+            )
         for client in running:
             seconds = batch_seconds(min((rates[index] for index in client.cards), default=TOP_MHZ))
             if client.round.request.evaluation:

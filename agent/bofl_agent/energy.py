@@ -24,6 +24,7 @@ from bofl_sysfs.meters import Meter, Reading
 IDLE_READINGS_AFTER_SECONDS = (2.5, 5.0, 10.0)
 FIRST_IDLE_READING_SECONDS = 3.5  # one more while the idle power is unknown, so that 5 s of rest show it
 IDLE_READINGS_KEPT, LEAST_IDLE_READINGS = 60, 3
+SHORTEST_IDLE_MEAN_SECONDS = 0.5  # of a counter: a shorter one can fall between an idle machine's bursts of work
 COUNT_READING_SECONDS = 1.0  # outside rounds: about twice a sensor's lag, so that no burst of work goes unseen
 LONGEST_COUNT_GAP_SECONDS = 5.0  # without a reading; a board that is short of memory can stall for a few
 # No node hears of its job's end, and one that is seldom chosen waits for many rounds.
@@ -128,7 +129,7 @@ class EnergyAccounts:
         load = (pinned, [round_.done if self._sensor_has_moved else round_ for round_ in running])
         believed = self._readings.take(at, watts, self.lag_seconds, load)
         for one in believed:
-            self._charge(*one, running)
+            self._charge(*one, running, brief=0 < reading.seconds < SHORTEST_IDLE_MEAN_SECONDS)
             self._believed = one
         if not believed and (fault := self.sensor_fault):
             self._idle_readings.clear()
@@ -175,7 +176,7 @@ class EnergyAccounts:
         waits = [*IDLE_READINGS_AFTER_SECONDS, *([FIRST_IDLE_READING_SECONDS] if self.idle_watts is None else [])]
         self._timers = [loop.call_later(seconds, self._take_reading) for seconds in waits]
 
-    def _charge(self, at: float, watts: float, running: list[Round]) -> None:
+    def _charge(self, at: float, watts: float, running: list[Round], brief: bool) -> None:
         """Charge a reading to the rounds that run, else to those that pause, else to the search."""
         for round_ in self._rounds:
             account, scope = round_.account, round_.scope
@@ -186,7 +187,7 @@ class EnergyAccounts:
         unused = not self._rounds and not self._in_handler()
         if self._search:
             self._search.add(at, 0.0 if self._rounds else watts)
-        elif unused and at >= self._rested_at:
+        elif unused and at >= self._rested_at and not brief:
             self._idle_readings.append((watts, self._shares))
         if self._count:
             if self._count.has_lapsed(at):

@@ -1,15 +1,18 @@
 """A card's locks go back however the agent ends, and its meter never takes silence for no energy."""
 
 import errno
+import itertools
 import json
-import time
+from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.agents import wait_for
 from bofl_sysfs import BoardError, KnobError, SavedSettings, discover
 from bofl_sysfs.bundle import RecordedFiles, write_bundle
 from bofl_sysfs.emulator import emulate
 from bofl_sysfs.emulator.card import lay_out_card
+from bofl_sysfs.meters import card
 from bofl_sysfs.meters.card import card_meter
 from driver_rigs import pin
 
@@ -96,14 +99,43 @@ def test_a_card_without_a_counter_is_read_by_its_power():
     assert (meter.reader()().watts, meter.counts, meter.covers) == (150, False, "card")
 
 
-def test_a_counter_that_has_not_stepped_yet_lengthens_the_window_and_is_never_no_energy(monkeypatch):
-    files, readings = RecordedFiles(lay_out_card()), []
-    read = card_meter(files, CARD).reader()
-    for now, millijoules in [(0.0, 7000), (0.015, 7000), (0.09, 7000), (0.2, 37000)]:
-        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
-        files.contents[f"{CARD}/energy_mj"] = str(millijoules)
-        readings.append(read())
-    assert readings == [None, None, None, pytest.approx((150, 0.2, 0.2))]
+@pytest.mark.parametrize("step_seconds", [0.02, 0.096, 0.1])
+def test_a_counter_that_moves_in_steps_is_timed_at_them_and_is_never_no_energy(monkeypatch, step_seconds):
+    counter, now = card_meter(RecordedFiles(lay_out_card()), CARD), [0.0]
+    clock = SimpleNamespace(monotonic=lambda: now[0], sleep=lambda seconds: now.append(now.pop() + seconds))
+    monkeypatch.setattr(card, "time", clock)
+    counter.joules = lambda: 150 * step_seconds * (now[0] // step_seconds)
+    steps = []
+    for _ in range(50):
+        steps.append(counter.next_step())
+        clock.sleep(0.983)
+    watts = [(later.joules - one.joules) / (later.at - one.at) for one, later in itertools.pairwise(steps)]
+    assert watts == pytest.approx([150] * 49, rel=0.01)
+    counter.joules = lambda: 7.0
+    with pytest.raises(BoardError, match="does not count"):
+        counter.next_step()
+
+
+def test_each_reader_of_a_counter_gets_the_mean_between_its_steps_until_the_card_is_lost(pc):
+    counter, readings = discover(pc).cards[0].meter, []
+    for read in (counter.reader(), counter.reader()):
+        readings.append(wait_for(read))
+    resting_watts = float(pc.read(f"{CARD}/power_mw")) / 1000
+    assert [one.watts for one in readings] == pytest.approx([resting_watts] * 2, rel=0.5)  # on a loaded machine too
+    pc.set(f"{CARD}/energy_mj", errno.ENODEV)
+    with pytest.raises(BoardError, match="No such device"):
+        wait_for(lambda: read() and None)
+
+
+@pytest.mark.parametrize("joules", [5.0, 9e9], ids=["driver reloaded", "misread"])
+def test_a_count_that_jumps_is_no_reading(joules):
+    counter, steps = card_meter(RecordedFiles(lay_out_card()), CARD), [(0, 900), (1, joules), (2, joules + 150)]
+    counter.latest_step = lambda: card.Step(*steps.pop(0))
+    read = counter.reader()
+    assert read() is None
+    with pytest.raises(BoardError, match=r"jumped, so the energy of the last 1\.0 s is unknown"):
+        read()
+    assert read() == (150, 2, 1)
 
 
 def test_a_bundle_holds_a_card_without_its_uuid_or_its_users(pc, tmp_path):

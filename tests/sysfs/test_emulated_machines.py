@@ -15,6 +15,7 @@ from bofl.tables.formulas import formula_table
 from bofl_sysfs import BoardError, discover
 from bofl_sysfs.bundle import write_bundle
 from bofl_sysfs.emulator import emulate
+from bofl_sysfs.meters.card import CardCounter, Step
 from driver_rigs import CPU
 from rigs import MEASUREMENTS, needs_measurements
 
@@ -30,6 +31,7 @@ def clock(monkeypatch):
 
     now.seconds = 0.0
     monkeypatch.setattr(time, "monotonic", now)
+    monkeypatch.setattr(CardCounter, "latest_step", lambda counter: Step(now(), counter.joules()))  # with no thread
     return now
 
 
