@@ -11,7 +11,7 @@ from bofl_sysfs.files import BoardError, read_text
 from bofl_sysfs.platforms.linux import COMPATIBLE, Linux, one_line, slug
 from bofl_sysfs.throttling import Throttling
 
-DMI = "/sys/class/dmi/id"
+DMI, ARM_MODEL = "/sys/class/dmi/id", f"{CPU}/cpu0/regs/identification/midr_el1"
 MODEL_FILES = (*(f"{DMI}/{name}" for name in ("sys_vendor", "product_name", "board_name")), f"{CPU}/present")
 # What a processor's name has besides its model, as in "12th Gen Intel(R) Core(TM) i7-12700 CPU @ 2.10GHz".
 FILLER = re.compile(r"\((R|TM)\)|\d+th Gen|\b(CPU|Processor|\w+-Cores?)\b|@.*|\b(with|w/) .*", re.IGNORECASE)
@@ -35,9 +35,10 @@ class Pc(Linux):
         if read_text(self.files, COMPATIBLE):
             raise BoardError("this is not a PC: it has a device tree")
         self.cards = cards.find_cards(self.files, self.cards)
-        # Other lines change by the second. An ARM server gives only the last two.
-        about = read_text(self.files, "/proc/cpuinfo") or ""
-        model = dict(re.findall(r"(?m)^(model name|cpu family|model|CPU implementer|CPU part)\s*: *(.*)", about)[::-1])
+        # On ARM that file names no model, and may hold a serial number, which a bundle would record.
+        arm_model = read_text(self.files, ARM_MODEL)
+        about = f"model: {arm_model}" if arm_model else read_text(self.files, "/proc/cpuinfo") or ""
+        model = dict(re.findall(r"(?m)^(model name|cpu family|model)\s*: *(.*)", about)[::-1])
         processor, of_cards = one_line(FILLER.sub(" ", model.get("model name", ""))), [one.title for one in self.cards]
         identity = [sorted(model.items()), sorted(of_cards), *(read_text(self.files, path) for path in MODEL_FILES)]
         parts = [*filter(None, [processor]), *dict.fromkeys(of_cards)]

@@ -7,6 +7,7 @@ from bofl_sysfs.device import DeviceKnob
 from bofl_sysfs.files import BoardError, Files, read_text
 from bofl_sysfs.platforms.jetson import COMPATIBLE, MODE_TABLE, OWN_PROFILE, Jetson
 
+SOC, GRACE_ID = "/sys/devices/soc0", "36"  # Grace is of the same family, but is a server's processor
 TEGRA_FILES = (OWN_PROFILE, MODE_TABLE, "/etc/nv_tegra_release")
 TEGRA_FOLDERS = ("/sys/kernel/debug/bpmp", "/sys/module/nvgpu", "/sys/module/tegra_fuse", f"{DEVFREQ}/bwmgr")
 
@@ -16,9 +17,9 @@ def is_tegra(files: Files) -> bool:
 
     No general platform may take such a board: it would know neither its power modes nor the rates that hang it.
     """
-    named = (read_text(files, path) or "" for path in (COMPATIBLE, "/sys/devices/soc0/family"))
     return (
-        any(word in text.lower() for text in named for word in ("tegra", "nvidia,"))
+        "nvidia," in (read_text(files, COMPATIBLE) or "")
+        or (read_text(files, f"{SOC}/family") == "Tegra" and read_text(files, f"{SOC}/soc_id") != GRACE_ID)
         or any(read_text(files, path) is not None for path in TEGRA_FILES)
         or any(files.names(folder) for folder in TEGRA_FOLDERS)
     )

@@ -5,6 +5,7 @@ import pytest
 from bofl.pacing import Knob, Space
 from bofl.pacing.space import MOST_SETTINGS
 from bofl_sysfs import RealFiles, SavedSettings, discover
+from bofl_sysfs.bundle import write_bundle
 from driver_rigs import CPU, pin
 from rigs import put, read_tree
 
@@ -102,6 +103,16 @@ def test_only_like_pcs_have_one_name(tmp_path, unlike):
 )
 def test_a_pc_is_titled_by_its_processor(tmp_path, processor, title):
     assert pc(tmp_path, processor).title == title
+
+
+def test_an_arm_machine_with_no_device_tree_is_named_by_its_core_and_its_bundle_has_no_serial_number(tmp_path):
+    put(tmp_path, "/proc", cpuinfo="CPU part\t: 0xd0b\nSerial\t\t: 10000000abcdef01")
+    names = set()
+    for core in ("0x414fd0b1", "0x410fd4f0"):
+        put(tmp_path, "/sys/devices/system/cpu/cpu0/regs/identification", midr_el1=core)
+        names.add(discover(RealFiles(tmp_path)).name)
+    write_bundle(RealFiles(tmp_path), tmp_path / "bundle.json")
+    assert (len(names), "abcdef01" in (tmp_path / "bundle.json").read_text()) == (2, False)
 
 
 def test_a_pc_at_95_degrees_is_paced_unless_the_kernel_is_cooling_it(tmp_path):

@@ -32,6 +32,11 @@ def test_any_one_sign_of_a_jetson_keeps_every_clock_from_being_set(sign):
     assert {name: board.usable_levels(knob, 0) for name, knob in board.knobs.items()} == {"cpu": [], "gpu": []}
 
 
+def test_a_grace_server_is_no_jetson_though_its_chip_is_a_tegra():
+    device = discover(RecordedFiles({"/sys/devices/soc0/family": "Tegra", "/sys/devices/soc0/soc_id": "36"}))
+    assert (device.known, device.title) == (True, "PC")
+
+
 def test_the_agent_measures_it_writes_nothing_and_says_how_to_describe_it(tmp_path, start_agent):
     root = write_tree(emulate("orin-nano"), tmp_path)
     put(root, "/proc/device-tree", compatible="nvidia,p2371-2180\0nvidia,tegra999")
