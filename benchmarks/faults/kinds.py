@@ -20,6 +20,7 @@ from bofl_sysfs import discover
 from bofl_sysfs.emulator import emulate
 from bofl_sysfs.emulator.kernel import WORK_QUEUE_SECONDS
 
+MOST_ROUNDS = 50  # a fault that waits for a write usually meets it in the first or second
 SENSOR_FILES = ("_input", "energy_uj", "energy_mj", "pmic_read_adc")
 
 # The machine's own clock is not ours to set, so Python's is: it jumps a year, back or on, at every reading.
@@ -40,6 +41,14 @@ def _recover(rig: Rig) -> None:
     rig.start_agent()
 
 
+def _train_until_the_agent_dies(rig: Rig) -> None:
+    for _ in range(MOST_ROUNDS):
+        rig.report_of(rig.start_client())
+        if rig.agent.process.poll() is not None:
+            return
+    raise TimeoutError(f"{MOST_ROUNDS} rounds did not pin what the fault waits for")
+
+
 def agent_killed(rig: Rig) -> None:
     client = rig.train_a_while()
     rig.agent.stop()
@@ -58,8 +67,7 @@ def agent_killed_with_card_locked(rig: Rig) -> None:
             raise OSError(errno.EINTR, "")
 
     rig.fuse.before_read = rig.fuse.before_write = kill
-    while rig.agent.process.poll() is None:
-        rig.report_of(rig.start_client())
+    _train_until_the_agent_dies(rig)
     rig.fuse.before_read = rig.fuse.before_write = lambda path: None
     assert any(clock.locked_mhz for clock in locks)
     _recover(rig)
@@ -74,8 +82,7 @@ def agent_killed_between_writes(rig: Rig) -> None:
             raise OSError(errno.EINTR, "")
 
     rig.fuse.before_write = kill
-    while rig.fuse.writes < fatal or rig.agent.process.poll() is None:
-        rig.report_of(rig.start_client())
+    _train_until_the_agent_dies(rig)
     rig.fuse.before_write = lambda path: None
     _recover(rig)
 
