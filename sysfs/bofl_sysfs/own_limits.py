@@ -91,15 +91,21 @@ class OwnLimits:
         own: Values = {}
         for name, knob in device.knobs.items():
             controls = [one for one in knob.controls if isinstance(one, Limits) and one.upper in shown]
+            # The upper limits go first, since a lower one cannot show above them.
             for paths in ({one.upper: one for one in controls}, {one.lower: one for one in controls}):
                 probes = {}
                 for path, control in paths.items():
                     rate, known = shown[path], self._known_in(mode, path)
-                    guesses = [*([known.rate] if known else []), *mode_limit(device, name, control, path)]
-                    under_cap = path == control.lower and own[control.upper] != shown[control.upper]
-                    if under_cap and control.is_same(rate, shown[control.upper]) and guesses and guesses[0] >= rate:
-                        own[path] = guesses[0]  # the kernel's cap is below it, and holds it down
-                    elif is_among(control, path, rate, guesses[bool(known and not known.certain) :]):
+                    if known == Known(rate, mode, certain=True):
+                        own[path] = rate
+                        continue
+                    by_mode = mode_limit(device, name, control, path)
+                    guesses = [known.rate, *by_mode] if known else by_mode
+                    cap = shown[control.upper]
+                    held_down = path == control.lower and control.is_same(rate, cap) and own[control.upper] != cap
+                    if held_down and guesses and guesses[0] >= rate:  # by a cap of the kernel's
+                        own[path] = guesses[0]
+                    elif is_among(control, path, rate, [known.rate, *by_mode] if known and known.certain else by_mode):
                         own[path] = rate
                     else:
                         probes[path] = probe_for(control, path, rate, guesses)

@@ -11,30 +11,22 @@ import contextlib
 import json
 import logging
 import os
-import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from bofl_sysfs import storage
 from bofl_sysfs.controls.limits import Limits
 from bofl_sysfs.controls.tegra_memory import BPMP, NanoOverride
-from bofl_sysfs.device import STALE_SECONDS, Control, Device, Interference, Values, Written
+from bofl_sysfs.device import Device, Values, Written
 from bofl_sysfs.files import BoardError, Files, read_text
-from bofl_sysfs.own_limits import BOOT_ID, OwnLimits, is_among, mode_limit, probe_for
+from bofl_sysfs.own_limits import BOOT_ID, OwnLimits
 from bofl_sysfs.platforms import platforms
+from bofl_sysfs.restore import Snapshot, put_back
 
 _log = logging.getLogger(__name__)
 FORMAT_VERSION = 2
 VALUES_KEPT = 3  # for each file: the one about to be written, the one in force, and one that a read may still show
 JOURNAL_BYTES = 4096  # at least this many from the start, so that a full disk cannot stop an update
-
-
-class Snapshot(NamedTuple):
-    """What one control's files held before the first pin."""
-
-    knob: str
-    control: Control
-    values: Values
 
 
 class SavedSettings:
@@ -162,7 +154,7 @@ class SavedSettings:
         offline: list[Snapshot] = []
         if this_boot:
             written = self._read_journal() if path == self.path else written
-            offline = _put_back(device, snapshots, written, device.power_mode() != mode, self._own_limits)
+            offline = put_back(device, snapshots, written, mode, self._own_limits)
         kept_in = [self._keep_for_later(record, snapshot, written) for snapshot in offline]
         if path not in kept_in:
             self._offline.pop(path, None)
@@ -206,70 +198,6 @@ def _checked(device: Device, knob: str, address: str, values: dict[str, Any]) ->
 
 def _as_journal(record: dict[str, Any]) -> Written:
     return {path: {int(value) for value in values} for path, values in record.items()}
-
-
-def _put_back(
-    device: Device, snapshots: list[Snapshot], written: Written | None, mode_changed: bool, own_limits: OwnLimits
-) -> list[Snapshot]:
-    """Restore the files that the journal lists, or all without one. Returns the snapshots of offline clusters.
-
-    One failure does not stop the rest.
-    """
-    snapshots = [one for one in snapshots if written is None or not one.values or one.values.keys() & written.keys()]
-    foreign, failures = _foreign_values(device, snapshots, written or {}, mode_changed, own_limits)
-    restored, offline = {}, []
-    for snapshot in snapshots:
-        knob, control, saved = snapshot
-        values = {path: value for path, value in saved.items() if written is None or path in written}
-        cap = device.mode_cap(knob, control) if mode_changed else None
-        try:
-            if not _is_offline(control):
-                restored[control] = control.restore(values, Interference(foreign[control], cap))
-                continue
-        except BoardError as error:
-            if not _is_offline(control):  # or it has only just gone
-                failures.append(str(error))
-                continue
-        offline.append(snapshot)
-    if failures:
-        raise BoardError("; ".join(failures))
-    # Without this wait, the next save could read the old pin and keep it as the device's own.
-    own_limits.wait_to_show(restored)
-    limits = [{**foreign[one], **values} for one, values in restored.items() if isinstance(one, Limits)]
-    own_limits.remember({path: rate for values in limits for path, rate in values.items()}, device.power_mode())
-    return offline
-
-
-def _is_offline(control: Control) -> bool:
-    return isinstance(control, Limits) and control.is_offline()
-
-
-def _foreign_values(
-    device: Device, snapshots: list[Snapshot], written: Written, mode_changed: bool, own_limits: OwnLimits
-) -> tuple[dict[Control, Values], list[str]]:
-    """The owner's values in the files that do not show what the agent wrote, and any failures in finding them.
-
-    Such a limit may be the kernel's, with the agent's pin behind it. The saved one is then written in the pin's place.
-    """
-    if not any(one.control.foreign_values(written) for one in snapshots):
-        return {one.control: {} for one in snapshots}, []
-    is_steady = device.throttling.steady_from_now()
-    time.sleep(STALE_SECONDS)  # a limit may have been coming or going
-    foreign, probes = {one.control: one.control.foreign_values(written) for one in snapshots}, {}
-    for knob, control, saved in snapshots:
-        if isinstance(control, Limits) and foreign[control] and not control.is_offline():
-            for path, shown in foreign[control].items():
-                by_mode, earlier = mode_limit(device, knob, control, path), [saved[path]] if path in saved else []
-                if not (mode_changed and is_among(control, path, shown, by_mode)):
-                    probes[path] = probe_for(control, path, shown, by_mode + earlier if mode_changed else earlier)
-    try:
-        own = own_limits.ask(probes, is_steady)
-    except BoardError as error:
-        return foreign, [str(error)]
-    for control, values in foreign.items():
-        values.update(control.foreign_values(written))  # others may have been set during the probes
-        values.update({path: own[path] for path in control.paths if path in own})
-    return foreign, []
 
 
 def _from_format_1(record: dict[str, Any]) -> dict[str, Any]:

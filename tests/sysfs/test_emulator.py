@@ -38,6 +38,16 @@ def test_a_new_kernel_shows_a_cpu_limit_late():
     assert files.read(path) == "729600"
 
 
+def test_a_new_kernel_rounds_a_cpus_cap_down_unless_no_rate_is_left_between_its_limits():
+    clock, prefix, shown = Clock(), "/sys/devices/system/cpu/cpufreq/policy0/scaling_", []
+    files = emulate("orin-nano", clock=clock)
+    for name, khz in (("max", 900_000), ("min", 1_344_000)):
+        files.write(f"{prefix}{name}_freq", khz)
+        clock.now += 0.01
+        shown.append([int(files.read(f"{prefix}{end}_freq")) for end in ("min", "max")])
+    assert shown == [[115_200, 883_200], [960_000, 960_000]]
+
+
 def test_the_memory_clock_rounds_up_and_holds_only_with_the_manager_halted():
     files = emulate("orin-nano")
     files.write(f"{EMC}/mrq_rate_locked", 1)

@@ -1,6 +1,7 @@
 """The owner's own limits come back, whatever the kernel's requests hid. tests/installs tries a real one."""
 
 import errno
+import itertools
 import json
 import time
 
@@ -122,6 +123,33 @@ def test_the_owner_can_choose_the_very_cap_that_the_kernel_had(board):
     assert board.limits_once_the_kernel_lets_go() == (OWN[0], 1_344_000)
 
 
+def test_a_restore_that_is_tried_again_probes_no_limit_that_is_already_back(board):
+    for khz in (PIN, 422_400, 345_600):  # so that the journal holds only pins
+        board.pin(khz)
+    del board.files.writers[f"{CPU}/policy0/scaling_max_freq"]
+    writes = board.writes()
+    for _ in range(2):
+        with pytest.raises(BoardError, match="policy0"):
+            board.saved.restore()
+    assert {khz for path, khz in writes if path in (MIN, MAX)} == set(OWN)
+
+
+@pytest.mark.parametrize("write_number", range(1, 7))
+def test_a_power_mode_chosen_between_two_writes_of_a_restore_keeps_its_caps(board, write_number):
+    def choose_mode_before_one_write(*what):
+        if next(count) == write_number:
+            board.files.set_power_mode(2, {"cpu": 1_267_200_000})
+        write(*what)
+
+    board.pin()
+    board.files.write(f"{CPU}/policy0/scaling_max_freq", 806_400)  # by hand, so that the restore probes
+    time.sleep(0.005)
+    count, write, board.files.write = itertools.count(1), board.files.write, choose_mode_before_one_write
+    board.saved.restore()
+    caps = [board.limits_once_the_kernel_lets_go()[1], int(board.files.read(f"{CPU}/policy0/scaling_max_freq"))]
+    assert (next(count) > write_number, caps) == (True, [1_267_200] * 2)
+
+
 def test_a_power_modes_own_cap_is_never_probed(tmp_path):
     board = Board(tmp_path, own=(None, None))
     board.files.set_power_mode(1, {"cpu": 1_500_000_000, "gpu": 612_000_000})
@@ -134,7 +162,12 @@ def test_a_power_modes_own_cap_is_never_probed(tmp_path):
 @pytest.mark.parametrize("hot", [False, True])
 @pytest.mark.parametrize(
     ("by_hand", "expected"),
-    [((None, 806_400), (OWN[0], 806_400)), ((1_728_000, 1_728_000),) * 2, ((345_600, None), (345_600, OWN[1]))],
+    [
+        ((None, 806_400), (OWN[0], 806_400)),
+        ((None, 850_000), (OWN[0], 806_400)),
+        ((1_728_000, 1_728_000),) * 2,
+        ((345_600, None), (345_600, OWN[1])),
+    ],
 )
 def test_limits_that_the_owner_sets_over_a_pin_are_kept(board, by_hand, expected, hot):
     board.pin()
@@ -151,6 +184,20 @@ def test_a_cap_for_heat_that_lifts_during_the_probe_is_not_taken_for_the_owners(
     board.files.write = lambda *what: (board.files.heat(False), write(*what))
     board.saved.restore()
     assert board.limits_once_the_kernel_lets_go() == OWN
+
+
+@pytest.mark.parametrize(("first", "then"), [(9e6, 806_400), (422_400, 9e6)], ids=["comes", "goes"])
+def test_a_cap_that_comes_or_goes_while_another_is_probed_leaves_nothing_behind(board, first, then):
+    def move_cap_at_the_probe(path, khz):
+        write(path, khz)
+        if (path, khz) == (MAX.replace("policy4", "policy0"), 1_728_000):  # the end of that cluster's probe
+            board.cluster.cap = then
+
+    board.pin()
+    board.files.clocks["cpu"][0].cap, board.cluster.cap = 806_400, first
+    write, board.files.write = board.files.write, move_cap_at_the_probe
+    board.saved.restore()
+    assert (board.cluster.cap, board.limits_once_the_kernel_lets_go()) == (then, OWN)
 
 
 @pytest.mark.parametrize("whose", ["owner's", "kernel's"])

@@ -195,10 +195,10 @@ def test_saved_settings_name_each_knob_and_its_controls(tmp_path):
     }
 
 
-@pytest.mark.parametrize("sample", ["nano", "nano-locked", "tx2", "orin-nano", "thor"])
+@pytest.mark.parametrize("sample", ["nano", "nano-locked", "tx2", "orin-nano", "thor", "orin-nano-format-2"])
 @pytest.mark.parametrize("with_journal", [True, False])
-def test_what_a_killed_agent_of_the_first_release_left_is_put_back(sample, with_journal, tmp_path):
-    files = emulate(sample.removesuffix("-locked"))
+def test_what_a_killed_agent_of_an_earlier_version_left_is_put_back(sample, with_journal, tmp_path):
+    files = emulate(sample.removesuffix("-locked").removesuffix("-format-2"))
     if sample == "nano-locked":
         files.write("/sys/kernel/debug/clk/override.emc/clk_update_rate", 1_600_000_000)
         files.write("/sys/kernel/debug/clk/override.emc/clk_state", 1)

@@ -55,7 +55,7 @@ class LimitedClock:
         return self._stale[limit] if self._clock() < self._stale_until else self._effective(limit)
 
     def rate(self, activity: Activity) -> int:
-        """Only an old kernel's devfreq rounds the rate up past an upper limit between two entries."""
+        """An old kernel's devfreq rounds the rate up past an upper limit that lies between two entries."""
         upper = self._effective("max")
         wanted = max(self._effective("min"), min(self.demands.get(activity, 0), upper))
         rate = next(rate for rate in self.rates if rate >= wanted)
@@ -64,12 +64,12 @@ class LimitedClock:
     def _effective(self, limit: str) -> int:
         """The tightest request. Where limits cross, the upper one wins."""
         upper = min(self._requests["max"], self.cap, self.rates[-1])
-        if self._cpufreq:
-            upper = self._entry_below(upper) if self._rounds_to_table else self._within_ends(upper)
-        lower = self._within_ends(max(self._requests["min"], self.floor))
-        if self._rounds_to_table:
+        upper = self._within_ends(upper) if self._cpufreq else upper
+        lower = min(self._within_ends(max(self._requests["min"], self.floor)), upper)
+        if self._rounds_to_table:  # with no entry between the limits, both go up to the next
             lower = next(rate for rate in self.rates if rate >= lower)
-        return upper if limit == "max" else min(lower, upper)
+            upper = max(lower, self._entry_below(upper))
+        return upper if limit == "max" else lower
 
     def _within_ends(self, rate: int) -> int:
         return min(max(rate, self.rates[0]), self.rates[-1])
