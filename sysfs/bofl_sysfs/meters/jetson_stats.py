@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import threading
 import time
+from concurrent.futures import Future, wait
 from typing import Any
 
 from bofl_sysfs.files import BoardError
@@ -10,6 +12,7 @@ from bofl_sysfs.meters import Meter
 
 INTERVAL_SECONDS = 0.1  # asked for; the service keeps the rate of its first client
 OLDEST_READING_SECONDS = 2.0
+START_SECONDS = 5.0  # for the service's first message, which its client would wait for without end
 
 
 class JetsonStats(Meter):
@@ -18,7 +21,7 @@ class JetsonStats(Meter):
     name = "jetson-stats"
 
     def __init__(self, total_rails: tuple[str, ...]) -> None:
-        self._total_rails = total_rails
+        self._total_rails, self._uptime = total_rails, None
         try:
             client = importlib.import_module("jtop").jtop(interval=INTERVAL_SECONDS)
             client.attach(self._take)
@@ -36,7 +39,7 @@ class JetsonStats(Meter):
         """The service's own total is the last resort, since it counts one rail twice on an AGX Orin."""
         read_at, power = self._reading
         if time.monotonic() - read_at > OLDEST_READING_SECONDS:
-            connect.cache_clear()
+            _connection.cache_clear()
             raise BoardError("jetson-stats has stopped reporting")
         try:
             whole = all(rail in power["rail"] for rail in self._total_rails)
@@ -49,10 +52,30 @@ class JetsonStats(Meter):
         return milliwatts / 1000
 
     def _take(self, client: Any) -> None:
-        self._reading: tuple[float, dict[str, Any]] = (time.monotonic(), client.power)
+        """After a timeout the client hands over its last report again, which shows in the board's uptime."""
+        if client.uptime != self._uptime:
+            self._reading: tuple[float, dict[str, Any]] = (time.monotonic(), client.power)
+            self._uptime = client.uptime
+
+
+def connect(total_rails: tuple[str, ...]) -> JetsonStats:
+    """One connection serves every round. No second is tried while the first hangs."""
+    if not (connection := _connection(total_rails)).done():
+        raise BoardError(f"jetson-stats has not answered for {START_SECONDS:g} s")
+    if connection.exception():
+        _connection.cache_clear()
+    return connection.result()
 
 
 @functools.cache
-def connect(total_rails: tuple[str, ...]) -> JetsonStats:
-    """One connection serves every round."""
-    return JetsonStats(total_rails)
+def _connection(total_rails: tuple[str, ...]) -> Future[JetsonStats]:
+    def run() -> None:
+        try:
+            connection.set_result(JetsonStats(total_rails))
+        except BoardError as error:
+            connection.set_exception(error)
+
+    connection = Future[JetsonStats]()
+    threading.Thread(target=run, name="jetson-stats", daemon=True).start()
+    wait([connection], START_SECONDS)
+    return connection

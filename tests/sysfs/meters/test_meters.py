@@ -2,10 +2,13 @@
 
 import errno
 import sys
+import threading
+import time
 import types
 
 import pytest
 
+from benchmarks.agents import wait_for
 from bofl_sysfs import BoardError, RealFiles, discover
 from bofl_sysfs.emulator import emulate
 from bofl_sysfs.meters import jetson_stats
@@ -62,7 +65,7 @@ def jtop(monkeypatch):
     """A stand-in with the calls and the data of jetson-stats 7.2, whose service needs a real board."""
 
     class Client:
-        power = None
+        power, uptime = None, 100.0
 
         def __init__(self, interval):
             pass
@@ -71,7 +74,7 @@ def jtop(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "jtop", types.SimpleNamespace(jtop=Client))
     yield Client
-    jetson_stats.connect.cache_clear()
+    jetson_stats._connection.cache_clear()
 
 
 def this_machine(name, rails_work):
@@ -97,3 +100,28 @@ def test_jetson_stats_stands_in_without_counting_a_rail_twice_until_it_stops(jto
     monkeypatch.setattr(jetson_stats, "OLDEST_READING_SECONDS", 0.0)
     with pytest.raises(BoardError, match="stopped"):
         sensor.watts()
+
+
+def test_a_report_that_jetson_stats_hands_over_again_is_no_new_reading(jtop, monkeypatch):
+    observers, jtop.power = [], {"rail": {}, "tot": {"power": 9000}}
+    jtop.attach = lambda _, observer: observers.append(observer)
+    sensor = jetson_stats.connect(("VDD_IN",))
+    monkeypatch.setattr(jetson_stats, "time", types.SimpleNamespace(monotonic=lambda: time.monotonic() + 60))
+    observers[0](jtop)
+    with pytest.raises(BoardError, match="stopped"):
+        sensor.watts()
+    jtop.uptime += 60
+    observers[0](jtop)
+    assert sensor.watts() == 9
+
+
+def test_a_jetson_stats_that_never_answers_holds_nothing_up_and_is_used_once_it_does(jtop, monkeypatch):
+    answer, starts, jtop.power = threading.Event(), [], {"rail": {}, "tot": {"power": 9000}}
+    jtop.start = lambda client: (starts.append(client), answer.wait())
+    monkeypatch.setattr(jetson_stats, "START_SECONDS", 0.05)
+    device = discover(this_machine("orin-nano", rails_work=False))
+    device.refresh()
+    assert device.meter is None
+    answer.set()
+    wait_for(lambda: device.refresh() or device.meter)
+    assert (device.meter.name, len(starts)) == ("jetson-stats", 1)
