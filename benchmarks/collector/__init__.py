@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import itertools
 import multiprocessing
 import os
 import resource
@@ -28,6 +29,7 @@ from bofl.testbed.launch.machine import LOOPBACK
 from bofl_sysfs.emulator import emulate
 
 BOARDS, ROUNDS, LIVE_SECONDS = 1000, 100, 120.0  # 100 rounds of 30 s are 10,000 samples a board
+FILLED_AT_ONCE = 10  # boards; each transaction sums all the rounds that it touches anew
 JOB = "earlier"
 NAMES = [f"board-{number}" for number in range(BOARDS)]
 
@@ -105,9 +107,14 @@ def _fill(database: Path) -> None:
     intake, records = Intake(engine), rig.lines(rig.board_records(JOB, began_at, ROUNDS))
     server = rig.lines(rig.server_records(JOB, JOB, began_at, (n / ROUNDS for n in range(ROUNDS)), BOARDS))
     intake.store([Push(Header(sender.VERSION, "server", stream=JOB), server)])
-    for node, name in enumerate(NAMES):
-        own = records.replace(b'"node": "0"', b'"node": "%d"' % node)
-        intake.store([Push(Header(sender.VERSION, name, "orin-nano", stream=JOB), own)])
+    pushes = (
+        Push(
+            Header(sender.VERSION, name, "orin-nano", stream=JOB), records.replace(b'"node": "0"', b'"node": "%d"' % n)
+        )
+        for n, name in enumerate(NAMES)
+    )
+    while some := list(itertools.islice(pushes, FILLED_AT_ONCE)):
+        intake.store(some)
     engine.dispose()
 
 

@@ -8,7 +8,7 @@ import types
 
 import numpy as np
 import pytest
-from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.common import Code, FitIns, FitRes, GetParametersIns, GetPropertiesIns, Status, ndarrays_to_parameters
 from flwr.server import Server, SimpleClientManager
 from flwr.server import strategy as older
@@ -140,6 +140,17 @@ def test_a_job_that_loses_every_update_says_why_with_the_times(caplog, collector
         f"and the quickest reply took {quickest:.1f} s"
     )
     assert wait_for(lambda: [job["outcome"] for job in collector.rows("SELECT * FROM jobs")] == ["failed"])
+
+
+def test_the_update_of_a_node_that_fails_is_counted_as_lost_and_the_job_goes_on(collector, monkeypatch):
+    def one_fails(message, context, call_next):
+        return Message(Error(0, "it broke"), reply_to=message) if context.node_id == 3 else call_next(message, context)
+
+    monkeypatch.setenv("BOFL_COLLECTOR", collector.address)
+    Paced(strategy.FedAvg(fraction_evaluate=0)).start(Grid(mods=[one_fails]), ArrayRecord([np.zeros(2)]), 1)
+    (job,) = wait_for(lambda: [job for job in collector.view("jobs")["jobs"] if job["outcome"]])
+    (row,) = collector.view("job", id=job["job"])["by_round"]
+    assert (job["outcome"], row["chosen"], row["lost"]) == ("ended", 2, 1)
 
 
 def test_a_job_is_recorded_as_ended_unless_its_strategy_raises(collector, monkeypatch):

@@ -10,13 +10,22 @@ import pytest
 
 from benchmarks.agents import wait_for
 from bofl.figures.savings import Saving
-from bofl.lab.demo.job import TRAINING_SECONDS
+from bofl.testbed import store, views
 from rigs import command
+
+TRAINING_SECONDS = 5.0
+DEMO = "import json, sys, bofl.cli, bofl.lab.demo.job as job; {}; sys.exit(bofl.cli.main())"
+
+
+def demo_with(change, *options):
+    """`bofl demo`, after a statement that changes its module `job`."""
+    program = [sys.executable, "-c", DEMO.format(change), "demo", *map(str, options)]
+    return subprocess.run(program, capture_output=True, text=True)
 
 
 def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_owns_up_to_a_loss(tmp_path, quick_table):
-    demo = ["bofl", "demo", "--table", quick_table, "--out", tmp_path / "out", "--rounds"]
-    result = command(*demo, 3)
+    options = ["--table", quick_table, "--out", tmp_path / "out", "--rounds", 3]
+    result = demo_with(f"job.TRAINING_SECONDS = {TRAINING_SECONDS}", *options)
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "out/summary.json").read_text())
     rounds = summary["by_round"]
@@ -30,16 +39,19 @@ def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_ow
     assert late <= sum(one["seconds"] > one["deadline"] for one in rounds if one["deadline"])
     assert summary["late_rounds"] == late
     assert f"Rounds past their deadline: {late}. Updates lost: 0." in result.stdout
+    assert "Energy covers the board." in result.stdout
     assert all(one["phase"] != "not paced" for one in rounds)
     assert "Dashboard  http://127.0.0.1:" in result.stderr
     agent_log = next(tmp_path.glob("out/logs/*/agent-0.log")).read_text()
     assert agent_log.count("'digits weights=9930 batch=") == 3
     assert (tmp_path / "out/demo.png").read_bytes().startswith(b"\x89PNG")
 
+    with store.reading(str(tmp_path / "out/collector.db")) as connection:
+        figures = views.job(connection, summary["job"])
+    figures["by_round"][0]["lost"] = 1  # as test_servers.py shows the collector to count a node that fails
+    (recorded := tmp_path / "figures.json").write_text(json.dumps(figures))
     first = files_in(tmp_path / "out")
-    broken = "import os, sys\nif os.environ.get('COLEXT_CLIENT_ID') == '1': sys.modules['sklearn'] = None"
-    (tmp_path / "sitecustomize.py").write_text(broken)
-    result = command(*demo, 1, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    result = demo_with(f"job.launch = lambda *_: ([json.load(open({str(recorded)!r}))], True)", *options)
     assert (result.returncode, "updates were lost: 1 in round 1, after" in result.stderr) == (1, True), result.stderr
     assert json.loads((tmp_path / "out/summary.json").read_text())["lost_updates"] == 1
     assert files_in(tmp_path / "out/earlier/1") == first

@@ -14,7 +14,7 @@ import psutil
 from benchmarks.agents import wait_for
 from benchmarks.fleet.live import APP
 from bofl.testbed.launch.machine import free_ports
-from rigs import REPOSITORY, command
+from rigs import command
 
 
 def left_running(tmp_path):
@@ -86,17 +86,22 @@ def test_commands_in_the_manner_of_colext_in_a_sweep_with_a_running_collector(jo
     ]
 
 
-def test_a_mixed_fleet_is_paced_and_each_figure_says_what_it_covers(job_file, collector):
+def test_a_mixed_fleet_is_paced_and_each_figure_says_what_it_covers(job_file, collector, sshd, start_agent, tmp_path):
+    (nothing := tmp_path / "nothing").mkdir()
+    start_agent("--root", nothing, config=f'collector = "tcp://127.0.0.1:{next(free_ports(1))}"\nname = "vm"')
     app, own = Path(__file__).with_name("colext_style_app.py"), {"port": collector.port, "web_port": collector.web_port}
     covers = {"agx-orin-1": "board", "pc-1": "package", "pc-gpu-1": "package+card", "pi5-1": "board"}
-    boards = [{"emulate": name.removesuffix("-1")} for name in covers]
+    boards = [{"emulate": name.removesuffix("-1")} for name in covers] + [sshd]
     commands = {"server": f"python {app} server", "client": f"python {app} $COLEXT_CLIENT_ID"}
-    result = command("bofl", *job_file(app=".", commands=commands, boards=boards, collector=own, policy="max"))
+    (tmp_path / "app").mkdir()
+    result = command("bofl", *job_file(app="app", commands=commands, boards=boards, collector=own, policy="max"))
     assert result.returncode == 0, result.stderr
     job = collector.view("job", id=collector.view("jobs")["jobs"][0]["job"])
     assert {one["board"]: one["covers"] for one in job["by_board"] if one["train_joules"] and one["joules"]} == covers
-    assert (job["lower_bound"], job["covers"], job["train_covers"]) == (False, *["board, package, package+card"] * 2)
-    assert collector.rows("SELECT reason FROM trainings WHERE NOT paced") == []
+    assert (job["covers"], job["train_covers"]) == ("board, package, package+card",) * 2
+    assert (job["left_out"], job["boards_with_gaps"], job["by_round"][-1]["train_joules"] > 0) == (["vm"], 0, True)
+    assert collector.rows("SELECT DISTINCT board FROM trainings WHERE NOT paced") == [{"board": "vm"}]
+    assert re.search(r"vm +\S+ +no meter +2 +\d+ s +- +-\n", result.stdout)
     assert "Energy is a sum over unlike meters (2 for the board; 1 for the processor package;" in result.stdout
     assert re.search(r"pc-gpu-1 +pc-\S+ +the processor package and a card +2 ", result.stdout)
 
@@ -160,8 +165,9 @@ def test_a_server_app_that_raises_fails_the_launch(job_file, tmp_path):
     assert (result.returncode, "server failed" in result.stderr, "Unknown" in result.stderr) == (1, True, True)
 
 
-def test_a_client_app_that_always_raises_fails_the_launch_with_its_error(job_file):
-    app, config = REPOSITORY / "examples/flower-digits", {"num-server-rounds": 1, "batch-size": -1}
-    result = command("bofl", *job_file(app=str(app), boards=[{"emulate": "tx2", "count": 2}], config=config))
+def test_a_client_app_that_always_raises_fails_the_launch_with_its_error(job_file, tmp_path):
+    config = {"runs": json.dumps([{"name": "run", "nodes": 2, "rounds": 1}]), "batches": -1, "out": str(tmp_path)}
+    result = command("bofl", *job_file(app=str(APP), boards=[{"emulate": "tx2", "count": 2}], config=config))
+    assert (tmp_path / "run.txt").exists(), "the server itself ran to its end"
     assert (result.returncode, "no node ever trained" in result.stderr) == (1, True), result.stderr
-    assert "batch_size should be a positive" in result.stderr
+    assert "negative dimensions are not allowed" in result.stderr

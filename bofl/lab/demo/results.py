@@ -49,13 +49,13 @@ def savings_of(figures: Mapping[str, Any]) -> dict[str, float | None]:
 
 
 def savings_in_words(figures: Mapping[str, Any], rounds: Sequence[DemoRound]) -> str:
-    """The demo's result, in a line for each saving."""
+    """The demo's result, in a line for each saving and one on what the energy covers."""
     whole, training = (Saving(*(figures[name] for name in Saving().columns(of))) for of in ("job", "training"))
     lines = [f"The whole job's saving: {whole}{f' ({note})' if (note := figures['note']) else ''}."]
     lines.append(f"The training's saving: {training}.")
     if settled := [one for one in rounds if one.phase == "exploitation"]:
         lines.append(f"The training's, once the search was over: {training_saving_of(settled)}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, figures["coverage"]])
 
 
 def training_saving_of(rounds: Sequence[DemoRound]) -> Saving:

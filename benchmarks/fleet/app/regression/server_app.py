@@ -28,4 +28,4 @@ def main(grid: Grid, context: Context) -> None:
         result = paced.start(grid, ArrayRecord([np.zeros(4)]), run["rounds"], train_config=config)
         paced.report.write_csv(out / f"{run['name']}.csv")
         (out / f"{run['name']}.json").write_text(json.dumps(paced.report.total.columns()))
-        np.savetxt(out / f"{run['name']}.txt", result.arrays.to_numpy_ndarrays()[0])
+        np.savetxt(out / f"{run['name']}.txt", np.ravel(result.arrays.to_numpy_ndarrays()))
