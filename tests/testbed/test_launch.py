@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -101,6 +102,7 @@ def test_a_mixed_fleet_is_paced_and_each_figure_says_what_it_covers(job_file, co
     assert (job["covers"], job["train_covers"]) == ("board, package, package+card",) * 2
     assert (job["left_out"], job["boards_with_gaps"], job["by_round"][-1]["train_joules"] > 0) == (["vm"], 0, True)
     assert collector.rows("SELECT DISTINCT board FROM trainings WHERE NOT paced") == [{"board": "vm"}]
+    assert "is stopped: it still ran" not in result.stdout, "ssh stays, since the agent reports through it"
     assert re.search(r"vm +\S+ +no meter +2 +\d+ s +- +-\n", result.stdout)
     assert "Energy is a sum over unlike meters (2 for the board; 1 for the processor package;" in result.stdout
     assert re.search(r"pc-gpu-1 +pc-\S+ +the processor package and a card +2 ", result.stdout)
@@ -121,6 +123,22 @@ def test_a_failure_stops_everything_and_shows_its_log(job_file, sshd, tmp_path):
         True,
     )
     assert left_running(tmp_path) == []
+
+
+def test_a_client_that_fails_is_noticed_though_a_connection_through_the_tunnel_keeps_its_ssh_running(job_file, sshd):
+    host, port = "127.0.0.1", next(free_ports(1))
+    server = f"python -c \"import socket, time; s = socket.create_server(('{host}', {port})); time.sleep(600)\""
+    client = "echo $COLEXT_SERVER_ADDRESS > $BOFL_TEST_LAUNCH/at; until [ -e $BOFL_TEST_LAUNCH/go ]; do sleep .1; done"
+    job = job_file(app=".", commands={"server": server, "client": f"{client}; exit 3", "port": port}, boards=[sshd])
+    told = job[1].with_name("at")
+    with subprocess.Popen([sys.executable, "-m", "bofl", *job], stderr=subprocess.PIPE, text=True) as launcher:
+        try:
+            tunnel = int(wait_for(lambda: told.exists() and told.read_text()).partition(":")[2])
+            with socket.create_connection((host, tunnel)):
+                told.with_name("go").touch()
+                assert "node-0 ended with status 3" in launcher.communicate(timeout=120)[1]
+        finally:
+            launcher.terminate()
 
 
 def test_ctrl_c_stops_everything_on_both_sides(job_file, sshd, tmp_path):

@@ -19,7 +19,7 @@ from bofl.testbed.launch import machine
 from bofl.testbed.launch.app_folder import AppFolder, packed
 from bofl.testbed.launch.job import Board, Job
 from bofl.testbed.launch.machine import LOOPBACK, OFFLINE_FLOWER, free_ports, listening
-from bofl.testbed.launch.ssh import RealBoard
+from bofl.testbed.launch.ssh import RealBoard, status_in
 from bofl.testbed.processes import START_SECONDS, Processes, output_of
 
 SERVER = "server"  # the process that ends when the job does
@@ -116,7 +116,18 @@ class Deployment:
     def running_clients(self) -> list[str]:
         """The job's own commands that have yet to end. A SuperNode never does by itself."""
         names = [f"node-{node}" for node in range(len(self._job.boards))] if self._job.commands else []
-        return [name for name in names if self._processes.running[name].poll() is None]
+        ended = self._ended_real_nodes()
+        return [name for name in names if name not in ended and self._processes.running[name].poll() is None]
+
+    def check_real_nodes(self) -> None:
+        """Raises ProcessError if a node on a real board has failed, which its ssh may not show by ending."""
+        for name, status in self._ended_real_nodes().items():
+            if status or not self._job.commands:
+                raise self._processes.error(name, f"ended with status {status}")
+
+    def _ended_real_nodes(self) -> dict[str, int]:
+        statuses = {f"node-{node}": status_in(self._processes.log_path(f"node-{node}")) for node in self._real}
+        return {name: status for name, status in statuses.items() if status is not None}
 
     def keep_local_files(self) -> list[str]:
         """Once all have ended, copy what they wrote here to the job's folder and delete `scratch`. Returns problems."""

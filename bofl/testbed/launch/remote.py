@@ -32,6 +32,8 @@ from bofl.testbed.signals import on_stop
 VERSION = 4  # of requests and replies
 GRACE_SECONDS = 3.0  # for a node to end, which is less than the launcher waits for this program
 STARTED = b"bofl: started on the board\n"  # the reply follows it; a login script may print before it
+# A run's last words, before its status. ssh outlives the run as long as the agent reports through its tunnel.
+ENDED = "bofl: ended on the board with status "
 PID_FILE = ".pid"  # in a node's folder, and locked while the node runs
 
 
@@ -59,7 +61,10 @@ def run(request: Mapping[str, Any]) -> int:
             node = children.spawn(request["command"], cwd=cwd)
             while node.poll() is None and not stopped.is_set() and not select.select([0], [], [], POLL_SECONDS)[0]:
                 pass
-    return node.returncode or 0
+    status = node.returncode or 0
+    with contextlib.suppress(OSError):  # the link may be what ended
+        os.write(2, f"\n{ENDED}{status}\n".encode())
+    return status
 
 
 def send(request: Mapping[str, Any]) -> int:

@@ -126,7 +126,9 @@ class _JobRun:
 
     def _server_ended(self) -> bool:
         self._poll()
-        return self._processes.running[SERVER].poll() is not None
+        if not (ended := self._processes.running[SERVER].poll() is not None):
+            self._deployment.check_real_nodes()
+        return ended
 
     def _wait(self, done: Callable[[Figures], object], seconds: float) -> None:
         until = time.monotonic() + seconds

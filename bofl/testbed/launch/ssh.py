@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import socket
 import stat
@@ -22,6 +23,7 @@ from bofl.testbed.processes import Children
 
 SILENCE_SECONDS = 120.0  # after which a board's reply is given up
 CHUNK_BYTES = 2**20
+LOG_END_BYTES = 2**16  # in which a run's last words are sought: its other stream may still be arriving after them
 _OPTIONS = ("BatchMode=yes", "ExitOnForwardFailure=yes", "ConnectTimeout=20", "ServerAliveInterval=15")
 _SSH_FAILED = 255  # ssh's own exit status, as against its command's
 
@@ -88,6 +90,14 @@ class RealBoard:
         if child.returncode == _SSH_FAILED:
             raise ConnectionError(f"{cause}; ssh must work without a prompt")
         raise ConnectionError(f"{cause}; set python to one with Flower and the same release of BoFL")
+
+
+def status_in(log: Path) -> int | None:
+    """The exit status of the node whose `run` has this log, or None while it runs."""
+    with log.open("rb") as stream:
+        stream.seek(max(0, log.stat().st_size - LOG_END_BYTES))
+        found = re.search(rf"\n{remote.ENDED}(-?\d+)\n".encode(), stream.read())
+    return int(found[1]) if found else None
 
 
 class _File(msgspec.Struct):
