@@ -165,6 +165,7 @@ class MeterSum(Meter):
         """A reading is new once every part has had one."""
         readers = [part.reader() for part in self.parts]
         pending: list[Reading | None] = [None] * len(readers)
+        summed: list[Reading] = []  # the parts of the last reading
 
         def read() -> Reading | None:
             failure = None
@@ -179,14 +180,23 @@ class MeterSum(Meter):
                 return None
             pending[:] = [None] * len(pending)
             watts, at = sum(one.watts for one in parts), max(one.at for one in parts)
-            return Reading(watts, at, min(one.seconds for one in parts))
+            # Counters step at different moments, so while none has lost time, the sum reaches back to its last reading.
+            unbroken = summed and all(map(_follows, summed, parts))
+            seconds = at - max(one.at for one in summed) if unbroken else min(one.seconds for one in parts)
+            summed[:] = parts
+            return Reading(watts, at, seconds)
 
         return read
 
 
+def _follows(earlier: Reading, later: Reading) -> bool:
+    """Whether both are a counter's, with no time missing between them."""
+    return bool(earlier.seconds) and abs(later.at - later.seconds - earlier.at) < 1e-3
+
+
 def _joined(earlier: Reading | None, later: Reading | None) -> Reading | None:
     """One reading for two in a row: the mean of a counter's, if no time is missing between them, or else the later."""
-    if not (earlier and later and earlier.seconds and abs(later.at - later.seconds - earlier.at) < 1e-3):
+    if not (earlier and later and _follows(earlier, later)):
         return later or earlier
     seconds = earlier.seconds + later.seconds
     return Reading((earlier.watts * earlier.seconds + later.watts * later.seconds) / seconds, later.at, seconds)

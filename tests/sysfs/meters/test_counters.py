@@ -3,7 +3,7 @@
 import pytest
 
 from bofl_sysfs import BoardError
-from bofl_sysfs.meters import Counter, FileMeter, MeterSum
+from bofl_sysfs.meters import Counter, FileMeter, MeterSum, Reading
 from rigs import put
 
 
@@ -68,6 +68,17 @@ def test_a_sum_waits_for_its_slowest_counter_and_keeps_what_the_others_counted(c
     assert after(clock, 0.5, read, quick, 60) is None
     slow.count = 150
     assert after(clock, 0.5, read, quick, 80) == (130, 101, 1)
+
+
+def test_a_sum_of_counters_that_step_at_different_moments_leaves_no_time_out_unless_one_of_them_does():
+    def stepping(*spans):
+        meter, readings = Count(), (Reading(10.0, until, until - since) for since, until in spans)
+        meter.reader = lambda: readings.__next__
+        return meter
+
+    package = stepping((0, 3), (3, 6), (6, 9), (9, 12))
+    read = MeterSum([package, stepping((0, 2), (2, 6), (6, 8), (10, 12))]).reader()
+    assert [read()[1:] for _ in range(4)] == [(3, 2), (6, 3), (9, 3), (12, 2)]
 
 
 def test_a_sum_with_a_failed_part_is_unknown_and_not_the_rest(clock, tmp_path, files):
