@@ -30,7 +30,8 @@ class FuseBoard(mfusepy.Operations):  # type: ignore[misc]
         self.before_read: Callable[[str], None] = lambda path: None
         self.swap(board)
         root.mkdir()
-        options = {"foreground": True, "direct_io": True, "attr_timeout": 3600, "entry_timeout": 3600}
+        cached = dict.fromkeys(("attr_timeout", "entry_timeout", "negative_timeout"), 3600)  # no file comes or goes
+        options = {"foreground": True, "direct_io": True, **cached}
         threading.Thread(target=mfusepy.FUSE, args=(self, str(root)), kwargs=options, daemon=True).start()
         wait_for(root.is_mount)
 
