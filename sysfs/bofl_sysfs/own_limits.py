@@ -144,15 +144,13 @@ class OwnLimits:
             self._store()
 
     def wait_to_show(self, written: Mapping[Control, Values]) -> None:
-        """Wait until files show what was written, or the kernel's limit over it, and no longer what it replaced."""
-
-        def is_settling(control: Control, path: str, rate: int) -> bool:
-            kernels = {path: self._kernels.get(path, rate)}
-            return control.is_settling({path: rate}) and control.is_settling(kernels)
-
+        """Wait until files show what was written, or have had the time to, if a limit of the kernel's hides it."""
         writes = [(control, path, rate) for control, values in written.items() for path, rate in values.items()]
-        for _ in range(LOOKS):
-            if not (writes := [write for write in writes if is_settling(*write)]):
+        for look in range(LOOKS):
+            writes = [(control, path, rate) for control, path, rate in writes if control.is_settling({path: rate})]
+            if look >= LOOKS_AGAIN:  # not sooner, since a pin at the kernel's limit shows the same
+                writes = [(one, path, rate) for one, path, rate in writes if not self._shows_kernels(path)]
+            if not writes:
                 return
             time.sleep(LOOK_SECONDS)
 
@@ -201,6 +199,9 @@ class OwnLimits:
                 break
             time.sleep(LOOK_SECONDS)
         return answers
+
+    def _shows_kernels(self, path: str) -> bool:
+        return self._kernels.get(path) in read_numbers(self._files, path)
 
     def _known_in(self, mode: int | None, path: str) -> Known | None:
         return known if (known := self._known.get(path)) and known.mode == mode else None

@@ -123,6 +123,16 @@ def test_the_owner_can_choose_the_very_cap_that_the_kernel_had(board):
     assert board.limits_once_the_kernel_lets_go() == (OWN[0], 1_344_000)
 
 
+def test_a_pin_at_the_kernels_cap_is_gone_from_the_files_when_the_restore_returns(board):
+    board.cluster.cap = 1_344_000
+    board.pin(1_344_000)
+    board.cluster.floor, board.cluster.cap = 0, board.cluster.rates[-1]
+    board.files.write(MIN, OWN[0])  # so that only the upper limit is left to wait for
+    time.sleep(0.005)
+    board.saved.restore()
+    assert int(board.files.read(MAX)) == OWN[1]
+
+
 def test_a_restore_that_is_tried_again_probes_no_limit_that_is_already_back(board):
     for khz in (PIN, 422_400, 345_600):  # so that the journal holds only pins
         board.pin(khz)
