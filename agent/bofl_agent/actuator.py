@@ -110,7 +110,7 @@ class Actuator:
     def inspect(self, now: float) -> str | None:
         """Why what was measured since the last inspection does not belong to the setting in force, if it does not."""
         self.heat = self.device.throttling.heat()
-        too_hot = self.heat and f"the board was throttling for heat ({self.heat})"
+        too_hot = self.heat and f"the board was throttling ({self.heat})"
         if self.setting is None:
             return too_hot
         burst = self.device.throttling.burst()

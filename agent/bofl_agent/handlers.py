@@ -113,7 +113,7 @@ class Handlers:
         else:
             round_.fire(Event.RELEASE)
         self._agent.scheduler.update()
-        heat = actuator.heat and f"the board is throttling for heat ({actuator.heat})"
+        heat = actuator.heat and f"the board is throttling ({actuator.heat})"
         return {"reason": round_.reason or heat, **actuator.read_back(), "reading": self._agent.energy.latest_reading}
 
     async def _end(self, round_: Round, done: int, shrunk: str | None, irregular: bool, cancel: bool) -> Reply:

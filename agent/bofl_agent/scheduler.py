@@ -182,7 +182,7 @@ class Scheduler:
             self.restore_failure, self._restore_at = str(error), now + RESTORE_RETRY_SECONDS
 
     def _why_too_hot(self) -> str:
-        return f"the board was throttling for heat ({self._actuator.heat or 'briefly'}), which hides its own limits"
+        return f"the board was throttling ({self._actuator.heat or 'briefly'}), which hides its own limits"
 
 
 def _is_disturbed(round_: Round, others: Iterable[Round]) -> bool:

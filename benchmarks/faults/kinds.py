@@ -18,7 +18,7 @@ from benchmarks.faults.fuse import PACE_FILE
 from benchmarks.faults.rig import BATCHES, SILENCE_SECONDS, Rig, board_table
 from bofl_sysfs import discover
 from bofl_sysfs.emulator import emulate
-from bofl_sysfs.emulator.kernel import WORK_QUEUE_SECONDS
+from bofl_sysfs.emulator.kernel import WORK_QUEUE_SECONDS, LimitedClock
 
 MOST_ROUNDS = 50  # a fault that waits for a write usually meets it in the first or second
 SENSOR_FILES = ("_input", "energy_uj", "energy_mj", "pmic_read_adc")
@@ -247,6 +247,19 @@ def board_overheats(rig: Rig) -> None:
     assert rig.report_of(client)["met"]
 
 
+def kernel_limits(rig: Rig) -> None:
+    """Its own cap or floor, with no sign of heat, comes before a round or in it, and goes in it or after it."""
+    clocks = [one for knob in rig.fuse.board.clocks.values() for one in knob if isinstance(one, LimitedClock)]
+    clock, client = rig.draw.choice(clocks), rig.train_a_while() if rig.draw.random() < 0.5 else None
+    with rig.fuse.board.physics.now():
+        setattr(clock, rig.draw.choice(["cap", "floor"]), rig.draw.choice(clock.rates[len(clock.rates) // 2 :]))
+    client = client or rig.start_client()
+    time.sleep(rig.draw.uniform(0, 4))
+    with rig.fuse.board.physics.now():
+        clock.floor, clock.cap = 0, clock.rates[-1]
+    assert rig.report_of(client)["met"]
+
+
 def _choose_power_mode(rig: Rig) -> None:
     levels = discover(emulate(rig.name)).levels
     _set_power_mode(rig, {knob: rig.draw.choice(rates[len(rates) // 2 :]) for knob, rates in levels.items()})
@@ -301,4 +314,5 @@ KINDS: dict[str, Callable[[Rig], float | None]] = {
     "A reboot with saved settings left": reboot,
     "The power mode or the owner's cap changes": power_mode_changes,
     "The board overheats": board_overheats,
+    "The kernel caps a clock, or raises its floor": kernel_limits,
 }

@@ -176,7 +176,7 @@ def test_a_board_that_heats_in_a_pause_is_not_called_paced_until_it_is_pinned_ag
             served.board.heat(False)
             wait_for(lambda: agent.status()["pinned"])
         summary = client.ask("end", done=4)
-    assert (summary["paced"], "throttling for heat" in summary["reason"]) == (cools, True)
+    assert (summary["paced"], "throttling (" in summary["reason"]) == (cools, True)
 
 
 def test_rounds_that_overlap_get_the_top_of_a_knob_that_only_the_later_one_has(agent, tree, tmp_path):

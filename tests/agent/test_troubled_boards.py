@@ -114,10 +114,10 @@ def test_limits_read_under_throttling_are_never_saved_and_nothing_is_measured_un
     served.board.heat(True)
     agent = start_agent("--root", served.root, "--window", 1)
     report = train(0.5)
-    assert (report.paced, "throttling for heat" in report.reason, served.writes) == (False, True, 0)
+    assert (report.paced, "throttling (" in report.reason, served.writes) == (False, True, 0)
     served.board.heat(False)
     report = train(each_step=lambda: served.board.heat(True))
-    assert "throttling for heat" in report.reason
+    assert "throttling (" in report.reason
     assert [(top["gpu"], count) for top, count in measured(agent)] == [(1_020_000_000, 0)]
     served.board.heat(False)
     assert clock_files(served.board) == first
