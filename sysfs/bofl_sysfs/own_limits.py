@@ -27,7 +27,9 @@ _log = logging.getLogger(__name__)
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 # Waits are counted in looks, so that they stretch on a busy machine as the kernel's work queue does.
 LOOK_SECONDS = 0.002
-LOOKS = 125  # some 80 times the usual lag: giving up too early would take an owner's cap for the kernel's
+# Some 25 times the usual lag. Giving up too early takes an owner's limit for the kernel's, and waiting long takes one
+# of the kernel's that ends meanwhile for the owner's.
+LOOKS = 40
 LOOKS_AGAIN = 10  # at a limit that the last probe found to be the kernel's, as one for turbo is for good
 
 
@@ -91,9 +93,12 @@ class OwnLimits:
         own: Values = {}
         for name, knob in device.knobs.items():
             controls = [one for one in knob.controls if isinstance(one, Limits) and one.upper in shown]
+            files = [path for control in controls for path in control.paths]
             # The upper limits go first, since a lower one cannot show above them.
             for paths in ({one.upper: one for one in controls}, {one.lower: one for one in controls}):
                 probes = {}
+                # Earlier probes took time, in which the kernel's limits may have moved.
+                shown = shown | {path: rate for path in files for rate in read_numbers(self._files, path)}
                 for path, control in paths.items():
                     rate, known = shown[path], self._known_in(mode, path)
                     if known == Known(rate, mode, certain=True):

@@ -88,6 +88,18 @@ def test_a_cap_or_floor_of_the_kernels_during_the_save_is_not_kept_as_the_owners
     assert board.limits_once_the_kernel_lets_go() == OWN
 
 
+def test_a_floor_that_ends_while_a_cap_is_probed_is_not_kept_as_the_owners(board):
+    def end_the_floor(*what):
+        board.cluster.floor = 0
+        write(*what)
+
+    board.cluster.floor, board.cluster.cap = 1_190_400, 1_344_000
+    write, board.files.write = board.files.write, end_the_floor
+    board.pin()
+    board.saved.restore()
+    assert board.limits_once_the_kernel_lets_go() == OWN
+
+
 def test_limits_that_were_never_seen_come_from_the_power_mode_and_else_allow_every_rate(tmp_path):
     table = "< PARAM TYPE=CLOCK NAME=C4 >\nMAX_FREQ /cpu4/cpufreq/x\n< POWER_MODEL ID=0 >\nC4 MIN_FREQ 729600\n"
     for name, mode, expected in (("a", table + "C4 MAX_FREQ 1497600", OWN), ("b", "", (115_200, 1_728_000))):
