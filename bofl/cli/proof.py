@@ -27,7 +27,7 @@ MINUTES = 14  # which leaves one for a slow device to load Python's libraries an
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, device = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add("--out", type=Path, default="bofl-proof", metavar="DIR", help="default: %(default)s")
-    add("--minutes", type=values.number(0.5, 600), default=MINUTES, metavar="M", help="at most; default: %(default)s")
+    add("--minutes", type=values.number(1, 600), default=MINUTES, metavar="M", help="at most; default: %(default)s")
     add("--meter", metavar="METER", help="a second one: tasmota:HOST, shelly:HOST, or 'command:PROGRAM ARGUMENTS'")
     add("--password-file", type=Path, metavar="FILE", help="holds the password of the plug that --meter names")
     device("--root", type=Path, metavar="DIR", help="try the files under DIR, with an agent of its own")

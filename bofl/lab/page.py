@@ -23,7 +23,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 img { width: 100% } h2 { margin-top: 2.5rem } .wide { overflow-x: auto; margin: 1rem 0; overflow-wrap: normal }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .6rem; text-align: right } td { white-space: nowrap } tbody { border-top: 1px solid #ccc }
-.text { text-align: left }
+.text { text-align: left; white-space: normal }
 </style>"""
 
 

@@ -44,7 +44,9 @@ def turns(adaptive, external=None):
 def claim(rounds, missed_watts=0.0, external=None):
     device = {"levels": {"cpu": [1]}, "power_source": "meter", "covers": "package", "missed_watts": missed_watts}
     result = {"device": device, "external": external, "rounds": [one._asdict() for one in rounds]}
-    result["comparisons"] = [one._asdict() for one in analysis.compare(rounds, missed_watts)]
+    comparisons = analysis.compare(rounds, missed_watts)
+    result["comparisons"] = [one._asdict() for one in comparisons]
+    result["deciding_basis"] = analysis.deciding_basis(comparisons, external_is_sound=bool(external))
     return next(report.findings(result))[1]
 
 
@@ -67,6 +69,7 @@ def test_no_saving_is_claimed_that_the_noise_does_not_support(joules, words):
 def test_what_a_meter_misses_decides_the_claim_and_a_meter_at_the_wall_outranks_the_allowance():
     assert claim(turns([80] * 3), missed_watts=10).startswith("a LOSS of 15.0%")  # 230 J against 200 J
     assert claim(turns([80] * 3), missed_watts=10).endswith("for the processor package, plus 10 W assumed for the rest")
+    assert claim(turns([80] * 3, external=2), missed_watts=10).startswith("a LOSS")  # that meter is not sound
     at_wall = claim(turns([80] * 3, external=2), 10, {"covers": "wall", "missed_watts": 0})  # 110 J against 120 J
     assert (at_wall[:4], at_wall.endswith("at the wall, by the external meter")) == ("8.3%", True)
 
@@ -104,7 +107,9 @@ def test_a_board_is_tried_beside_a_running_agent_and_an_external_meter(start_age
     limits = Limits(seconds=400, round_seconds=1, timing_seconds=0.01, learning_rounds=0, turns=1)
     (proof := Proof(str(agent.socket), None, Plug(), limits, print)).run()
     result, device = {**proof.result, "command": "bofl <proof>"}, proof.result["device"]
-    assert [one for one in result["problems"] if "were late" not in one] == []  # a loaded machine can make it so
+    assert [one for one in result["problems"] if "were late" not in one] == [  # a loaded machine can make them so
+        "the external meter did not follow a load: check that it measures this machine alone"
+    ]
     assert [(one["clock"], one["shown_hz"], one["held"], one["restored"]) for one in device["pins"]] == [
         (knob, one["hz"], True, True)
         for knob, one in zip(sorted(3 * ["cpu", "gpu"]) + 3 * ["emc"], device["pins"], strict=True)
@@ -126,11 +131,11 @@ def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_follow
     put(tmp_path / "vm", "/proc/sys/kernel", osrelease="6.1.0")
     (out := tmp_path / "out").mkdir()
     (out / "report.html").symlink_to(tmp_path / "precious")
-    run = command("bofl", "proof", "--root", tmp_path / "vm", "--minutes", 0.75, "--out", out)
+    run = command("bofl", "proof", "--root", tmp_path / "vm", "--minutes", 1, "--out", out)
     assert "none can be measured, since the agent has no knob that can be set and no meter" in run.stdout, run.stderr
     result = json.loads((out / "proof.json").read_text())
     assert {(one["policy"], one["joules"]) for one in result["rounds"]} == {("governor", None)}
-    assert (result["command"], result["comparisons"]) == ("bofl proof --minutes 0.75 --root ...", [])
+    assert (result["command"], result["comparisons"]) == ("bofl proof --minutes 1 --root ...", [])
     assert read_bundle(out / "bundle.json") == {"/proc/sys/kernel/osrelease": "6.1.0"}
     assert ("smart plug" in (out / "report.html").read_text(), (tmp_path / "precious").exists()) == (True, False)
 

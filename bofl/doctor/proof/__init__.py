@@ -29,6 +29,10 @@ ROUNDS_IN_THE_TIME = 56  # at top clocks: 15 s each in 14 minutes, which leaves 
 ROUND_PERIODS, LONGEST_ROUND_SHARE = 15, 1 / 20  # a slow meter's rounds are longer, while three turns still fit
 TIMING_SECONDS, TIMING_SHARE = 2.0, 0.15  # for each level of each knob, and of the time for all of them
 INTERRUPTED = "it was interrupted, so the figures are from a part of the run"
+LOSS = (
+    "adaptive used more energy than the governors: if the agent's meter misses a part of the machine, raise its "
+    "missed_watts (docs/meters.md); otherwise please report this"
+)
 
 
 class Limits(NamedTuple):
@@ -76,7 +80,8 @@ class Proof:
                 "power_watts": None,
                 "pins": [],
             },
-            **dict.fromkeys(("model", "batches", "deadline", "restored", "external")),
+            "external": external and _described(external),
+            **dict.fromkeys(("model", "batches", "deadline", "restored")),
         }
 
     def run(self) -> None:
@@ -104,9 +109,9 @@ class Proof:
         self._problems += found.pop("problems")
         self._notes += found.pop("notes")
         device.update(found)
-        if recording:
-            response = step.response(recording.readings, recording.meter.period_seconds) if step else (None, None)
-            self.result["external"] = dict(zip(("power_watts", "lag_seconds"), response, strict=True))
+        if recording and step and recording.meter.period_seconds <= exercise.SLOWEST_TIMED_SECONDS:
+            watts, lag_seconds = step.response(recording.readings, recording.meter.period_seconds)
+            self.result["external"].update(power_watts=watts, lag_seconds=lag_seconds)
         plan = self._plan(model, timing_seconds)
         self.result.update(batches=plan.batches, deadline=plan.deadline)
         for round_ in run_rounds(socket, model, plan):
@@ -151,16 +156,32 @@ class Proof:
         self._notes += [
             f"in a round of {one.policy}: {one.reason}" for one in rounds if one.as_asked and one.joules and one.reason
         ]
-        if recording := self._recording:
-            meter = recording.meter
-            facts = {"power_source": meter.name, "covers": meter.covers, "missed_watts": meter.missed_watts}
-            result["external"] = {"power_watts": None, "lag_seconds": None, **(result["external"] or {}), **facts}
-            self._problems += [f"the external meter failed: {failure}" for failure in sorted(recording.failures)[:1]]
+        comparisons = analysis.compare(rounds, device["missed_watts"] or 0.0)
+        basis = analysis.deciding_basis(comparisons, self._check_external())
+        if any((one.basis, one.baseline, one.verdict) == (basis, "governor", "loss") for one in comparisons):
+            self._problems.append(LOSS)
         result.update(
             seconds=time.monotonic() - self._began_at,
             slowdowns=slowdowns,
-            comparisons=[one._asdict() for one in analysis.compare(rounds, device["missed_watts"] or 0.0)],
+            comparisons=[one._asdict() for one in comparisons],
+            deciding_basis=basis,
             rounds=[one._asdict() for one in rounds],
             problems=list(dict.fromkeys(self._problems)),
             notes=list(dict.fromkeys(self._notes)),
         )
+
+    def _check_external(self) -> bool:
+        """Add the external meter's problems, and say whether a verdict may rest on it."""
+        if not self._recording:
+            return False
+        external = self.result["external"]
+        self._problems += [f"the external meter failed: {failure}" for failure in sorted(self._recording.failures)[:1]]
+        if external["power_watts"] and external["lag_seconds"] is None:
+            self._problems.append("the external meter did not follow a load: check that it measures this machine alone")
+            return False
+        return not external["missed_watts"]
+
+
+def _described(meter: Meter) -> dict[str, Any]:
+    facts = {"power_source": meter.name, "covers": meter.covers, "missed_watts": meter.missed_watts}
+    return {**facts, "power_watts": None, "lag_seconds": None}

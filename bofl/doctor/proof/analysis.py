@@ -50,6 +50,13 @@ def compare(rounds: Sequence[Round], missed_watts: float) -> list[Comparison]:
     return found
 
 
+def deciding_basis(comparisons: Sequence[Comparison], external_is_sound: bool) -> Basis:
+    """The one that misses least of the machine, since a meter that misses its base power makes slow look cheap."""
+    if external_is_sound and any(one.basis == "external" and one.turns >= LEAST_TURNS for one in comparisons):
+        return "external"
+    return "allowance" if any(one.basis == "allowance" for one in comparisons) else "meter"
+
+
 def _judged(basis: Basis, baseline: str, saving: float, savings: Sequence[float]) -> Comparison:
     """Student's t over the turns. Rounds are paired by turn, so that slow drift cancels."""
     if (turns := len(savings)) < LEAST_TURNS:

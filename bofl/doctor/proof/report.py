@@ -18,10 +18,10 @@ Result = dict[str, Any]
 BASELINES = {"governor": "the governors", "max": "top clocks"}
 VERDICTS = {"saving": "a saving", "loss": "a loss", "undecided": "none shown"}
 RULE = (
-    f"The margin is half of the {CONFIDENCE:.0%} confidence interval, by Student's t over the turns. A saving or a "
-    f"loss is claimed only from {LEAST_TURNS} turns or more, and only if it exceeds both its margin and "
-    f"{LEAST_CLAIM_PERCENT:g}%. The margin leaves out the meter's own calibration. The saving is the training's: it "
-    "counts no waiting for the deadline, and holds for this model only."
+    f"The margin is half of the {CONFIDENCE:.0%} confidence interval, by Student's t over the turns, and leaves out "
+    f"the meter's calibration. A saving or a loss is claimed only from {LEAST_TURNS} turns or more, if it exceeds both "
+    f"its margin and {LEAST_CLAIM_PERCENT:g}%, and by the figure that misses least of the machine. It is the "
+    "training's saving, which counts no waiting for the deadline, and it holds for this model only."
 )
 
 
@@ -123,19 +123,8 @@ def _covered(result: Result, basis: str) -> str:
     return f"{own}, plus {result['device']['missed_watts']:g} W assumed for the rest" if basis == "allowance" else own
 
 
-def _deciding_basis(result: Result) -> str:
-    """The one that misses least of the machine, since a meter that misses its base power makes slow look cheap."""
-    bases, external = (
-        {one["basis"] for one in result["comparisons"] if one["margin_percent"] is not None},
-        result["external"],
-    )
-    if "external" in bases and not external["missed_watts"]:
-        return "external"
-    return "allowance" if result["device"]["missed_watts"] else "meter"
-
-
 def _saving(result: Result) -> str:
-    device, basis = result["device"], _deciding_basis(result)
+    device, basis = result["device"], result["deciding_basis"]
     if not (decided := [one for one in result["comparisons"] if one["basis"] == basis]):
         lacks = {"no knob that can be set": not any(device["levels"].values()), "no meter": not device["power_source"]}
         if lack := " and ".join(what for what, lacking in lacks.items() if lacking):
@@ -161,7 +150,7 @@ def _savings(result: Result) -> words.Table:
         [
             *(_covered(result, one["basis"]), BASELINES[one["baseline"]], str(one["turns"])),
             *(percent_text(one["saving_percent"]), figure(one["margin_percent"], "± {:.1f}")),
-            "not judged" if one["basis"] == "meter" and result["device"]["missed_watts"] else VERDICTS[one["verdict"]],
+            VERDICTS[one["verdict"]] if one["basis"] == result["deciding_basis"] else "-",
         ]
         for one in result["comparisons"]
     ]
@@ -192,12 +181,12 @@ def _knob(knob: str, pins: Sequence[Result], slowdowns: dict[str, float | None])
 
 
 def _meter(meter: Result) -> str:
-    lag = figure(meter.get("lag_seconds"), "{:.2f} s").replace("-", "unknown")
-    return f"the {meter['power_source']} covers {words.coverage(meter)}; its lag is {lag}"
+    lag = "unknown" if meter.get("lag_seconds") is None else f"{meter['lag_seconds']:.2f} s"
+    return f"the {meter['power_source']}, for {words.coverage(meter)}; its lag is {lag}"
 
 
 def _difference(rounds: Sequence[Result]) -> str:
-    """How the two meters compare. Rounds with a search are left out, since only part of that has both readings."""
+    """How the two meters compare, over the rounds that no search followed."""
     both = [one for one in rounds if one["joules"] and one["external_joules"] and not one["search_seconds"]]
     if not both:
         return ""
