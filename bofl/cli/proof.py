@@ -58,7 +58,7 @@ def run(options: argparse.Namespace) -> None:
             limits = Limits.within(60 * options.minutes - (time.monotonic() - began_at))
             proof = Proof(socket, files, external, limits, _tell)
             stack.enter_context(results_folder(options.out, WRITTEN))
-            _tell(f"This takes at most {options.minutes:g} minutes. Leave the machine alone, or stop it with Ctrl-C.")
+            _tell(f"This takes at most {options.minutes:g} min. Leave the machine alone, or stop it with Ctrl-C.")
             proof.run()
             with stops_held_back():
                 written = _write(result := {"command": _command(options), **proof.result}, files, options.out)
