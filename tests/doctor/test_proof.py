@@ -74,6 +74,13 @@ def test_what_a_meter_misses_decides_the_claim_and_a_meter_at_the_wall_outranks_
     assert (at_wall[:4], at_wall.endswith("at the wall, by the external meter")) == ("8.3%", True)
 
 
+def test_learning_is_judged_by_the_same_energy_as_the_saving_with_its_searches():
+    rounds = turns([80] * 3)
+    rounds.insert(0, rounds[2]._replace(turn=0, joules=90, search_seconds=5))
+    savings = [analysis.learning_saving_percent(rounds, 10, basis) for basis in ("meter", "allowance", "external")]
+    assert savings == [pytest.approx(10), pytest.approx(-45), None]  # 90 + 200 J against 100 + 100 J
+
+
 def test_rounds_that_were_not_paced_or_had_another_meter_are_left_out_and_named():
     rounds = turns([80] * 5)
     rounds[2] = rounds[2]._replace(as_asked=False, joules=10, reason="the cpu clock is left alone")

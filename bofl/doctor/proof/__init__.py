@@ -156,7 +156,7 @@ class Proof:
         self._notes += [
             f"in a round of {one.policy}: {one.reason}" for one in rounds if one.as_asked and one.joules and one.reason
         ]
-        comparisons = analysis.compare(rounds, device["missed_watts"] or 0.0)
+        comparisons = analysis.compare(rounds, missed_watts := device["missed_watts"] or 0.0)
         basis = analysis.deciding_basis(comparisons, self._check_external())
         if any((one.basis, one.baseline, one.verdict) == (basis, "governor", "loss") for one in comparisons):
             self._problems.append(LOSS)
@@ -165,6 +165,7 @@ class Proof:
             slowdowns=slowdowns,
             comparisons=[one._asdict() for one in comparisons],
             deciding_basis=basis,
+            learning_saving_percent=analysis.learning_saving_percent(rounds, missed_watts, basis),
             rounds=[one._asdict() for one in rounds],
             problems=list(dict.fromkeys(self._problems)),
             notes=list(dict.fromkeys(self._notes)),

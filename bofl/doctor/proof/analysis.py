@@ -31,12 +31,8 @@ class Comparison(NamedTuple):
 
 def compare(rounds: Sequence[Round], missed_watts: float) -> list[Comparison]:
     """Every comparison that has a figure."""
-    bases: dict[Basis, Callable[[Round], float | None]] = {"meter": lambda one: one.joules}
-    if missed_watts:
-        bases["allowance"] = lambda one: one.joules and one.joules + missed_watts * (one.seconds + one.search_seconds)
-    bases["external"] = lambda one: one.external_joules
     usable, found = [one for one in rounds if one.turn and one.as_asked], []
-    for basis, energy in bases.items():
+    for basis, energy in _energies(missed_watts).items():
         for baseline in ("governor", "max"):
             pairs = [
                 (energy(own), energy(other))
@@ -55,6 +51,22 @@ def deciding_basis(comparisons: Sequence[Comparison], external_is_sound: bool) -
     if external_is_sound and any(one.basis == "external" and one.turns >= LEAST_TURNS for one in comparisons):
         return "external"
     return "allowance" if any(one.basis == "allowance" for one in comparisons) else "meter"
+
+
+def learning_saving_percent(rounds: Sequence[Round], missed_watts: float, basis: Basis) -> float | None:
+    """The saving in the rounds before the turns, searches included, against the governors' mean round."""
+    energy = _energies(missed_watts)[basis]
+    governed = [joules for one in rounds if one.policy == "governor" and (joules := energy(one))]
+    return pooled_saving_percent(
+        (energy(one), statistics.fmean(governed)) for one in rounds if governed and not one.turn
+    )
+
+
+def _energies(missed_watts: float) -> dict[Basis, Callable[[Round], float | None]]:
+    bases: dict[Basis, Callable[[Round], float | None]] = {"meter": lambda one: one.joules}
+    if missed_watts:
+        bases["allowance"] = lambda one: one.joules and one.joules + missed_watts * (one.seconds + one.search_seconds)
+    return {**bases, "external": lambda one: one.external_joules}
 
 
 def _judged(basis: Basis, baseline: str, saving: float, savings: Sequence[float]) -> Comparison:

@@ -10,7 +10,7 @@ from bofl.doctor import words
 from bofl.doctor.proof import plot
 from bofl.doctor.proof.analysis import CONFIDENCE, LEAST_CLAIM_PERCENT, LEAST_TURNS
 from bofl.doctor.proof.rounds import DEADLINE_RATIO
-from bofl.figures import percent_text, pooled_saving_percent
+from bofl.figures import percent_text
 from bofl.figures.coverage import in_words
 from bofl.lab import page
 
@@ -29,8 +29,10 @@ def findings(result: Result) -> Iterator[tuple[str, str]]:
     """The answer to each question that the proof asks, under its label."""
     device = result["device"]
     yield "Saving", _saving(result)
-    if learning := _learning(result):
-        yield "Learning", learning
+    if (saving := result["learning_saving_percent"]) is not None:
+        count = sum(not one["turn"] for one in result["rounds"])
+        change = f"{abs(saving):.1f}% {'less' if saving > 0 else 'more'} than the governors"
+        yield "Learning", f"that leaves out the first {count} rounds, which with their searches used {change}"
     if paced := [one for one in result["rounds"] if one["policy"] == "adaptive"]:
         yield "Deadline", f"{sum(not one['late'] for one in paced)} of {len(paced)} rounds of adaptive met it"
     for knob in dict.fromkeys(trial["clock"] for trial in device["pins"]):
@@ -155,19 +157,6 @@ def _savings(result: Result) -> words.Table:
         for one in result["comparisons"]
     ]
     return ["Energy of", "Against", "Turns", "Saving", "Margin", "Verdict"], rows
-
-
-def _learning(result: Result) -> str | None:
-    """What the rounds before the turns cost, which the saving leaves out."""
-    learning = [one["joules"] for one in result["rounds"] if not one["turn"] and one["joules"]]
-    governed = [one["joules"] for one in result["rounds"] if one["policy"] == "governor" and one["joules"]]
-    saving = pooled_saving_percent((joules, statistics.fmean(governed)) for joules in learning if governed)
-    if saving is None:
-        return None
-    change = f"{abs(saving):.1f}% {'less' if saving > 0 else 'more'}"
-    return (
-        f"the saving leaves out {len(learning)} first rounds, in which the meter showed {change} than the governors use"
-    )
 
 
 def _knob(knob: str, pins: Sequence[Result], slowdowns: dict[str, float | None]) -> str:
