@@ -83,11 +83,6 @@ def covers_note(covers: str | None) -> dict[str, str]:
     return {} if covers in (None, "board") else {"covers": str(covers)}
 
 
-def table_levels(table: Table) -> dict[str, list[int]]:
-    """Each knob's levels, ascending, by its name."""
-    return Space.spanning(table).levels
-
-
 def top_cost(table: Table) -> Cost:
     """What a minibatch costs at the top setting of a full table."""
     return table[max(table)]
