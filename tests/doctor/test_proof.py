@@ -1,15 +1,17 @@
 """`bofl proof`: what it claims, what it leaves behind, and that it ends well however it is stopped."""
 
+import itertools
 import json
-import signal
 import subprocess
 import sys
 from pathlib import Path
+from signal import SIGINT, SIGKILL
 
 import psutil
 import pytest
 
 from benchmarks.agents import wait_for
+from bofl.cli.dependencies import MODULES
 from bofl.doctor import exercise
 from bofl.doctor.proof import Limits, Proof, analysis, report
 from bofl.doctor.proof.external import Recording
@@ -41,13 +43,17 @@ def turns(adaptive, external=None):
     return rounds
 
 
-def claim(rounds, missed_watts=0.0, external=None):
-    device = {"levels": {"cpu": [1]}, "power_source": "meter", "covers": "package", "missed_watts": missed_watts}
-    result = {"device": device, "external": external, "rounds": [one._asdict() for one in rounds]}
+def findings(rounds, missed_watts=0.0, external=None):
+    device = {"power_source": "meter", "covers": "package", "missed_watts": missed_watts}
+    result = {"device": device, "knobs": ["cpu"], "external": external, "rounds": [one._asdict() for one in rounds]}
     comparisons = analysis.compare(rounds, missed_watts)
     result["comparisons"] = [one._asdict() for one in comparisons]
     result["deciding_basis"] = analysis.deciding_basis(comparisons, external_is_sound=bool(external))
-    return next(report.findings(result))[1]
+    return report.findings({**result, "learning_saving_percent": None})
+
+
+def claim(*arguments, **options):
+    return next(findings(*arguments, **options))[1]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +78,12 @@ def test_what_a_meter_misses_decides_the_claim_and_a_meter_at_the_wall_outranks_
     assert claim(turns([80] * 3, external=2), missed_watts=10).startswith("a LOSS")  # that meter is not sound
     at_wall = claim(turns([80] * 3, external=2), 10, {"covers": "wall", "missed_watts": 0})  # 110 J against 120 J
     assert (at_wall[:4], at_wall.endswith("at the wall, by the external meter")) == ("8.3%", True)
+
+
+def test_the_saving_that_the_agent_reports_is_set_beside_the_measured_one():
+    rounds = [one._replace(estimated_governors_joules=160 * (one.policy == "adaptive")) for one in turns([80] * 3)]
+    _, (_, words) = itertools.islice(findings(rounds), 2)
+    assert words == "the agent reported 50.0% saved against the governors, where its meter showed 20.0%"
 
 
 def test_learning_is_judged_by_the_same_energy_as_the_saving_with_its_searches():
@@ -134,7 +146,10 @@ def test_a_board_is_tried_beside_a_running_agent_and_an_external_meter(start_age
         assert words in page
 
 
-def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_followed(tmp_path):
+def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_followed(tmp_path, monkeypatch):
+    absent = sorted({*MODULES["lab"]} - {*MODULES["agent"]})  # from what the installer puts there
+    put(tmp_path, "/site", **{"sitecustomize.py": f"import sys\nsys.modules.update(dict.fromkeys({absent}))"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     put(tmp_path / "vm", "/proc/sys/kernel", osrelease="6.1.0")
     (out := tmp_path / "out").mkdir()
     (out / "report.html").symlink_to(tmp_path / "precious")
@@ -147,17 +162,22 @@ def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_follow
     assert ("smart plug" in (out / "report.html").read_text(), (tmp_path / "precious").exists()) == (True, False)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_stopped_under_a_pin_it_leaves_the_board_as_it_was_and_no_agent(tree, tmp_path, short_dir, monkeypatch, stop):
+@pytest.mark.parametrize(
+    ("of_agent", "stop", "status", "words"),
+    [(False, SIGINT, 130, "it was interrupted"), (False, SIGKILL, -9, None), (True, SIGKILL, 1, "it ended early")],
+)
+def test_stopped_under_a_pin_it_leaves_the_board_as_it_was_and_no_agent(
+    tree, tmp_path, short_dir, monkeypatch, of_agent, stop, status, words
+):
     monkeypatch.setenv("TMPDIR", str(short_dir))  # a killed proof cannot remove its folder
     with subprocess.Popen([BOFL, "proof", "--root", tree.root, "--out", tmp_path / "out"]) as proof:
         wait_for(lambda: tree.at_top)
         children = psutil.Process(proof.pid).children()
-        proof.send_signal(stop)
+        (children[0] if of_agent else proof).send_signal(stop)
     wait_for(lambda: all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in children))
-    assert (len(children), tree.untouched, proof.returncode) == (1, True, 130 if stop == signal.SIGINT else -stop)
-    if stop == signal.SIGINT:
-        assert "it was interrupted" in (tmp_path / "out/report.html").read_text()
+    assert (len(children), tree.untouched, proof.returncode) == (1, True, status)
+    if words:
+        assert words in (tmp_path / "out/report.html").read_text()
 
 
 def test_it_does_not_disturb_training_and_refuses_a_meter_that_does_not_answer(agent, tmp_path):

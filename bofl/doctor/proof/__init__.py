@@ -80,6 +80,7 @@ class Proof:
                 "power_watts": None,
                 "pins": [],
             },
+            "knobs": list(status["levels"]),  # those that the agent may set
             "external": external and _described(external),
             **dict.fromkeys(("model", "batches", "deadline", "restored")),
         }

@@ -10,7 +10,7 @@ from bofl.doctor import words
 from bofl.doctor.proof import plot
 from bofl.doctor.proof.analysis import CONFIDENCE, LEAST_CLAIM_PERCENT, LEAST_TURNS
 from bofl.doctor.proof.rounds import DEADLINE_RATIO
-from bofl.figures import percent_text
+from bofl.figures import percent_text, pooled_saving_percent
 from bofl.figures.coverage import in_words
 from bofl.lab import page
 
@@ -33,6 +33,8 @@ def findings(result: Result) -> Iterator[tuple[str, str]]:
         count = sum(not one["turn"] for one in result["rounds"])
         change = f"{abs(saving):.1f}% {'less' if saving > 0 else 'more'} than the governors"
         yield "Learning", f"that leaves out the first {count} rounds, which with their searches used {change}"
+    if estimate := _estimate(result):
+        yield "Estimate", estimate
     if paced := [one for one in result["rounds"] if one["policy"] == "adaptive"]:
         yield "Deadline", f"{sum(not one['late'] for one in paced)} of {len(paced)} rounds of adaptive met it"
     for knob in dict.fromkeys(trial["clock"] for trial in device["pins"]):
@@ -52,9 +54,7 @@ def write_page(result: Result, path: Path) -> None:
     device, source = result["device"], "from an emulated device, and say nothing of hardware"
     parts = [page.paragraph("", f"Figures are {source if result['emulated'] else 'measured on this device'}.")]
     parts += [page.bullets(findings(result)), page.heading("What failed")]
-    parts.append(
-        page.bullets(("", one) for one in result["problems"]) if result["problems"] else page.paragraph("Nothing.")
-    )
+    parts.append(page.bullets(("", one) for one in result["problems"] or ["Nothing"]))
     if result["notes"]:
         parts += [page.heading("Notes"), page.bullets(("", note) for note in result["notes"])]
     ran = f"{result['date']}, for {result['seconds'] / 60:.1f} minutes"
@@ -82,9 +82,8 @@ def policy_table(result: Result) -> words.Table:
     groups: dict[str, list[Result]] = {}
     for one in result["rounds"]:
         groups.setdefault(one["policy"] if one["turn"] else "adaptive, learning", []).append(one)
-    columns = {"Seconds": "seconds", "Joules": "joules"} | (
-        {"External joules": "external_joules"} if result["external"] else {}
-    )
+    columns = {"Seconds": "seconds", "Joules": "joules"}
+    columns |= {"External joules": "external_joules"} if result["external"] else {}
     rows = [
         [name, str(len(rounds)), *(_spread([one[key] for one in rounds]) for key in columns.values())]
         for name, rounds in groups.items()
@@ -128,7 +127,7 @@ def _covered(result: Result, basis: str) -> str:
 def _saving(result: Result) -> str:
     device, basis = result["device"], result["deciding_basis"]
     if not (decided := [one for one in result["comparisons"] if one["basis"] == basis]):
-        lacks = {"no knob that can be set": not any(device["levels"].values()), "no meter": not device["power_source"]}
+        lacks = {"no knob that can be set": not result["knobs"], "no meter": not device["power_source"]}
         if lack := " and ".join(what for what, lacking in lacks.items() if lacking):
             return f"none can be measured, since the agent has {lack}"
         return "none is claimed, since no turn of the three policies was completed and measured"
@@ -142,9 +141,7 @@ def _claim(one: Result) -> str:
     margin = f"± {one['margin_percent']:.1f}"
     if one["verdict"] == "undecided":
         return f"none shown {against} ({percent_text(saving)} {margin})"
-    return (
-        f"{percent_text(saving)} {margin} {against}" if saving > 0 else f"a LOSS of {-saving:.1f}% {margin} {against}"
-    )
+    return f"{'a LOSS of ' * (saving < 0)}{percent_text(abs(saving))} {margin} {against}"
 
 
 def _savings(result: Result) -> words.Table:
@@ -157,6 +154,17 @@ def _savings(result: Result) -> words.Table:
         for one in result["comparisons"]
     ]
     return ["Energy of", "Against", "Turns", "Saving", "Margin", "Verdict"], rows
+
+
+def _estimate(result: Result) -> str | None:
+    """The saving that users are told in each round's report, beside the one that was measured."""
+    turns = [one for one in result["rounds"] if one["turn"]]
+    told = pooled_saving_percent((one["joules"], one["estimated_governors_joules"]) for one in turns)
+    measured = [one for one in result["comparisons"] if (one["basis"], one["baseline"]) == ("meter", "governor")]
+    if told is None or not measured:
+        return None
+    shown = percent_text(measured[0]["saving_percent"])
+    return f"the agent reported {percent_text(told)} saved against the governors, where its meter showed {shown}"
 
 
 def _knob(knob: str, pins: Sequence[Result], slowdowns: dict[str, float | None]) -> str:

@@ -1,6 +1,5 @@
 """The proof's rounds: `adaptive` learns the model, and then takes turns with the two baselines."""
 
-import logging
 import os
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from bofl.doctor.model import Model
 from bofl.lab.training import NO_HURRY_SECONDS, scratch_task
 
 POLICIES = ("governor", "max", "adaptive")
-DEADLINE_RATIO = 1.5  # to a round at top clocks: on the measured boards, nearly all of the saving is there by then
+DEADLINE_RATIO = 1.5  # to a round at top clocks: the measured tables show most of their saving by then
 LEARNING_SHARE = 0.35  # of the time for rounds, after which the turns begin whether or not the search is over
 POLL_SECONDS = 0.2
 
@@ -51,7 +50,6 @@ def run_rounds(socket: str, model: Model, plan: Plan) -> Iterator[Round]:
     for name in ("BOFL_DEADLINE", "BOFL_TASK", "BOFL_POLICY", "BOFL_REPORTS"):  # they would outrank the plan
         os.environ.pop(name, None)
     os.environ["BOFL_SOCKET"] = socket
-    logging.getLogger("bofl").setLevel(logging.ERROR)  # the report gives each round's reason
     policies = POLICIES if plan.deadline else POLICIES[:1]
     with scratch_task(socket) as task:
         learn_until = time.monotonic() + LEARNING_SHARE * (plan.ends_at - time.monotonic())
@@ -66,10 +64,9 @@ def run_rounds(socket: str, model: Model, plan: Plan) -> Iterator[Round]:
             if (began_at := time.monotonic()) + turn_seconds > plan.ends_at:
                 return
             # Each policy takes each place in turn, so that neither warming up nor the round before favours one.
-            for place in range(len(policies)):
-                if not (
-                    round_ := _train(socket, model, plan, task, turn, policies[(place + turn - 1) % len(policies)])
-                ):
+            first = (turn - 1) % len(policies)
+            for policy in (*policies[first:], *policies[:first]):
+                if not (round_ := _train(socket, model, plan, task, turn, policy)):
                     return
                 yield round_
             turn_seconds = time.monotonic() - began_at
