@@ -5,13 +5,14 @@ import json
 import math
 import os
 import tempfile
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bofl import protocol
-from bofl.testbed.processes import Processes
+from bofl.testbed.processes import GRACE_SECONDS, POLL_SECONDS, Processes
 
 NO_HURRY_SECONDS = 1e7  # in place of the command's own deadline
 Reports = list[dict[str, Any]]
@@ -60,7 +61,17 @@ def train_until(
             with Processes(log_dir, env) as processes:
                 processes.start("training", command)
                 processes.wait_until(lambda: processes.running["training"].poll() == 0 or done(), math.inf, "training")
-                if done():
-                    return reports
-                if len(reports) == before:
+                if not (is_done := done()) and len(reports) == before:
                     raise processes.error("training", "ran no round: it must train through bofl.paced or bofl.Round")
+            _await_end_of_rounds(socket, task)
+            if is_done:
+                return reports
+
+
+def _await_end_of_rounds(socket: str, task: str) -> None:
+    """A command is stopped in mid-round, and the next must not seem to overlap it before the agent has noticed."""
+    until = time.monotonic() + GRACE_SECONDS
+    while time.monotonic() < until and any(
+        one["task"] == task for one in protocol.ask_once(socket, "status")["rounds"]
+    ):
+        time.sleep(POLL_SECONDS)

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from benchmarks.agents import wait_for
 from bofl.tables import read_table, write_table
 from rigs import REPOSITORY, command, formula_table, put
 
@@ -24,8 +23,7 @@ def test_a_sweep_measures_the_boards_true_costs_and_goes_on_where_it_stopped(emu
     assert tables[0].items() <= tables[1].items()
     for setting, cost in tables[1].items():
         assert tuple(cost) == pytest.approx(tuple(truth[setting]), rel=0.1)
-    wait_for(lambda: emulated_agent.status()["pinned"] is None, 5)  # the command was killed as it waited for a reply
-    assert emulated_agent.status()["tasks"] == []
+    assert [emulated_agent.status()[key] for key in ("pinned", "rounds", "tasks")] == [None, [], []]
     other = ["--sample", 6, "--out", out, "--", *TRAIN, "--another-model"]
     assert "not measured with this command" in command("bofl", "sweep", *other).stderr
     assert (command("bofl", "sweep", "--resume", *other).returncode, read_table(out)) == (0, tables[1])
