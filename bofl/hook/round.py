@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from bofl import protocol
 from bofl.hook import arguments, naming
+from bofl.hook.advice import advice
 from bofl.hook.budget import Budget, Terms, current_budget, settle
 from bofl.hook.cards import cards_in_use
 from bofl.hook.devices import wait_for_devices
@@ -283,7 +284,7 @@ class Round:
                 if self._close(report := self._make_report(seconds, summary, finished=True)):
                     self._record(report)
         if summary is not None and not report.paced and report.batches and self.terms.policy != "governor":
-            warn_once(self._advice(summary))
+            warn_once(advice(summary, self.terms, self._planned))
 
     def _catch_up(self) -> None:
         """Bring the agent up to date. The other work of a last pause lies inside the round."""
@@ -314,7 +315,7 @@ class Round:
         summary = summary or {"paced": False, "reason": self._link.failure or "a signal's handler cut in on the hook"}
         seconds = max(seconds, summary.get("seconds", 0.0))  # a round is not over until the agent has seen it end
         if summary.get("fault"):
-            warn_once(self._advice(summary))
+            warn_once(advice(summary, self.terms, self._planned))
         how_shrunk, coreset = self.shrunk() if self.shrunk else (None, None)
         energy_reason = summary.get("energy_reason") if seconds > MEASURABLE_SECONDS else None
         reasons = [summary["reason"], how_shrunk, summary["paced"] and self.terms.why_top_clocks]
@@ -330,21 +331,6 @@ class Round:
             share=min(1.0, self.done / self._batches) if how_shrunk and self._batches else 1.0,
             **agents_figures(summary),
         )
-
-    def _advice(self, summary: dict[str, Any]) -> str:
-        """Why the agent does not pace, and what to change."""
-        if self.terms.deadline is None and self.terms.why_top_clocks is None:
-            return (
-                "the round has no deadline: pass deadline=, or under Flower use Paced and pace_mod or paced_client. "
-                'To measure only, pass policy="governor"'
-            )
-        if not self._planned and not summary.get("fault"):
-            return (
-                "the count of minibatches is unknown until two rounds have run the same: "
-                "pass batches= or total=, or give the trainer its count of steps"
-            )
-        # The later reasons have figures, which would make a new warning each round.
-        return next(iter(summary.get("reasons", ())), summary["reason"] or "the agent gave no reason")
 
 
 def _open_rounds() -> list[Round]:
