@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from bofl_sysfs.files import BoardError, Files, read_number
@@ -82,6 +83,21 @@ class UnusableMeter(Meter):
         raise BoardError(self.cause)
 
 
+class Standstill:
+    """Tells, without a wait, a counter that can be read but never moves, as in many virtual machines."""
+
+    def __init__(self) -> None:
+        self._counts: Sequence[float] = ()
+        self._since = 0.0
+
+    def check(self, name: str, counts: Sequence[float]) -> None:
+        """Raise BoardError if the counts are those of a check some time ago."""
+        if counts != self._counts:
+            self._counts, self._since = counts, time.monotonic()
+        elif time.monotonic() - self._since >= STOPPED_SECONDS:
+            raise BoardError(f"the {name} does not count")
+
+
 class Counter(Meter):
     """A meter that counts energy. A subclass gives `name` and `joules`."""
 
@@ -95,7 +111,11 @@ class Counter(Meter):
         return next_reading(self.reader()).watts
 
     def check(self) -> None:
-        self.joules()
+        self._standstill.check(self.name, [self.joules()])
+
+    @cached_property
+    def _standstill(self) -> Standstill:
+        return Standstill()
 
     def reader(self) -> Reader:
         return CountReader(self.name, lambda: [self.joules()], [None])
@@ -171,7 +191,7 @@ class MeterSum(Meter):
             failure = None
             for index, reader in enumerate(readers):
                 try:
-                    pending[index] = _joined(pending[index], reader())
+                    pending[index] = joined(pending[index], reader())
                 except BoardError as error:
                     failure = error
             if failure:
@@ -194,7 +214,7 @@ def _follows(earlier: Reading, later: Reading) -> bool:
     return bool(earlier.seconds) and abs(later.at - later.seconds - earlier.at) < 1e-3
 
 
-def _joined(earlier: Reading | None, later: Reading | None) -> Reading | None:
+def joined(earlier: Reading | None, later: Reading | None) -> Reading | None:
     """One reading for two in a row: the mean of a counter's, if no time is missing between them, or else the later."""
     if not (earlier and later and _follows(earlier, later)):
         return later or earlier

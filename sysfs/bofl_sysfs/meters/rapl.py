@@ -1,10 +1,11 @@
 """RAPL: the counts of energy that Intel's and AMD's processors keep, which the kernel shows as zones of powercap."""
 
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 
 from bofl_sysfs.files import BoardError, Files, read_number, read_numbers, read_text
-from bofl_sysfs.meters import CountReader, Meter, Reader, next_reading
+from bofl_sysfs.meters import CountReader, Meter, Reader, Standstill, next_reading
 
 POWERCAP = "/sys/class/powercap"
 SMALLEST_RANGE_JOULES = 65_000.0  # AMD's, and that of Intel's memory zones; assumed of a zone that shows none
@@ -12,6 +13,8 @@ MOST_ZONE_WATTS = 1000.0  # twice the largest processor's rating. It bounds how 
 # The allowances, which docs/meters.md explains. One measured PC drew 280 W at the wall, with 172 W in its package.
 MISSED_SHARE, LEAST_MISSED_WATTS, UNRATED_MISSED_WATTS = 0.65, 10.0, 110.0
 PLATFORM_MISSED_WATTS = 10.0  # what psys covers is its maker's choice, and may leave out the screen
+# By the zones. Each search for a meter makes a new one, which must know what the last has seen.
+_standstills: weakref.WeakKeyDictionary[Files, dict[tuple[str, ...], Standstill]] = weakref.WeakKeyDictionary()
 
 
 class Rapl(Meter):
@@ -22,12 +25,13 @@ class Rapl(Meter):
     def __init__(self, files: Files, zones: Sequence[str], covers: str, missed_watts: float) -> None:
         self.name, self.covers, self.missed_watts = "RAPL counter", covers, missed_watts
         self._files, self._zones = files, zones
+        self._standstill = _standstills.setdefault(files, {}).setdefault(tuple(zones), Standstill())
 
     def watts(self) -> float:
         return next_reading(self.reader()).watts
 
     def check(self) -> None:
-        self._joules()
+        self._standstill.check(self.name, self._joules())
 
     def reader(self) -> Reader:
         ranges = [_in_units(self._files, f"{zone}/max_energy_range_uj") for zone in self._zones]

@@ -5,6 +5,8 @@ import pytest
 from bofl_sysfs import BoardError
 from bofl_sysfs.bundle import RecordedFiles
 from bofl_sysfs.meters import host, rapl
+from bofl_sysfs.meters.card import CardCounter
+from bofl_sysfs.meters.choice import MeterChoice
 from rigs import put
 
 RANGE = 65_532_610_987
@@ -115,3 +117,21 @@ def test_a_user_who_may_not_read_it_is_told_who_may():
     zone = f"{rapl.POWERCAP}/intel-rapl:0"
     with pytest.raises(BoardError, match="only root may read RAPL"):
         packages(RecordedFiles({f"{zone}/name": "package-0", f"{zone}/energy_uj": errno.EACCES})).check()
+
+
+@pytest.mark.parametrize("name", ["energy_uj", "energy_mj"])
+def test_a_counter_that_reads_but_never_counts_is_no_meter_until_it_does(files, clock, name):
+    folder = f"{rapl.POWERCAP}/intel-rapl:0"
+    choice, card = MeterChoice(), CardCounter(files, folder)
+
+    def pick():
+        return choice.pick(lambda: host.find_meters(files) if name == "energy_uj" else [card], "add a plug")
+
+    put(files.root, folder, name="package-0", **{name: 5})
+    pick()
+    for _ in range(2):
+        clock.now += 3
+        with pytest.raises(BoardError, match="does not count; add a plug"):
+            pick()
+    put(files.root, folder, **{name: 6})
+    assert pick().counts
