@@ -67,6 +67,10 @@ class TwoCards(RecordedFiles):
         for card in self.agent.actuator.device.cards:  # these counters have no steps, and virtual time no threads
             card.meter.latest_step = lambda meter=card.meter: Step(self.now, meter.joules())
         self._follower = MeterFollower(lambda: self.agent.sampled)
+        self.rest()
+
+    def rest(self):
+        """For long enough to show the idle power."""
         for _ in range(7):
             self._tick(1.0)
 

@@ -146,7 +146,11 @@ class Actuator:
         self._left_alone = {knob: entry for knob, entry in self._left_alone.items() if entry[1] > now}
 
     def _read_device(self) -> None:
-        self.device.refresh({knob: problem for knob, (problem, _) in self._left_alone.items()})
+        cards, left_alone = self.device.cards, {knob: problem for knob, (problem, _) in self._left_alone.items()}
+        self.device.refresh(left_alone)
+        if self.device.cards is not cards:  # their driver has loaded late, and the meter in use may not see them
+            self.device.meter_choice.latest = None
+            self.device.refresh(left_alone)
         knobs = self.device.knobs.items()
         usable = [(knob, self.device.usable_levels(knob, self._floors.get(name))) for name, knob in knobs]
         try:

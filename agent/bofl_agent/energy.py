@@ -94,7 +94,7 @@ class EnergyAccounts:
 
     def idle_watts_in(self, scope: Scope) -> float | None:
         """The idle power of the host and of the scope's cards."""
-        return self._least_idle(lambda shares: shares.host + shares.of_cards(scope))
+        return self._least_idle(lambda shares: shares.of_host(scope) + shares.of_cards(scope))
 
     def watts_in(self, scope: Scope, watts: float) -> float:
         """What a pacer in the scope is shown of the latest reading: the power of the host and of its own cards.
@@ -103,8 +103,10 @@ class EnergyAccounts:
         """
         if not self._shares.cards:
             return watts
-        host_watts = None if scope.sets_host else self._least_idle(lambda shares: shares.host)
-        return watts * self._shares.of_cards(scope) + (watts * self._shares.host if host_watts is None else host_watts)
+        host_watts = None if scope.sets_host else self._least_idle(lambda shares: shares.of_host(scope))
+        if host_watts is None:
+            host_watts = watts * self._shares.of_host(scope)
+        return watts * self._shares.of_cards(scope) + host_watts
 
     def use_meter(self, meter: Meter | None) -> None:
         """Readings come from this meter. Nothing that another has shown holds for it."""
@@ -144,7 +146,7 @@ class EnergyAccounts:
         # A meter that has just been read has nothing new at once, and the first rise in power would go unseen.
         fresh_for = max(SAMPLE_SECONDS, self._traits.period_seconds) + LATE_SECONDS
         if self._believed and now - self._believed[0] < fresh_for:
-            account.meter.add(now, self._believed[1], self._shares.host)
+            account.meter.add(now, self._believed[1], 1.0 if self._shares.whole_machine else self._shares.host)
         return account
 
     def job_count(self, now: float) -> dict[str, Any] | None:

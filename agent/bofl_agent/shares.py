@@ -1,6 +1,7 @@
 """How a reading of the device's power divides between its cards and its host, and so between its rounds."""
 
 import contextlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,10 @@ from bofl_agent.round import Round
 from bofl_agent.scopes import Scope
 from bofl_sysfs import BoardError
 from bofl_sysfs.cards import Card
-from bofl_sysfs.meters import Meter, Reader, Reading
+from bofl_sysfs.meters import Meter, Reader, Reading, joined
+from bofl_sysfs.meters.card import FRESH_SECONDS
+
+WHOLE_MACHINE = ("wall", "board")  # a figure that covers one of these leaves out no card
 
 
 class Shares(NamedTuple):
@@ -16,13 +20,21 @@ class Shares(NamedTuple):
 
     host: float
     cards: Mapping[Card, float]
+    whole_machine: bool = False  # then the cards that a round does not use count with the host
 
     def of_cards(self, scope: Scope) -> float:
         return sum(self.cards.get(card, 0.0) for card in scope.cards)
 
+    def of_host(self, scope: Scope) -> float:
+        """All that counts for the scope besides its cards."""
+        return 1 - self.of_cards(scope) if self.whole_machine else self.host
+
     def charged(self, round_: Round, running: Sequence[Round], open_: Sequence[Round]) -> float:
         """What a round pays: each part is divided among those that run on it, or with none, those that pause on it."""
-        share = self.host * _part(round_, running or open_)
+        share = self.host
+        if self.whole_machine:
+            share += sum(own for card, own in self.cards.items() if not any(card in one.scope.cards for one in open_))
+        share *= _part(round_, running or open_)
         for card in round_.scope.cards:
             runs, pauses = ([one for one in rounds if card in one.scope.cards] for rounds in (running, open_))
             share += self.cards.get(card, 0.0) * _part(round_, runs or pauses)
@@ -46,20 +58,34 @@ class MeterWithCards(Meter):
 
     def reader(self) -> Reader:
         read_total, readers = self.meter.reader(), {card: card.meter.reader() for card in self.cards if card.meter}
-        watts: dict[Card, float] = {}
+        latest: dict[Card, Reading] = {}
+        held: Reading | None = None
+        held_since = 0.0
 
-        def read_cards() -> None:
+        def read_cards() -> list[Card]:
+            """Returns those whose meters work. What another draws passes for the host's."""
+            working = []
             for card, read_card in readers.items():
-                before = watts.pop(card, 0.0)
-                with contextlib.suppress(BoardError):  # what it draws then passes for the host's
-                    watts[card] = reading.watts if (reading := read_card()) else before
+                with contextlib.suppress(BoardError):
+                    if reading := read_card():
+                        latest[card] = reading
+                    working.append(card)
+            return working
 
         def read() -> Reading | None:
-            if total := read_total():
-                read_cards()
-                whole = sum(watts.values()) if self.covers == "card" else total.watts
-                of_cards = {card: own / whole for card, own in watts.items() if own}
-                self.shares = Shares(1 - sum(of_cards.values()), of_cards)
+            """After a rest, a reading waits for the cards' own, since their last ones are of the work before it."""
+            nonlocal held, held_since
+            held_since = held_since if held else time.monotonic()
+            if not (held := joined(held, read_total())):
+                return None
+            working, oldest = read_cards(), held.at - FRESH_SECONDS
+            watts = {card: latest[card].watts for card in working if card in latest and latest[card].at > oldest}
+            if len(watts) < len(working) and time.monotonic() < held_since + FRESH_SECONDS:
+                return None
+            total, held = held, None
+            whole = sum(watts.values()) if self.covers == "card" else total.watts
+            of_cards = {card: own / whole for card, own in watts.items()}
+            self.shares = Shares(1 - sum(of_cards.values()), of_cards, self.covers in WHOLE_MACHINE)
             return total
 
         read_cards()  # a counter needs a first count

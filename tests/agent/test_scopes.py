@@ -8,7 +8,10 @@ import pytest
 
 from bofl.cli.status import status_lines
 from bofl.tables import profiles
+from bofl_agent.actuator import Actuator
 from bofl_agent.states import State
+from bofl_sysfs import discover
+from bofl_sysfs.meters import Counter
 from card_rigs import CORE_WATTS, HOST_WATTS, RAPL, RESTING_WATTS, TOP_MHZ, TwoCards, batch_seconds, card_watts
 
 TOP_SECONDS = 600 * batch_seconds(TOP_MHZ)
@@ -167,3 +170,42 @@ def test_an_evaluation_is_paced_on_its_card_and_its_measurements_are_counted(pc)
     assert pinned(pc) == {"gpu1"}
     pc.agent.end_round(evaluation.round, finished=True)
     assert [task["settings_measured"] for task in pc.agent.status(0)["tasks"]] == [1]
+
+
+class Wall(Counter):
+    name, covers = "wall meter", "wall"
+
+    def __init__(self, pc):
+        self._pc = pc
+
+    def joules(self):
+        return self._pc.host_joules + sum(self._pc.card_joules)
+
+
+@on_two_cards
+def test_under_a_meter_at_the_wall_the_rounds_pay_for_all_of_it_and_plan_with_the_cards_at_rest(pc):
+    wall = pc.agent.actuator.device.meter_choice.follow(Wall(pc))
+    pc.rest()
+    for cards_by_client in ([[]], [[1]], [[], [1]], [[0], [1]]):
+        before, clients = wall.joules(), [pc.begin(cards) for cards in cards_by_client]
+        pc.run(2)
+        for client in clients:
+            client.summary = pc.agent.end_round(client.round, finished=True)
+        assert {client.summary["covers"] for client in clients} == {"wall"}
+        assert sum(client.summary["joules"] for client in clients) == pytest.approx(wall.joules() - before)
+    scope, energy = pc.begin([1], seconds=None).round.scope, pc.agent.energy
+    pc.foreign_watts[0] = 250.0
+    pc.run(1)
+    assert energy.idle_watts_in(scope) == pytest.approx(HOST_WATTS + 2 * RESTING_WATTS)
+    shown = energy.watts_in(scope, energy.latest_reading[1])
+    assert shown == pytest.approx(card_watts(TOP_MHZ) + HOST_WATTS + RESTING_WATTS, rel=1e-4)
+
+
+def test_cards_whose_driver_loads_after_the_agent_are_metered_as_well_as_set(tmp_path):
+    names = (pc := TwoCards()).names
+    pc.names = lambda folder: [] if folder.startswith(("/nvml", "/proc/driver")) else names(folder)
+    actuator = Actuator(device := discover(pc), tmp_path, {})
+    assert (device.meter.covers, list(actuator.space.levels)) == ("package", ["cpu"])
+    pc.names = names
+    actuator.refresh()
+    assert (device.meter.covers, list(actuator.space.levels)) == ("package+card", ["cpu", "gpu0", "gpu1"])
