@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -248,15 +249,31 @@ def board_overheats(rig: Rig) -> None:
 
 
 def kernel_limits(rig: Rig) -> None:
-    """Its own cap or floor, with no sign of heat, comes before a round or in it, and goes in it or after it."""
+    """Its own cap or floor, with no sign of heat, comes before a round or in it, and goes in it or after it.
+
+    It outlasts any probe of whose limit that is. One that ends during a probe looks just like the owner's.
+    """
     clocks = [one for knob in rig.fuse.board.clocks.values() for one in knob if isinstance(one, LimitedClock)]
     clock, client = rig.draw.choice(clocks), rig.train_a_while() if rig.draw.random() < 0.5 else None
     with rig.fuse.board.physics.now():
         setattr(clock, rig.draw.choice(["cap", "floor"]), rig.draw.choice(clock.rates[len(clock.rates) // 2 :]))
     client = client or rig.start_client()
     time.sleep(rig.draw.uniform(0, 4))
-    with rig.fuse.board.physics.now():
-        clock.floor, clock.cap = 0, clock.rates[-1]
+    known, held = rig.agent.state / "own-limits.json", threading.Lock()
+
+    def wait(path: str) -> None:
+        with held:
+            pass
+
+    def let_go() -> bool:
+        with held, rig.fuse.board.physics.now():  # the agent notes a probe before it reads the file
+            if is_free := not json.loads(known.read_bytes())["probes"]:
+                clock.floor, clock.cap = 0, clock.rates[-1]
+        return is_free
+
+    rig.fuse.before_read = wait
+    wait_for(let_go, 10)
+    rig.fuse.before_read = lambda path: None
     assert rig.report_of(client)["met"]
 
 

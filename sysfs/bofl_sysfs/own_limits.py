@@ -131,10 +131,12 @@ class OwnLimits:
         asked = {path: probe for path, probe in probes.items() if path not in own}
         if not asked:
             return own
+        fresh = asked.keys() - self._probes.keys()  # any other file may still show a probe that was cut short
         self._probes.update(asked)
         self._store()
         try:
-            return own | self._probe(asked, is_steady)
+            let_go = {path for path in fresh if self._shows_wider(path, asked[path])}
+            return own | self._probe(asked, let_go, is_steady)
         finally:
             self._store()
 
@@ -159,7 +161,8 @@ class OwnLimits:
                 return
             time.sleep(LOOK_SECONDS)
 
-    def _probe(self, probes: dict[str, Probe], is_steady: Callable[[], bool]) -> Values:
+    def _probe(self, probes: dict[str, Probe], let_go: set[str], is_steady: Callable[[], bool]) -> Values:
+        """`let_go` are the files that the kernel's limit has just left, and that would follow any probe."""
         failures, wider = [], {}
         for path, (control, shown, _) in probes.items():
             try:
@@ -175,7 +178,8 @@ class OwnLimits:
             control, shown, own[path] = probes[path]
             self._kernels.pop(path, None)
             # One that went past its probe showed the earlier request, as the kernel let go.
-            if steady and control.is_wider(path, rate, shown) and not control.is_wider(path, rate, wider[path]):
+            followed = control.is_wider(path, rate, shown) and not control.is_wider(path, rate, wider[path])
+            if followed and steady and path not in let_go:
                 own[path] = shown
             else:
                 self._kernels[path] = shown
@@ -204,6 +208,9 @@ class OwnLimits:
                 break
             time.sleep(LOOK_SECONDS)
         return answers
+
+    def _shows_wider(self, path: str, probe: Probe) -> bool:
+        return any(probe.control.is_wider(path, rate, probe.shown) for rate in read_numbers(self._files, path))
 
     def _shows_kernels(self, path: str) -> bool:
         return self._kernels.get(path) in read_numbers(self._files, path)

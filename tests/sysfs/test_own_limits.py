@@ -100,6 +100,19 @@ def test_a_floor_that_ends_while_a_cap_is_probed_is_not_kept_as_the_owners(board
     assert board.limits_once_the_kernel_lets_go() == OWN
 
 
+def test_a_cap_one_rate_below_the_owners_that_ends_just_before_its_probe_is_not_kept(board, monkeypatch):
+    def end_the_cap(limits, probes, *more):
+        if probes:
+            board.cluster.cap = board.cluster.rates[-1]
+        return ask(limits, probes, *more)
+
+    board.cluster.cap, ask = 1_420_800, own_limits.OwnLimits.ask
+    monkeypatch.setattr(own_limits.OwnLimits, "ask", end_the_cap)
+    board.pin()
+    board.saved.restore()
+    assert board.limits_once_the_kernel_lets_go() == OWN
+
+
 def test_limits_that_were_never_seen_come_from_the_power_mode_and_else_allow_every_rate(tmp_path):
     table = "< PARAM TYPE=CLOCK NAME=C4 >\nMAX_FREQ /cpu4/cpufreq/x\n< POWER_MODEL ID=0 >\nC4 MIN_FREQ 729600\n"
     for name, mode, expected in (("a", table + "C4 MAX_FREQ 1497600", OWN), ("b", "", (115_200, 1_728_000))):
