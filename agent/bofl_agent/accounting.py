@@ -33,6 +33,7 @@ class RoundAccount:
         self.sensor_fault: str | None = None  # seen at any time in the round
         self.meter_failure: str | None = None  # why a reading last failed, which explains a gap
         self.unseen_joules = 0.0  # charged beyond what its pacer was shown, by a host that it does not set
+        self.unused_joules = 0.0  # of the idle power, that it was not charged: other cards', and others' shares
         self._setting: Setting | None = None
         self._booked_at, self._booked_joules = start, 0.0
         self._by_setting: dict[Setting | None, Spent] = defaultdict(Spent)
@@ -80,6 +81,7 @@ class RoundAccount:
             "seconds": seconds,
             "joules": joules,
             "energy_reason": why_unknown,
+            "unused_watts": self.unused_joules / seconds if joules and seconds > 0 else None,
             **estimates,
             "by_setting": by_setting,
             "settings": [

@@ -186,6 +186,8 @@ class EnergyAccounts:
                 account.meter.add(at, watts, share := self._shares.charged(round_, running, self._rounds))
                 if not scope.sets_host:
                     account.unseen_joules += (share * watts - self.watts_in(scope, watts)) * self._unread(account, at)
+                if self._shares.cards:
+                    account.unused_joules += self._idle_watts_beside(round_, running) * self._unread(account, at)
         unused = not self._rounds and not self._in_handler()
         if self._search:
             self._search.add(at, 0.0 if self._rounds else watts)
@@ -195,6 +197,10 @@ class EnergyAccounts:
             if self._count.has_lapsed(at):
                 self._count = RunningCount(at, self.lag_seconds, self._traits)
             self._count.add(at, watts, self.idle_watts if self._search and unused else None)
+
+    def _idle_watts_beside(self, round_: Round, running: list[Round]) -> float:
+        """The part of the idle power that the round does not pay."""
+        return self._least_idle(lambda shares: 1 - shares.charged(round_, running, self._rounds)) or 0.0
 
     def _note_gap(self, until: float) -> None:
         """A counter's mean reaches back `until` then. If its last one ended well before, the count broke between."""

@@ -10,8 +10,8 @@ import re
 from collections import Counter
 from typing import Iterable, NamedTuple
 
-# Any word passes, so that a later release's kind of meter is shown by its name. The most are a package and 32 cards.
-COVERS = r"[a-z]{1,16}(\+[a-z]{1,16}){0,32}"
+# Any word passes, so that a later release's kind of meter is shown by its name. No sum has a word twice.
+COVERS = r"[a-z]{1,16}(\+[a-z]{1,16}){0,7}"
 UNKNOWN = "unknown"  # stands for None in a total's list
 MOST_NAMED = 5  # of the boards that a total leaves out, so that its note stays a line
 _WORDS = {
@@ -30,8 +30,7 @@ def is_covers(value: object) -> bool:
 
 def in_words(covers: str | None) -> str:
     """What a meter covers, to follow "covers" or "for": "the processor package and a card" for "package+card"."""
-    parts = Counter((covers or UNKNOWN).split("+"))
-    return _listed([_WORDS.get(part, part) if count == 1 else f"{count} {part}s" for part, count in parts.items()])
+    return _listed([_WORDS.get(part, part) for part in (covers or UNKNOWN).split("+")])
 
 
 class Coverage(NamedTuple):

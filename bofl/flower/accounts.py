@@ -46,22 +46,10 @@ class _Work(NamedTuple):
         seconds, joules = getattr(self.row, f"{baseline}_seconds"), getattr(self.row, f"{baseline}_joules")
         return _Amount(seconds, joules) if seconds and joules and self.row.joules else None
 
-    @property
-    def unused_watts(self) -> float:
-        """The power that its board's count has and its own joules lack: that of the cards that it does not use."""
-        counts, idle_watts = self.readings.counts, self.readings.idle_watts
-        if self.readings.counts_cover in (None, self.row.covers) or not (idle_watts and self.seconds):
-            return 0.0
-        if len(counts) < 2 or counts[0].name != counts[1].name:
-            return idle_watts  # the most that it can be, which understates the saving
-        around_joules = idle_watts * (counts[1].seconds - counts[0].seconds - self.seconds)
-        joules = counts[1].joules - counts[0].joules - around_joules - (self.row.joules or 0.0)
-        return min(max(0.0, joules / self.seconds), idle_watts)
-
 
 @dataclass(eq=False)
 class _Board:
-    """All that one board reported. A SuperNode that restarts gets a new id, but its agent's count goes on."""
+    """All that one board reported. Its nodes, be they side by side or one that restarted, read the same count."""
 
     node: Node  # the latest
     works: list[_Work] = field(default_factory=list)
@@ -170,16 +158,18 @@ class JobAccounts:
 
     def _boards(self) -> tuple[list[_Board], list[Node]]:
         """The boards that reported, and the nodes that never did."""
+        names: dict[Node, list[str]] = defaultdict(list)  # of all its counts, since its first report may have none
+        for work in self._works:
+            names[work.row.node] += [count.name for count in work.readings.counts]
         by_node: dict[Node, _Board] = {}
         by_count: dict[str, _Board] = {}
+        for node, own in names.items():
+            by_node[node] = next((by_count[name] for name in own if name in by_count), None) or _Board(node)
+            by_count.update(dict.fromkeys(own, by_node[node]))
         for work in self._works:
-            node, names = work.row.node, [count.name for count in work.readings.counts]
-            if node not in by_node:
-                by_node[node] = next((by_count[name] for name in names if name in by_count), None) or _Board(node)
-            board = by_node[node]
-            board.node = node
+            board = by_node[work.row.node]
+            board.node = work.row.node
             board.works.append(work)
-            by_count.update(dict.fromkeys(names, board))
         chosen = dict.fromkeys(node for round_ in self._ended for node in list(round_.rows))
         return list(dict.fromkeys(by_node.values())), [node for node in chosen if node not in by_node]
 
@@ -217,7 +207,9 @@ class JobAccounts:
         if amount is None:
             return None
         seconds = amount.seconds - work.seconds
-        return _Amount(seconds, amount.joules - (work.row.joules or 0.0) + work.unused_watts * seconds)
+        # These seconds take the place of the whole board's idling, of which the work's joules may hold only a part.
+        unused_joules = (work.readings.unused_watts or 0.0) * seconds
+        return _Amount(seconds, amount.joules - (work.row.joules or 0.0) + unused_joules)
 
     def _longer_by(self, baseline: str) -> float:
         """How much longer all the rounds take at a baseline. A work of unknown energy may still have a known time."""

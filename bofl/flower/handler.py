@@ -75,6 +75,8 @@ class HandlerBudget:
         reports = [report for report in (round_.report for round_ in self.rounds) if report is not None]
         starts = [round_.started_at for round_ in self.rounds] + [returned_at]
         reasons = dict.fromkeys(report.reason for report in reports if report.reason)
+        seconds = sum(report.seconds for report in reports)
+        unused_joules = sum((report.unused_watts or 0.0) * report.seconds for report in reports)
         return NodeReport(
             returned_at=returned_at,
             handler_seconds=returned_at - self._entered_at,
@@ -82,7 +84,7 @@ class HandlerBudget:
                 RoundTimes(report.top_seconds or report.seconds, max(0.0, following - start - report.seconds))
                 for report, start, following in zip(reports, starts, starts[1:])
             ],
-            train_seconds=sum(report.seconds for report in reports),
+            train_seconds=seconds,
             joules=sum_if_all_known(report.joules for report in reports),
             top_joules=sum_if_all_known(report.top_joules for report in reports),
             idle_watts=reports[-1].idle_watts if reports else None,
@@ -97,6 +99,7 @@ class HandlerBudget:
             costs=call.costs,
             covers=Coverage.of(report.covers for report in reports).covers,
             counts_cover=call.counts_cover,
+            unused_watts=unused_joules / seconds if unused_joules else None,
         )
 
 

@@ -102,6 +102,7 @@ class NodeReport:
     costs: Sequence[SharedCosts] = ()  # one for each of its tasks
     covers: str | None = None  # what its rounds' joules cover
     counts_cover: str | None = None  # and what `counts` and `idle_watts` do, which includes cards that it did not use
+    unused_watts: float | None = None  # the part of `idle_watts` that its rounds' joules lack
 
     @property
     def top_seconds(self) -> float:
@@ -120,7 +121,7 @@ class NodeReport:
             and (self.governors_seconds or 0.0) <= MOST_GOVERNORS_RATIO * self.train_seconds + more
             and (self.governors_joules or 0.0) <= MOST_WATTS * max(self.train_seconds, self.governors_seconds or 0.0)
             and 0 < self.share <= 1
-            and (self.idle_watts or 0.0) <= MOST_WATTS
+            and max(self.idle_watts or 0.0, self.unused_watts or 0.0) <= MOST_WATTS
         )
 
 
@@ -150,7 +151,7 @@ _INSTRUCTION = {
 }
 _REPORT = {
     **dict.fromkeys(("handler_seconds", "train_seconds", "share"), _is_amount),
-    **dict.fromkeys(("joules", "top_joules", "idle_watts"), optional(_is_amount)),
+    **dict.fromkeys(("joules", "top_joules", "idle_watts", "unused_watts"), optional(_is_amount)),
     **dict.fromkeys(("governors_seconds", "governors_joules"), optional(_is_amount)),
     **dict.fromkeys(("phase", "reason"), optional(is_text)),
     **dict.fromkeys(("counts", "costs", *_COVERS), _is_anything),
@@ -160,7 +161,8 @@ _REPORT = {
     _ROUNDS_KEY: _is_round_times,
 }
 # Sent only when they say something.
-_SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts", *_COVERS}
+_SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts"}
+_SPARSE |= {"unused_watts", *_COVERS}
 
 
 def encode(message: Instruction | NodeReport) -> str:

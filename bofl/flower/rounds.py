@@ -21,6 +21,7 @@ class Readings(NamedTuple):
     counts: Sequence[EnergyCount]
     fixed_schedule: bool
     counts_cover: str | None
+    unused_watts: float | None
 
 
 @dataclass
@@ -66,6 +67,7 @@ class ServerRound:
         for node, row in self.rows.items():
             figures: dict[str, Any] = {"due_seconds": row.deadline and due_seconds}
             if (watts := idle_watts[node]) is not None and row.train_seconds is not None:
+                watts = max(0.0, watts - (self.readings[node].unused_watts or 0.0))  # so it covers what `joules` does
                 figures["wait_joules"] = watts * max(0.0, seconds - row.train_seconds)
                 figures["top_wait_joules"] = watts * max(0.0, top_round_seconds - (row.top_seconds or 0.0))
             self.rows[node] = dataclasses.replace(row, **figures)

@@ -49,6 +49,7 @@ class Report:
     governors_joules: float | None = None  # estimates for the same round under the board's own governors
     governors_seconds: float | None = None
     covers: str | None = None  # "wall", "board", "package" or "card", or several joined by "+"
+    unused_watts: float | None = None  # the part of `idle_watts` that is not in `joules`, such as another card's
 
     @property
     def saving_percent(self) -> float | None:
@@ -81,7 +82,7 @@ class Report:
 def agents_figures(summary: dict[str, Any]) -> dict[str, Any]:
     """The fields of a report that come straight from the agent's summary. An older agent gives fewer."""
     knobs = (use["knobs"] for use in summary.get("by_setting", ()))
-    names = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages", "covers"]
+    names = ["paced", "phase", "joules", "idle_watts", "energy_reason", "stages", "covers", "unused_watts"]
     names += ["top_joules", "top_seconds", "governors_joules", "governors_seconds"]
     settings = tuple(SettingUse(next(knobs, {}), *row) for row in summary.get("settings", ()))
     return {"settings": settings, **{name: summary[name] for name in names if name in summary}}

@@ -236,7 +236,8 @@ def _job_summaries(connection: Connection, which: str, **values: object) -> list
 def _job_summary(row: Row, meters: list[Row]) -> Row:
     counted = (group["covers"] for group in meters if group["left_out"] is None for _ in range(group["boards"]))
     coverage = Coverage.of(counted, filter(None, (group["left_out"] for group in meters)))
-    unmeasured = max(0, (row["most_chosen"] or 0) - row["boards"])  # nodes with no agent, or one that is cut off
+    # Nodes with no agent, or one that is cut off. Only the server's `nodes` counts those that share a machine as one.
+    unmeasured = max(0, min(row["most_chosen"] or 0, row["nodes"] or math.inf) - row["boards"])
     lower_bound = bool(unmeasured or row["boards_with_gaps"] or coverage.left_out)
     row = {**row, "unmeasured_nodes": unmeasured, "lower_bound": lower_bound, **_coverage(coverage)}
     row.update(_sums(row), has_totals=bool(row["has_totals"]), saving_percent=row["training_saving_top_percent"])

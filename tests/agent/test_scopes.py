@@ -148,6 +148,17 @@ def test_the_wait_for_a_deadline_is_counted_without_other_cards_idle_power(pc):
 
 
 @on_two_cards
+def test_a_round_says_how_much_of_the_idle_power_it_was_not_charged(pc):
+    alone = pc.begin([0])
+    pc.run(60)
+    assert alone.summary["unused_watts"] == pytest.approx(RESTING_WATTS, rel=0.01)
+    both = [pc.begin([card]).round for card in (0, 1)]
+    pc.run(5)
+    unused = [round_.summary(pc.now)["unused_watts"] for round_ in both]
+    assert unused == pytest.approx([RESTING_WATTS + HOST_WATTS / 2] * 2, rel=0.01)
+
+
+@on_two_cards
 def test_what_was_learnt_under_one_meter_is_neither_used_nor_shared_under_another(pc):
     first = pc.begin([0])
     pc.run(60)

@@ -8,7 +8,6 @@ from bofl.figures.coverage import Coverage, in_words, is_covers
     [
         ("wall", "the whole machine at the wall"),
         ("package+card", "the processor package and a card"),
-        ("package+card+card", "the processor package and 2 cards"),
         ("board+rack+card", "the board, rack and a card"),
         (None, "an unknown part of the machine"),
     ],

@@ -185,10 +185,34 @@ def test_a_card_that_the_training_does_not_use_counts_as_much_at_the_baselines()
         less = {"joules": "train_seconds", "top_joules": "top_seconds", "governors_joules": "governors_seconds"}
         seconds = {**vars(report), "top_seconds": report.rounds[0][0]}
         own = {name: getattr(report, name) - 4 * seconds[less[name]] for name in less}
-        return replace(report, **own, covers="package", counts_cover="package+card")
+        return replace(report, **own, covers="package+card", counts_cover="package+card", unused_watts=4)
 
     part, whole = (simulate(one, "paced")[3].total for one in (fleet_of(edit=beside_an_idle_card), fleet_of()))
     assert part.job_saving == pytest.approx(whole.job_saving)
+
+
+def test_two_clients_on_one_machine_save_what_they_would_on_two_with_half_of_its_idle_power():
+    def on_one_machine(report, number):
+        return replace(report, idle_watts=12, unused_watts=6, counts=[("one", 0, 0, 0)] * 2)
+
+    def fleet_with(edit):
+        return [Board(40, 14, 4), Board(28, 20, 6, edit), Board(28, 20, 6, edit)]
+
+    shared, apart = (simulate(fleet_with(one), "paced")[3].total for one in (on_one_machine, in_rounds(())))
+    assert (shared.nodes, apart.nodes) == (2, 3)
+    assert shared.job_top_joules - shared.job_joules == pytest.approx(apart.job_top_joules - apart.job_joules)
+    assert shared.wait_joules == pytest.approx(apart.wait_joules)
+
+
+def test_a_machine_is_counted_once_though_its_second_clients_first_report_has_no_count():
+    def on_one_machine(report, number):
+        return replace(report, counts=[("one", *rest) for _, *rest in report.counts])
+
+    def at_first_without(report, number):
+        return on_one_machine(report, number) if number > 1 else replace(report, counts=())
+
+    boards = [Board(28, 20, 6, on_one_machine), Board(28, 20, 6, at_first_without)]
+    assert simulate(boards, "paced", rounds=3)[3].total.nodes == 1
 
 
 def test_a_server_with_eight_cards_is_believed():

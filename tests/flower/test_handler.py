@@ -1,6 +1,7 @@
 """What a node makes of the server's instruction, and what `Paced` takes."""
 
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,9 @@ from torch.utils.data import DataLoader
 import bofl
 from benchmarks.agents import wait_for
 from bofl.flower import Paced, handler, messages, paced_client
+from bofl.flower.call import Call
+from bofl.flower.handler import HandlerBudget
+from bofl.hook.report import agents_figures
 from bofl.tables import read_table
 from bofl_sysfs.emulator import idle_watts
 
@@ -153,6 +157,15 @@ def test_the_agent_learns_the_boards_idle_power_and_the_report_carries_it(emulat
     assert wait_for(lambda: emulated_agent.status()["idle_watts"], 20) == pytest.approx(truth, rel=0.05)
     told = handle(lambda: list(bofl.paced(range(30))), [(1.0, 0.0)], count_wait=True)
     assert told.idle_watts == pytest.approx(truth, rel=0.05)
+
+
+def test_the_idle_power_that_each_loop_was_not_charged_reaches_the_server_as_their_mean(agent):
+    budget, call = HandlerBudget(told := messages.Instruction("run", 0.0), 0.0, {}), Call(told)
+    call.close()
+    for seconds, unused_watts in ((3.0, 40.0), (1.0, 80.0)):
+        report = bofl.Report(seconds, None, None, 1, "t", **agents_figures({"unused_watts": unused_watts}))
+        budget.rounds.append(SimpleNamespace(report=report, started_at=0.0, options=SimpleNamespace(fixed_schedule=0)))
+    assert messages.decode_report(messages.encode(budget.node_report(4.0, call))).unused_watts == 50
 
 
 def test_a_stale_message_is_not_trained_on():

@@ -47,6 +47,15 @@ def test_a_board_with_no_meter_has_its_times_and_no_energy(database):
     assert [vm[name] for name in ("train_seconds", *SECONDS)] == near([orin[n] for n in ("train_seconds", *SECONDS)])
 
 
+@pytest.mark.parametrize(("machines", "unmeasured"), [(1, 0), (2, 1)])
+def test_two_clients_on_one_machine_are_not_taken_for_a_node_that_sent_nothing(machines, unmeasured, tmp_path):
+    reporter, records = Reporter(f"{tmp_path}/db"), rig.server_records(JOB, JOB, BEGAN_AT, [0.9], 2)
+    reporter.push("server", [{**one, "nodes": machines} if one["kind"] == "totals" else one for one in records])
+    reporter.push("desk", list(rig.board_records(JOB, BEGAN_AT, 1)))
+    job = reporter.job()
+    assert (job["unmeasured_nodes"], job["lower_bound"]) == (unmeasured, bool(unmeasured))
+
+
 def test_a_job_with_no_meter_at_all_has_its_times(tmp_path):
     job = reported(f"{tmp_path}/db", {"vm": None}).job()
     assert (job["joules"], job["training_seconds"], job["coverage"]) == (None, near(31.5), "No energy was measured.")
