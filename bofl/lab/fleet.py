@@ -17,6 +17,8 @@ from bofl.tables import Table, top_cost
 from bofl_sysfs.emulator import idle_watts
 
 FIRST_BATCHES, MORE_BATCHES = 60, 6  # node i has 60 + 6i
+# With none, a rounding error could date a message after its arrival, and the node would take that for a reboot.
+BETWEEN_ROUNDS_SECONDS = 0.001
 CLOCK_SPREAD_SECONDS = 86_400.0  # by which the nodes' clocks differ from the server's
 
 
@@ -145,6 +147,7 @@ class ReplayedFleet:
             self._planner.replied(round_, part.node, report, self._now + outcomes[node].seconds, used=True)
         self._now += round_cost(outcomes).seconds
         self._planner.end(round_, self._now)
+        self._now += BETWEEN_ROUNDS_SECONDS
         return outcomes
 
 

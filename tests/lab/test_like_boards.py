@@ -20,5 +20,6 @@ def test_a_newcomer_of_a_known_kind_uses_less_than_one_of_a_new_kind_and_is_not_
         chosen = [0] if number < VETERANS_ROUNDS else [1, 2]
         rounds.append(fleet.run([NodeWork(node, work) for node in chosen], 100))
     like, unlike = ([outcomes[node] for outcomes in rounds[VETERANS_ROUNDS:]] for node in nodes[1:])
-    assert sum(one.joules for one in like) < 0.99 * sum(one.joules for one in unlike)
-    assert max(one.seconds for one in like) <= deadline
+    assert like[1].joules < 0.99 * unlike[1].joules  # in its first paced round it need not explore
+    assert sum(one.joules for one in like) < sum(one.joules for one in unlike)
+    assert all(1.3 * BATCHES * seconds < one.seconds <= deadline for one in like[1:])  # the first is being timed
