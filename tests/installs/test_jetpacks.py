@@ -54,7 +54,7 @@ def test_the_agent_resolves_to_wheels_without_cuda(glibc, version, torch, tmp_pa
     wheels = {one["metadata"]["name"]: one["download_info"]["url"].rpartition("/")[2] for one in report["install"]}
     assert re.fullmatch(rf"torch-{torch}-.*_aarch64.whl", wheels["torch"])
     assert {"botorch", "ortools", "pyzmq"} <= wheels.keys()
-    assert [name for name in wheels if re.search("nvidia|cuda|triton", name)] == []
+    assert [name for name in wheels if re.search("nvidia|cuda|triton", name)] == ["nvidia-ml-py"]  # pure Python
 
 
 def test_jetpack_4s_systemd_knows_the_units_filter_of_system_calls():
