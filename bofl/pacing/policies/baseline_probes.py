@@ -10,6 +10,9 @@ from bofl.pacing.window import LEAST_INTERVALS
 # A saving is only as exact as its baseline, so that is measured to this error, or for so many minibatches if they are
 # too uneven. It takes at most the first share of a round, and the second of a job whose length is known.
 BASELINE_ERROR, BASELINE_BATCHES, BASELINE_SHARES = 0.007, 600, (0.25, 0.08)
+# After the search, one that costs less than this share extra is cheap to measure, and a small saving needs it exact.
+# Its variance is then brought down in proportion, at most to the second share.
+CHEAP_EXCESS, LEAST_VARIANCE_SHARE = 0.1, 0.15
 AS_FAST, DECIDING_WINDOWS = 1.01, 10  # times the top setting's time, and the most windows of each to tell a close call
 
 
@@ -62,9 +65,16 @@ class BaselineProbes:
 
     def _rough(self) -> Setting | None:
         """A baseline that is worth another window, so that the saving that is reported against it is true."""
-        enough = max(BASELINE_ERROR**2, self._learnt.jitter.variance / BASELINE_BATCHES)
         measured = self._model.windows.keys() - self._record.failed
         baselines = [setting for setting in (GOVERNORS, self._top) if setting in measured]
         if GOVERNORS in baselines and self._model.windows[GOVERNORS] < 2:  # other load may have spoilt the only one
             return GOVERNORS
-        return next((one for one in baselines if self._energy_variance(one) > enough), None)
+        return next((one for one in baselines if self._energy_variance(one) > self._enough_variance(one)), None)
+
+    def _enough_variance(self, baseline: Setting) -> float:
+        share = 1.0
+        if self._record.phase == "exploitation":
+            costs = self._model.costs()
+            excess = costs[baseline].joules / min(cost.joules for cost in costs.values()) - 1
+            share = min(max(LEAST_VARIANCE_SHARE, excess / CHEAP_EXCESS), 1.0)
+        return max(share * BASELINE_ERROR**2, self._learnt.jitter.variance / BASELINE_BATCHES)

@@ -197,3 +197,14 @@ def test_a_setting_that_stands_out_on_a_rough_device_is_found():
         board = Replay(table, Pacer(space, seed=seed), REALISTIC, seed)
         last = [board.run(Work([1.0] * 200, 80.0)) for _ in range(8)][-1]
         assert last.joules < 1.02 * 200 * table[space.settings[7]].joules
+
+
+def test_a_baseline_that_is_cheap_to_measure_is_measured_more_exactly():
+    space, windows = Space.of({"gpu": [8 * 10**8, 10**9]}), []
+    for joules in (2.0, 2.92):
+        table = dict(zip(space.settings, [Cost(0.22, joules), Cost(0.2, 3.0)], strict=True))
+        board = Replay(table, Pacer(space), REALISTIC)
+        outcomes = [board.run(work) for work in BOARD.rounds(200, 0.2, [70.0] * 8, seed=0)]
+        windows.append(next(row[-1] for row in board.pacer.state()["costs"]["measured"] if 10**9 in row[0]))
+        assert outcomes[-1].phase == "exploitation"
+    assert windows[1] >= 2 * windows[0]
