@@ -99,7 +99,7 @@ class AdaptivePolicy(Policy):
             self._review_prior(self._offers.in_use)
         elif self._offers.in_use and self._rounds_since_search < sharing.PATIENCE_ROUNDS:
             pass  # a few deadlines of its own say little against those that the other board searched for
-        elif self._construction.deadlines_moved or self._idle_power_is_new():
+        elif self._needs_another_shortlist():
             self._enter("construction")
         elif self.record.phase == "construction":
             self._search_or_converge()
@@ -217,6 +217,10 @@ class AdaptivePolicy(Policy):
         later_batches = self._batches * min(self._horizon, FIRST_HORIZON_ROUNDS + HORIZON_GROWTH * self.record.rounds)
         paying = self._construction.next_probe(hull, self.idle_watts, outlook, later_batches, probe_seconds)
         return self._baselines.take_probe(probe_seconds) if paying is None and has_time else paying
+
+    def _needs_another_shortlist(self) -> bool:
+        construction = self._construction
+        return not construction.covers_the_space and (construction.deadlines_moved or self._idle_power_is_new())
 
     def _idle_power_is_new(self) -> bool:
         """With it subtracted, far slower settings pay. A stored search counts as made for the first round seen."""

@@ -45,6 +45,11 @@ class Construction:
         return self.unsearched >= max(2, SEARCH_GROWTH * self._record.searched_with)
 
     @property
+    def covers_the_space(self) -> bool:
+        """Whether every setting is measured or on the shortlist, as on a device with one knob."""
+        return len({*self._record.predictions, *self._model.windows} - {GOVERNORS}) >= self._learnt.space.size
+
+    @property
     def deadlines_moved(self) -> bool:
         return bool(np.abs(np.cumsum(self._learnt.deadlines.expected()[1] - self.searched_for)).max() > DEADLINE_SHIFT)
 

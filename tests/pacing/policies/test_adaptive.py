@@ -208,3 +208,12 @@ def test_a_baseline_that_is_cheap_to_measure_is_measured_more_exactly():
         windows.append(next(row[-1] for row in board.pacer.state()["costs"]["measured"] if 10**9 in row[0]))
         assert outcomes[-1].phase == "exploitation"
     assert windows[1] >= 2 * windows[0]
+
+
+def test_new_deadlines_need_no_search_where_the_shortlist_holds_every_setting():
+    space = Space.of({"cpu": [step * 10**8 for step in range(15, 25)]})
+    table = {one: Cost(0.2 * space.top.cpu / one.cpu, 3 * one.cpu / space.top.cpu) for one in space.settings}
+    board = Replay(table, Pacer(space), REALISTIC)
+    outcomes = [board.run(work) for work in BOARD.rounds(200, 0.2, [45.0] * 10 + [70.0] * 15, seed=0)]
+    assert {one.phase for one in outcomes[9:]} == {"exploitation"}
+    assert outcomes[-1].joules < 1.03 * 205 * table[space.settings[0]].joules
