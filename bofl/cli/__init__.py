@@ -21,12 +21,12 @@ INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 
 
 class _Version(argparse.Action):
-    """Prints the installed version."""
+    """Prints the version, which is worked out only when it is asked for."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        from importlib.metadata import version  # only now, since a checkout that is not installed has none
+        from bofl.version import version
 
-        print(f"bofl {version('bofl')}")
+        print(f"bofl {version()}")
         parser.exit()
 
 

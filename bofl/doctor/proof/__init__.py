@@ -10,7 +10,6 @@ import statistics
 import time
 from collections.abc import Callable
 from datetime import datetime, timezone
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from bofl import protocol
@@ -21,6 +20,7 @@ from bofl.doctor.model.cuda import CudaError
 from bofl.doctor.proof import analysis
 from bofl.doctor.proof.external import Recording
 from bofl.doctor.proof.rounds import DEADLINE_RATIO, Plan, Round, run_rounds
+from bofl.version import version
 from bofl_sysfs import Files, discover
 from bofl_sysfs.meters import Meter
 
@@ -70,7 +70,7 @@ class Proof:
         self.result: dict[str, Any] = {
             "format": FORMAT,
             "version": VERSION,
-            "bofl": version("bofl"),
+            "bofl": version(),
             "date": f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
             "system": f"Linux {platform.release()} on {platform.machine()}, Python {platform.python_version()}",
             "emulated": status["emulated"],
