@@ -66,6 +66,23 @@ def collector(start_collector):
     return start_collector()
 
 
+@pytest.fixture(scope="session")
+def _chromium():
+    from browser_rigs import Browser  # selenium is not installed beside every Flower that the tests run with
+
+    browser = Browser()
+    with browser.driver:
+        yield browser
+
+
+@pytest.fixture
+def browser(_chromium):
+    """One Chromium serves all tests, since it takes seconds to start."""
+    yield _chromium
+    _chromium.driver.get("about:blank")
+    _chromium.errors()
+
+
 @pytest.fixture
 def quick_table(tmp_path):
     """A small grid with minibatches of 20 ms at top clocks."""

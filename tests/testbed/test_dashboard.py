@@ -9,8 +9,6 @@ import subprocess
 import time
 import urllib.request
 
-import pytest
-from selenium import webdriver
 from selenium.common.exceptions import WebDriverException
 
 from benchmarks.agents import wait_for
@@ -20,31 +18,11 @@ from bofl.testbed.processes import Processes
 from rigs import needs
 
 NASTY = '<img src=x onerror=alert(1)><a href="x">"\\&amp;%{x}'
-QUIET = [
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
-@pytest.fixture
-def browser(tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for flag in ["--headless", "--disable-gpu", "--no-proxy-server", "--window-size=1280,1500", *QUIET]:
-        options.add_argument(flag)
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-    if os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
-
-
-@needs(shutil.which("chromedriver"), "Chromium and its driver")
 def test_every_page_draws_live_and_names_stay_text(collector, report_job, report, browser):
+    browser = browser.driver
+
     def shows(*words):
         def found():
             with contextlib.suppress(WebDriverException):
