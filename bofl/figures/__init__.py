@@ -36,12 +36,17 @@ def pooled_saving_percent(pairs: Iterable[tuple[float | None, float | None]]) ->
     return saving_percent(sum(joules for joules, _ in known), sum(baseline for _, baseline in known))
 
 
-def reached_at(accuracies: Sequence[float | None], target: float) -> int | None:
-    """The index of the third evaluation in a row at the target or above. None stands for a round with no evaluation."""
+def reached_at(
+    values: Sequence[float | None], target: float, hold: int = EVALUATIONS_HELD, falls: bool = False
+) -> int | None:
+    """The index of the evaluation that is the `hold`th in a row at the target or above, or below if the metric `falls`.
+
+    None stands for a round with no evaluation.
+    """
     held = 0
-    for index, accuracy in enumerate(accuracies):
-        if accuracy is not None:
-            held = held + 1 if accuracy >= target else 0
-            if held == EVALUATIONS_HELD:
+    for index, value in enumerate(values):
+        if value is not None:
+            held = held + 1 if (value <= target if falls else value >= target) else 0
+            if held == hold:
                 return index
     return None
