@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from bofl_agent.actuator import Actuator
 from bofl_agent.calls import CallRequest, HandlerCall
 from bofl_agent.config import Config
 from bofl_agent.energy import EnergyAccounts
+from bofl_agent.identity import board_id
 from bofl_agent.profiles import ProfileStore, Task, TaskRegistry
 from bofl_agent.round import Round, RoundRequest
 from bofl_agent.sampler import MeterSampler, traits
@@ -46,6 +48,7 @@ class Agent:
             window_seconds=config.window_seconds,
             verify=lambda: self.scheduler.inspect(),
         )
+        self.board_id = board_id(config.name or f"{socket.gethostname()}:{state_dir}")
         self.sharing = CostSharing(actuator.device.emulated)
         self.calls: list[HandlerCall] = []  # of the Flower handlers that have yet to return
         self.energy: EnergyAccounts = EnergyAccounts(

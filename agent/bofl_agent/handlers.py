@@ -145,7 +145,10 @@ class Handlers:
         self._call.leave(now := time.monotonic())
         self._agent.end_call(self._call)
         costs = [self._agent.sharing.own_costs(task) for task in self._call.tasks]
-        return {"count": self._agent.energy.job_count(now), "costs": costs}
+        fronts = (task.pacer.front(self._agent.energy.idle_watts or 0.0) for task in self._call.tasks)
+        about = {"board": self._agent.board_id, "device": self._agent.actuator.device.name}
+        front = [list(cost) for cost in next(filter(None, fronts), [])]
+        return {"count": self._agent.energy.job_count(now), "costs": costs, "front": front, **about}
 
     async def _offer(self, of: str, costs: str) -> Reply:
         """A like board's costs for one kind of task, from the server."""

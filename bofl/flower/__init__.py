@@ -8,6 +8,7 @@ message, and `handler` makes it the hook's budget. `messages` is what the two si
 
 from bofl.flower.client import pace_mod, paced_client
 from bofl.flower.report import FleetReport, NodeRound, Totals
+from bofl.flower.selection import Candidate, Prediction
 from bofl.flower.strategy import Paced
 
-__all__ = ["FleetReport", "NodeRound", "Paced", "Totals", "pace_mod", "paced_client"]
+__all__ = ["Candidate", "FleetReport", "NodeRound", "Paced", "Prediction", "Totals", "pace_mod", "paced_client"]

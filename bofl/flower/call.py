@@ -10,7 +10,7 @@ from typing import Any, Mapping
 
 from bofl import protocol
 from bofl.flower import metrics
-from bofl.flower.messages import MOST_KINDS, EnergyCount, Instruction, SharedCosts
+from bofl.flower.messages import MOST_KINDS, EnergyCount, FrontPoint, Instruction, SharedCosts
 
 MESSAGE_PROGRAM = "flwr-clientapp"  # what a SuperNode starts for each message
 _first_calls: dict[int, Call] = {}  # by process: it is kept open, so that the agent sees when that process exits
@@ -26,6 +26,9 @@ class Call:
         self.counts: list[EnergyCount] = []  # at the entry and the return
         self.counts_cover: str | None = None
         self.costs: list[SharedCosts] = []  # of the tasks that it ran, once it has returned
+        self.front: list[FrontPoint] = []  # of the first of them
+        self.board: str | None = None
+        self.device: str | None = None
         self._connection: protocol.Connection | None = None
         with contextlib.suppress(protocol.AgentError):
             self._connection = protocol.Connection(protocol.socket_path())
@@ -41,7 +44,9 @@ class Call:
 
     def leave(self, seconds: float, figures: Mapping[str, Any]) -> None:
         """The handler has returned after `seconds`, with these metrics."""
-        shared = (self._ask("leave") or {}).get("costs", [])
+        reply = self._ask("leave") or {}
+        self.board, self.device, shared = reply.get("board"), reply.get("device"), reply.get("costs", [])
+        self.front = [FrontPoint(*(round(one, 4) for one in point)) for point in reply.get("front", ())]
         self.costs = [SharedCosts(*map(one.get, SharedCosts._fields)) for one in shared[:MOST_KINDS]]
         if not self._own_process:
             self.close()

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import functools
-from typing import Any, Callable, Mapping, MutableMapping, TypeVar
+from typing import Any, Callable, MutableMapping, TypeVar
 
 from bofl.flower import messages
 from bofl.flower.handler import Memory, StaleError, handle
+from bofl.flower.records import has_content, records_of, reply_metrics, result_metrics
 from bofl.flower.wrapping import argument
 
 AnyClient = TypeVar("AnyClient")
-_OLD_RECORDS = {"config": "configs_records", "array": "parameters_records", "metric": "metrics_records"}
 _OLD_STYLE_CONFIG = "fitins.config"
 # The one record of a NumPyClient's reply that reaches its strategy whole.
 _OLD_STYLE_METRICS = ("fitres.metrics", "evaluateres.metrics")
@@ -19,7 +19,7 @@ _OLD_STYLE_METRICS = ("fitres.metrics", "evaluateres.metrics")
 
 def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -> Any:
     """Pace a node: `ClientApp(mods=[bofl.flower.pace_mod])`. Messages with no instruction pass untouched."""
-    configs = _records(message.content, "config") if message.has_content() else {}
+    configs = records_of(message.content, "config") if message.has_content() else {}
     name = next((name for name, record in configs.items() if messages.KEY in record), None)
     if name is None:
         return call_next(message, context)
@@ -27,17 +27,19 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
     text = config.pop(messages.KEY)
     if name == messages.KEY:  # the strategy sent no config, so the instruction came in one of its own
         del configs[name]
-    arrays = [array for record in _records(message.content, "array").values() for array in record.values()]
-    memory = dict(_records(context.state, "config").get(messages.KEY, {}))
+    arrays = [array for record in records_of(message.content, "array").values() for array in record.values()]
+    memory = dict(records_of(context.state, "config").get(messages.KEY, {}))
     try:
-        reply, report = handle(text, memory, arrays, lambda: call_next(message, context), _reply_metrics)
+        reply, report = handle(
+            text, memory, arrays, lambda: call_next(message, context), reply_metrics, context.node_config
+        )
     except StaleError:
         # Flower's own mods raise on an error reply, but the older servers on any other that is not a FitRes.
         reply, report = _reply_to(message, error=name == _OLD_STYLE_CONFIG), messages.SKIPPED
     finally:
-        _records(context.state, "config")[messages.KEY] = type(config)(memory)
-    if report is not None and _has_content(reply):
-        records = _records(reply.content, "config")
+        records_of(context.state, "config")[messages.KEY] = type(config)(memory)
+    if report is not None and has_content(reply):
+        records = records_of(reply.content, "config")
         if old_style := next((one for one in _OLD_STYLE_METRICS if one in records), None):
             records[old_style][messages.KEY] = report
         else:
@@ -68,7 +70,7 @@ def _call_client(method: Callable[..., Any], on_arrays: bool, memory: Memory, /,
     if not (isinstance(config, MutableMapping) and messages.KEY in config):
         return method(*args, **kwargs)
     text, arrays = config.pop(messages.KEY), first if on_arrays else []
-    metrics_of = _tuple_metrics if on_arrays else _object_metrics
+    metrics_of = _tuple_metrics if on_arrays else result_metrics
     try:
         result, report = handle(text, memory, arrays, lambda: method(*args, **kwargs), metrics_of)
     except StaleError:
@@ -87,31 +89,6 @@ def _tuple_metrics(result: Any) -> dict[str, Any]:
     """The figures in a NumPyClient's result, which is arrays or a loss, a count, and metrics. Empty if it is not."""
     sound = isinstance(result, (tuple, list)) and len(result) == 3 and isinstance(result[2], dict)
     return {"loss": result[0], "examples": result[1], **result[2]} if sound else {}
-
-
-def _object_metrics(result: Any) -> dict[str, Any]:
-    from flwr.common import EvaluateRes, FitRes
-
-    sound = isinstance(result, (FitRes, EvaluateRes)) and isinstance(result.metrics, Mapping)
-    return {"loss": getattr(result, "loss", None), "examples": result.num_examples, **result.metrics} if sound else {}
-
-
-def _reply_metrics(reply: Any) -> dict[str, Any]:
-    kinds = ("config", "metric") if _has_content(reply) else ()
-    return {
-        key: one for kind in kinds for record in _records(reply.content, kind).values() for key, one in record.items()
-    }
-
-
-def _has_content(reply: Any) -> bool:
-    """False too for a handler's result that is no message, which is for Flower to refuse."""
-    return hasattr(reply, "has_content") and bool(reply.has_content())
-
-
-def _records(content: Any, kind: str) -> Any:
-    """The records of one kind. Flower 1.11, the last for Python 3.8, has other names for them."""
-    name = f"{kind}_records"
-    return getattr(content, name if hasattr(content, name) else _OLD_RECORDS[kind])
 
 
 def _reply_to(message: Any, error: bool) -> Any:

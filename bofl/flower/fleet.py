@@ -5,14 +5,16 @@ from __future__ import annotations
 import logging
 import uuid
 from collections import defaultdict
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Mapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.accounts import JobAccounts
 from bofl.flower.deadlines import Deadline, DeadlineRule
+from bofl.flower.identities import Identities
 from bofl.flower.planner import Planner
 from bofl.flower.report import FleetReport, Node, NodeRound, Outcome, how_many_paced, why_no_update
 from bofl.flower.rounds import EVALUATE, TRAIN, Readings, ServerRound
+from bofl.flower.selection import Select, Selector
 from bofl.flower.sharing import CostRelay
 from bofl.hook import arguments
 from bofl.protocol import plain_text
@@ -30,11 +32,16 @@ class Fleet:
         slack: float | None = None,
         stragglers: float | None = None,
         policy: str | None = None,
+        select: Select = None,
+        compress: str | None = None,
     ) -> None:
         self.deadline_rule = DeadlineRule(deadline, slack, stragglers)
         self._policy, self._run = arguments.checked_policy(policy), uuid.uuid4().hex
         self._planners = {TRAIN: Planner(TRAIN, self.deadline_rule)}  # these two by the type of message
         self._relays: dict[str, CostRelay] = defaultdict(CostRelay)
+        self._identities, self._compress = Identities(), compress
+        self.selector = Selector(select, self._planners[TRAIN].statistics)
+        self._slack: float | None = None  # that was chosen with the coming round's nodes
         self.rounds: list[ServerRound] = []
         self._without_update: list[ServerRound] = []  # the latest rounds, if they used none
         self._unpaced: dict[Node, str | None] = {}  # why, as each node last replied; None for one that is paced
@@ -52,6 +59,17 @@ class Fleet:
         """The rows of the latest round of training."""
         return next((list(round_.rows.values()) for round_ in reversed(self.rounds) if round_.stage == TRAIN), [])
 
+    @property
+    def boards(self) -> Mapping[Node, str]:
+        """The board of each node whose agent has named it."""
+        return self._identities.boards
+
+    def choose(self, number: int, available: Sequence[Node], count: int) -> list[Node]:
+        """The nodes for that round of training, under `select`. `begin` then gives them a deadline to suit."""
+        deadline = self._planners[TRAIN].firm_deadline(number, count)
+        nodes, self._slack = self.selector.choose(available, count, deadline, self.deadline_rule.slack)
+        return nodes
+
     def begin(
         self,
         number: int,
@@ -64,9 +82,10 @@ class Fleet:
         message_type: str = TRAIN,
     ) -> tuple[ServerRound, list[str]]:
         """The round and each node's instruction. With `wait_for_all`, a deadline paces the nodes and drops no reply."""
-        if message_type not in self._planners:  # an evaluation: it lasts as long as its slowest node, and loses none
-            self._planners[message_type] = Planner(message_type, DeadlineRule("auto", 0.0, None))
-        round_ = self._planners[message_type].begin(number, nodes, poll_seconds, rounds_left)
+        slack, self._slack = self._slack, None
+        round_ = self._planner(message_type).begin(number, nodes, poll_seconds, rounds_left, slack)
+        if message_type == TRAIN:
+            self.selector.begin(nodes, now)
         self.rounds.append(round_)
         return round_, self.instruct(round_, now, wait_for_all=wait_for_all)
 
@@ -95,6 +114,7 @@ class Fleet:
         used: bool,
         just_now: bool = True,
         upload_bytes: int | None = None,
+        metrics: Mapping[str, Any] | None = None,
     ) -> None:
         """A reply came, with `text` under BoFL's key. Without `just_now`, it may have arrived long before `now`."""
         if text == messages.SKIPPED:
@@ -105,6 +125,8 @@ class Fleet:
         seconds, report = now - round_.sent_at, messages.decode_report(text)
         if report is not None and report.possible_in(seconds):
             figures = _figures(report)
+            if (old := self._identities.earlier_id(node, report.board, report.client, round_.nodes)) is not None:
+                self._rename(old, node)
             round_.readings[node] = Readings(*(getattr(report, name) for name in Readings._fields))
             if self.shares_costs:
                 self._relays[round_.message_type].add(node, report.costs)
@@ -114,6 +136,7 @@ class Fleet:
         row = self._add_row(round_, node, "used" if used else "late", upload_bytes=upload_bytes, **figures)
         self._planners[round_.message_type].learn(round_, node, report, now if just_now else None, used)
         if round_.stage == TRAIN:
+            self.selector.learn(node, report, metrics or {})
             # Of a node's reasons, the first says why it is not paced. The others have figures that change each round.
             self._unpaced[node] = None if row.paced else (row.reason or "the node gave no reason").partition(";")[0]
 
@@ -134,12 +157,45 @@ class Fleet:
         statistics = self._planners[round_.message_type].statistics
         round_.close(now, {node: statistics[node].idle_watts for node in round_.rows})
         if round_.stage == TRAIN:
+            self.selector.end(now)
             self._log_training(round_, now)
 
     def why_no_update(self, now: float) -> str | None:
         """Why the latest rounds used no update, with the times. None if the last one did."""
         rows = [row for round_ in self._without_update for row in round_.rows.values()]
         return why_no_update(rows, now - self._without_update[0].sent_at) if rows else None
+
+    def state(self) -> dict[str, Any]:
+        """All that has been learnt of the nodes, as data for JSON. It holds no time on this process's clock."""
+        return {
+            "planners": {message_type: planner.state() for message_type, planner in self._planners.items()},
+            "relays": {message_type: relay.state() for message_type, relay in self._relays.items()},
+            "identities": self._identities.state(),
+            "selector": self.selector.state(),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        """Take over an earlier server's `state`."""
+        for message_type, own in state["planners"].items():
+            self._planner(message_type).restore(own)
+        for message_type, own in state["relays"].items():
+            self._relays[message_type].restore(own)
+        self._identities.restore(state["identities"])
+        self.selector.restore(state["selector"])
+
+    def _planner(self, message_type: str) -> Planner:
+        if message_type not in self._planners:  # an evaluation: it lasts as long as its slowest node, and loses none
+            self._planners[message_type] = Planner(message_type, DeadlineRule("auto", 0.0, None))
+        return self._planners[message_type]
+
+    def _rename(self, old: Node, new: Node) -> None:
+        """Move all that is known of a node to its new id."""
+        self._unpaced.pop(old, None)
+        self.selector.rename(old, new)
+        for planner in self._planners.values():
+            planner.rename(old, new)
+        for relay in self._relays.values():
+            relay.rename(old, new)
 
     def _add_row(self, round_: ServerRound, node: Node, outcome: Outcome, **figures: Any) -> NodeRound:
         row = round_.new_row(node, outcome, **figures)

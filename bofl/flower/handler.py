@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import os
 import time
 from typing import Any, Callable, Mapping, MutableMapping, Sequence, TypeVar
 
@@ -71,7 +73,7 @@ class HandlerBudget:
     def withdraw(self, round_: Round) -> None:
         self.rounds.remove(round_)
 
-    def node_report(self, returned_at: float, call: Call) -> NodeReport:
+    def node_report(self, returned_at: float, call: Call, client: str | None = None) -> NodeReport:
         reports = [report for report in (round_.report for round_ in self.rounds) if report is not None]
         starts = [round_.started_at for round_ in self.rounds] + [returned_at]
         reasons = dict.fromkeys(report.reason for report in reports if report.reason)
@@ -100,6 +102,10 @@ class HandlerBudget:
             covers=Coverage.of(report.covers for report in reports).covers,
             counts_cover=call.counts_cover,
             unused_watts=unused_joules / seconds if unused_joules else None,
+            board=call.board,
+            client=client if call.board else None,
+            device=call.device,
+            front=call.front,
         )
 
 
@@ -109,6 +115,7 @@ def handle(
     arrays: Sequence[Any],
     handler: Callable[[], Result],
     metrics_of: Callable[[Result], Mapping[str, Any]],
+    node_config: Mapping[str, Any] | None = None,
 ) -> tuple[Result, str | None]:
     """Run `handler` under the instruction in `text`. Returns its result and the encoded report, if one is due."""
     instruction = messages.decode_instruction(text)
@@ -127,7 +134,13 @@ def handle(
     call.leave(time.monotonic() - entered_at, metrics_of(result) if instruction.job else {})
     if not (training or instruction.pace_evaluation):
         return result, None
-    return result, messages.encode(budget.node_report(time.monotonic(), call))
+    return result, messages.encode(budget.node_report(time.monotonic(), call, _client_name(node_config)))
+
+
+def _client_name(node_config: Mapping[str, Any] | None) -> str | None:
+    """Tells a board's nodes apart by what each was started with. It is a hash, since that may hold paths."""
+    started_with = sorted(node_config.items()) if node_config else os.environ.get("COLEXT_CLIENT_ID")
+    return hashlib.sha256(ascii(started_with).encode()).hexdigest()[:8] if started_with else None
 
 
 def _train(budget: HandlerBudget, handler: Callable[[], Result]) -> Result:

@@ -28,6 +28,7 @@ LATEST_CLOCK_SECONDS = 1e10
 MOST_TOP_RATIO = 2.0  # to the time taken; an estimate for top clocks is a little above it only by noise
 MOST_GOVERNORS_RATIO = 10.0  # the same for the governors, which can be much slower than a pinned setting
 MOST_KINDS = 4  # of shared costs in a report; a handler seldom has more than two loops
+MOST_FRONT_POINTS = 32  # that are read; a measured board's front has about ten
 OFFERS_A_KIND = 2  # in an instruction
 LONGEST_COSTS = 4000  # characters, with room for a pacer's 3000; so all that a message holds fit in LONGEST_TEXT
 CLOCK_TOLERANCE = (1.01, 0.5)  # a share and seconds, by which a node's stopwatch may run ahead of the server's
@@ -47,6 +48,13 @@ class EnergyCount(NamedTuple):
     seconds: float  # that the count has covered
     joules: float  # of the whole board, in those seconds
     search_joules: float = 0.0  # the part of them that the search drew above the idle power
+
+
+class FrontPoint(NamedTuple):
+    """What a node's training takes at one setting of its Pareto front, as shares of what it takes at top clocks."""
+
+    time: float
+    energy: float
 
 
 class SharedCosts(NamedTuple):
@@ -103,6 +111,10 @@ class NodeReport:
     covers: str | None = None  # what its rounds' joules cover
     counts_cover: str | None = None  # and what `counts` and `idle_watts` do, which includes cards that it did not use
     unused_watts: float | None = None  # the part of `idle_watts` that its rounds' joules lack
+    board: str | None = None  # names its board, across restarts and reboots
+    client: str | None = None  # tells it from the other nodes on that board
+    device: str | None = None  # the board's type
+    front: Sequence[FrontPoint] = ()  # fastest first
 
     @property
     def top_seconds(self) -> float:
@@ -135,7 +147,8 @@ _COSTS = (
     optional(lambda text: is_text(text) and len(text) <= LONGEST_COSTS and text.isascii() and text.isprintable()),
     _is_amount,
 )
-_COVERS = ("covers", "counts_cover")
+_FRONT_POINT = (number_within(0.01, 100),) * 2
+_COVERS, _NAMES = ("covers", "counts_cover"), ("board", "client", "device")
 _INSTRUCTION = {
     **dict.fromkeys(("run", "stage"), is_name),
     **dict.fromkeys(("policy", "job", "node"), optional(is_name)),
@@ -154,7 +167,7 @@ _REPORT = {
     **dict.fromkeys(("joules", "top_joules", "idle_watts", "unused_watts"), optional(_is_amount)),
     **dict.fromkeys(("governors_seconds", "governors_joules"), optional(_is_amount)),
     **dict.fromkeys(("phase", "reason"), optional(is_text)),
-    **dict.fromkeys(("counts", "costs", *_COVERS), _is_anything),
+    **dict.fromkeys(("counts", "costs", "front", *_COVERS, *_NAMES), _is_anything),
     "fixed_schedule": optional(is_flag),
     "returned_at": _is_time,
     "paced": is_flag,
@@ -162,7 +175,7 @@ _REPORT = {
 }
 # Sent only when they say something.
 _SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts"}
-_SPARSE |= {"unused_watts", *_COVERS}
+_SPARSE |= {"unused_watts", "front", *_COVERS, *_NAMES}
 
 
 def encode(message: Instruction | NodeReport) -> str:
@@ -191,6 +204,8 @@ def decode_report(text: Any) -> NodeReport | None:
     fields.update({name: readers[type(one)](one) for name, one in fields.items() if type(one) in readers})
     fields["fixed_schedule"] = bool(fields["fixed_schedule"])
     fields.update({name: None for name in _COVERS if not is_covers(fields[name])})
+    fields.update({name: None for name in _NAMES if not is_name(fields[name])})
+    fields["front"] = tuple(sorted(_sound(fields["front"], FrontPoint, _FRONT_POINT, MOST_FRONT_POINTS)))
     fields["counts"] = _sound(fields["counts"], EnergyCount, _COUNT, 2)
     fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, MOST_KINDS)
     return NodeReport(rounds=[RoundTimes(*pair) for pair in fields.pop(_ROUNDS_KEY)], **fields)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import statistics
 from collections import deque
-from typing import NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from bofl.flower.messages import NodeReport, RoundTimes
 from bofl.protocol import CLOCK_DRIFT
@@ -125,6 +125,28 @@ class NodeStatistics:
                 need, ceiling = need + report.top_seconds * (1 / report.share - 1), MOST_UNPROVEN * ceiling
         # A node that passed its paced time off as its best would raise each deadline on the one before.
         self._needs.append(min(max(0.0, need), ceiling))
+
+    def state(self) -> dict[str, Any]:
+        """What a restarted server may rely on, as plain data. Its clock may differ, so the round trips are left out."""
+        return {
+            "answering": self.answering,
+            "present_in": self.present_in,
+            "idle_watts": self.idle_watts,
+            "reported": self._reported,
+            "first_need": self._first_need,
+            "rounds": list(self._rounds),
+            "paced": list(self._paced),
+            "needs": list(self._needs),
+            "proven": list(self._proven_needs),
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.answering, self.present_in, self.idle_watts = state["answering"], state["present_in"], state["idle_watts"]
+        self._reported, self._first_need = state["reported"], state["first_need"]
+        self._rounds.extend([RoundTimes(*times) for times in rounds] for rounds in state["rounds"])
+        self._paced.extend(state["paced"])
+        self._needs.extend(state["needs"])
+        self._proven_needs.extend(state["proven"])
 
 
 def _same_clock(earlier: _RoundTrip, later: _RoundTrip) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Sequence
+from typing import Any, Iterator, Mapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.deadlines import DEFAULT_SLACK, DeadlineRule
@@ -24,17 +24,27 @@ class Planner:
         self._message_type, self._rule, self._rounds = message_type, rule, 0
         self.statistics: dict[Node, NodeStatistics] = defaultdict(NodeStatistics)
 
-    def begin(self, number: int, nodes: Sequence[Node], poll_seconds: float, rounds_left: int | None) -> ServerRound:
-        """A round, with its deadline."""
-        auto_seconds = self._filled(nodes, self._rule.slack)
-        since = self._rounds - ABSENT_WAITS * len(self.statistics) / max(1, len(nodes))
-        present = (known for known in self.statistics.values() if known.present_in > max(0, since))
-        deadline, firm = self._rule.for_round(number, auto_seconds, present, poll_seconds)
+    def begin(
+        self,
+        number: int,
+        nodes: Sequence[Node],
+        poll_seconds: float,
+        rounds_left: int | None,
+        slack: float | None = None,
+    ) -> ServerRound:
+        """A round, with its deadline. `slack` takes the place of the rule's, in a deadline that is not firm."""
+        slack = self._rule.slack if slack is None else slack
+        deadline, firm = self._rule.for_round(
+            number, self._filled(nodes, slack), self._present(len(nodes)), poll_seconds
+        )
         self._rounds += 1
         for node in nodes:
             self.statistics[node].present_in = self._rounds
-        slack = self._rule.slack
         return ServerRound(number, self._message_type, nodes, poll_seconds, rounds_left, deadline, firm, slack)
+
+    def firm_deadline(self, number: int, count: int) -> float | None:
+        """The deadline of a round of `count` nodes, if it does not depend on which they are."""
+        return self._rule.for_round(number, 0.0, self._present(count), 0.0)[0]
 
     def instruct(self, round_: ServerRound, *, hurry: bool) -> list[dict[str, Any]]:
         """The times in each node's `Instruction`, from the round's `sent_at`. With `hurry`, none has any to fill."""
@@ -81,6 +91,25 @@ class Planner:
         else:
             return
         known.add_need(taken, report, node in round_.given_time and taken <= (round_.deadline or 0.0), round_.firm)
+
+    def rename(self, old: Node, new: Node) -> None:
+        """The same node has a new id."""
+        if known := self.statistics.pop(old, None):
+            known.present_in, self.statistics[new] = self._rounds, known
+
+    def state(self) -> dict[str, Any]:
+        return {"rounds": self._rounds, "nodes": [[node, known.state()] for node, known in self.statistics.items()]}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._rounds = state["rounds"]
+        self.statistics.clear()
+        for node, known in state["nodes"]:
+            self.statistics[node].restore(known)
+
+    def _present(self, count: int) -> Iterator[NodeStatistics]:
+        """The nodes that have not left, in a job that chooses `count` a round."""
+        since = self._rounds - ABSENT_WAITS * len(self.statistics) / max(1, count)
+        return (known for known in self.statistics.values() if known.present_in > max(0, since))
 
     def _filled(self, nodes: Sequence[Node], slack: float) -> float:
         """How long a round lasts in which each node takes its need, and so much `slack` if it has a use for it.

@@ -22,6 +22,7 @@ class Readings(NamedTuple):
     fixed_schedule: bool
     counts_cover: str | None
     unused_watts: float | None
+    board: str | None = None
 
 
 @dataclass

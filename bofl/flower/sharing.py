@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 from bofl.flower.messages import SharedCosts
 from bofl.flower.report import Node
@@ -44,6 +44,20 @@ class CostRelay:
         for offers in ranked.values():
             offers.sort(key=lambda offer: -offer[1].weight)
         return [[one for kind in self._kinds.get(node, ()) for one in self._pick(ranked[kind], node)] for node in nodes]
+
+    def rename(self, old: Node, new: Node) -> None:
+        """The same node has a new id."""
+        if old in self._kinds:
+            self._kinds[new] = self._kinds.pop(old)
+        if old in self._latest:
+            self._latest[new] = self._latest.pop(old)
+
+    def state(self) -> dict[str, Any]:
+        return {"kinds": list(self._kinds.items()), "latest": list(self._latest.items())}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._kinds = dict(state["kinds"])
+        self._latest = {node: [SharedCosts(*one) for one in told] for node, told in state["latest"]}
 
     def _pick(self, ranked: list[tuple[Node, SharedCosts]], node: Node) -> list[SharedCosts]:
         """The other nodes' heaviest, and one more by lot, since a weight is only what its sender claims."""

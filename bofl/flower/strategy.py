@@ -7,21 +7,24 @@ import importlib.util
 import inspect
 import logging
 import os
-from typing import Any, Callable
+from typing import Any, Callable, Iterable
 
 from bofl.flower import guarantees
 from bofl.flower.deadlines import Deadline
 from bofl.flower.fleet import Fleet
 from bofl.flower.recording import STEPS, RunningTotal, StepTimer
-from bofl.flower.report import FleetReport, Totals
+from bofl.flower.report import FleetReport, Node, Totals
 from bofl.flower.rounds import EVALUATE, TRAIN
+from bofl.flower.selection import Candidate, Select
 from bofl.flower.transports.grid import Inbox, PacedGrid
 from bofl.flower.transports.proxies import PacedProxies, calling_server
+from bofl.flower.transports.sampling import SelectingGrid, selecting
 from bofl.flower.wrapping import argument, replacing
 from bofl.protocol import json_object
 from bofl.telemetry.channel import Endpoint
 
 _log = logging.getLogger("flwr.bofl")
+_DEFAULT_TIMING = {"deadline": "auto", "slack": None, "stragglers": None}
 
 
 class Paced:
@@ -37,6 +40,9 @@ class Paced:
         slack: The share of time that is added to a deadline that `Paced` finds; 0.01, or 0.05 with `stragglers`.
         stragglers: Sets the deadline where this share of the fleet cannot meet it, and leaves later replies out.
         policy: Every node's policy, as for `bofl.Round`.
+        select: "energy" chooses each round's nodes and its deadline, for the least energy of the whole fleet. Or else
+            a function that takes a list of `Candidate`s and the strategy's count, and returns those to train.
+        compress: How nodes shrink their updates: "int8", "topk", or "auto" to pick for each node.
     """
 
     def __init__(
@@ -47,11 +53,15 @@ class Paced:
         slack: float | None = None,
         stragglers: float | None = None,
         policy: str | None = None,
+        select: Select = None,
+        compress: str | None = None,
     ) -> None:
         if isinstance(strategy, type) or not (hasattr(strategy, "configure_fit") or hasattr(strategy, "start")):
             raise TypeError(f"Paced needs a Flower strategy object, such as FedAvg(), not {strategy!r}")
         self.strategy = strategy
-        self._options = _overridden({"deadline": deadline, "slack": slack, "stragglers": stragglers, "policy": policy})
+        timing = {"deadline": deadline, "slack": slack, "stragglers": stragglers}
+        self._options = _overridden({**timing, "policy": policy, "select": select, "compress": compress})
+        self._refuse_selection_under_privacy(strategy)
         self._fleet = Fleet(**self._options)
         self._training, self._evaluation = (PacedProxies(self._fleet, stage) for stage in (TRAIN, EVALUATE))
         self._total = RunningTotal(self._fleet)
@@ -76,6 +86,10 @@ class Paced:
         self._training.collect_overdue()
         return self._fleet.report
 
+    def candidates(self, nodes: Iterable[Node]) -> list[Candidate]:
+        """What is known of these nodes, by Flower's ids, for a strategy that chooses among them itself."""
+        return [self._fleet.selector.candidate(node) for node in nodes]
+
     # The Message API.
 
     def start(self, grid: Any, *args: Any, **kwargs: Any) -> Any:
@@ -99,7 +113,8 @@ class Paced:
                 stack.push(lambda error_type, *_: timer.close("failed" if error_type else "ended"))
                 own = {step: getattr(self.strategy, step) for step in STEPS if hasattr(self.strategy, step)}
                 stack.enter_context(replacing(self.strategy, {step: timer.timed(step, own[step]) for step in own}))
-            result = self.strategy.start(paced_grid, *call.args[1:], **call.kwargs)
+            outer_grid = SelectingGrid(paced_grid, self._fleet) if self._options["select"] else paced_grid
+            result = self.strategy.start(outer_grid, *call.args[1:], **call.kwargs)
             paced_grid.last_look()
         _log_savings(self._fleet.report.total, "BoFL: ")
         return result
@@ -110,12 +125,16 @@ class Paced:
     # The older kind. A server of the user's own may pass these more than Flower's does.
 
     def configure_fit(self, *args: Any, **kwargs: Any) -> Any:
-        pairs = self._timed("configure_train", self.strategy.configure_fit)(*args, **kwargs)
+        number, server = argument(args, kwargs, 0, "server_round"), calling_server()
+        self._refuse_selection_under_privacy(getattr(server, "strategy", None))
+        with contextlib.ExitStack() as stack:
+            if self._options["select"]:
+                stack.enter_context(selecting(argument(args, kwargs, 2, "client_manager"), self._fleet, number))
+            pairs = self._timed("configure_train", self.strategy.configure_fit)(*args, **kwargs)
         if not _are_pairs(pairs):
             return pairs
-        server = calling_server()
         wait_for_all = self._keep_guarantees(self.strategy, getattr(server, "strategy", None))
-        return self._training.send(argument(args, kwargs, 0, "server_round"), pairs, server, wait_for_all)
+        return self._training.send(number, pairs, server, wait_for_all)
 
     def aggregate_fit(self, *args: Any, **kwargs: Any) -> Any:
         self._training.receive(argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or [])
@@ -148,6 +167,10 @@ class Paced:
         _log_savings(self._total.if_due(), "BoFL: so far, ")
 
     # Both.
+
+    def _refuse_selection_under_privacy(self, strategy: Any) -> None:
+        if self._options["select"] and guarantees.adds_noise(strategy):
+            raise ValueError("select cannot go with differential privacy, whose guarantee rests on random sampling")
 
     def _keep_guarantees(self, *strategies: Any) -> bool:
         """Returns whether no reply may be left out. Says why, once, if the options would have left some out."""
@@ -196,8 +219,8 @@ def _overridden(options: dict[str, Any]) -> dict[str, Any]:
     text = os.environ.get("BOFL_PACED") or "{}"
     if (given := json_object(text)) is None or given.keys() - options.keys():
         raise ValueError(f"BOFL_PACED={text!r} is not a JSON object with any of {', '.join(options)}")
-    if given.keys() - {"policy"}:  # the others together say how the deadline is found
-        options = {"deadline": "auto", "policy": options["policy"]}
+    if given.keys() & _DEFAULT_TIMING.keys():  # these together say how the deadline is found
+        options = {**options, **_DEFAULT_TIMING}
     return {**options, **given}
 
 

@@ -9,6 +9,7 @@ from bofl.pacing.accounting import Baseline, EnergyIntegral, Summary
 from bofl.pacing.guard import Outlook
 from bofl.pacing.learnt import Learnt, OtherStage, Phase
 from bofl.pacing.other_work import OtherWork
+from bofl.pacing.planner import above_idle, lower_hull
 from bofl.pacing.policies import DEFAULT_POLICY, POLICIES
 from bofl.pacing.policies.base import Policy, Segment
 from bofl.pacing.policies.baselines import MaxPolicy
@@ -219,6 +220,16 @@ class Pacer:
         self._policies()[answer.get("stage", "training")].search_answer(answer)
         if self._round is not None:
             self._round.plan_again()
+
+    def front(self, idle_watts: float = 0.0) -> list[Cost]:
+        """The time and energy of the settings that plans mix, as shares of the top setting's, fastest first.
+
+        With `idle_watts`, it goes on to the slower settings that pay where the device would otherwise wait.
+        """
+        if not (top := (costs := self.costs).get(self.top)):
+            return []
+        hull = [costs[setting] for setting in lower_hull(above_idle(costs, idle_watts))]
+        return [Cost(seconds / top.seconds, joules / top.joules) for seconds, joules in hull]
 
     def shared_costs(self) -> dict[str, Any] | None:
         """What a like board could start from, as under 3,000 bytes of plain data. A greater "weight" is worth more.

@@ -11,6 +11,7 @@ from typing import Any, Collection, Iterable, NamedTuple
 
 from bofl.flower.fleet import Fleet
 from bofl.flower.messages import ERROR_CODE, KEY
+from bofl.flower.records import reply_metrics
 from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
 from bofl.flower.transports.sizes import payload_bytes
 
@@ -116,9 +117,11 @@ class Inbox:
 class PacedGrid:
     """Sends training and evaluation with a deadline, and collects the replies. All else is the grid's own."""
 
-    def __init__(self, grid: Any, inbox: Inbox, fleet: Fleet, rounds: int | None, wait_for_all: bool) -> None:
+    def __init__(
+        self, grid: Any, inbox: Inbox, fleet: Fleet, rounds: int | None, wait_for_all: bool, rounds_done: int = 0
+    ) -> None:
         self._grid, self._inbox, self._fleet = grid, inbox, fleet
-        self._round, self._rounds, self._wait_for_all = 0, rounds, wait_for_all
+        self._round, self._rounds, self._wait_for_all = rounds_done, rounds, wait_for_all
         self._overdue: dict[str, tuple[ServerRound, int]] = {}  # by message
 
     def __getattr__(self, name: str) -> Any:
@@ -128,7 +131,7 @@ class PacedGrid:
         messages = list(messages or ())
         if (message_type := _paced_type(messages)) is None:
             return list(self._grid.send_and_receive(messages, timeout=timeout))
-        number = _round_of(messages[0], self._round + (message_type == TRAIN))
+        number = self.round_of(messages[0], message_type)
         self._round = number if message_type == TRAIN else self._round
         self.collect_overdue()
         nodes = [message.metadata.dst_node_id for message in messages]
@@ -156,6 +159,11 @@ class PacedGrid:
         if replies or message_type != TRAIN:
             return replies
         return list(map(_failure, messages))  # some of Flower's wrappers divide by the count
+
+    def round_of(self, message: Any, message_type: str) -> int:
+        """The number of the round that a message is about to be sent in."""
+        named = (one.get("server-round") for one in message.content.config_records.values())
+        return next((round_ for round_ in named if isinstance(round_, int)), self._round + (message_type == TRAIN))
 
     def collect_overdue(self) -> None:
         """Put replies to past rounds into the report. They go no further."""
@@ -212,7 +220,9 @@ class PacedGrid:
         else:
             size = payload_bytes(reply.content)
             text = reply.content.pop(KEY).get(KEY, "") if KEY in reply.content else None
-            self._fleet.replied(round_, node, text, arrival.at, used=used, upload_bytes=size)
+            self._fleet.replied(
+                round_, node, text, arrival.at, used=used, upload_bytes=size, metrics=reply_metrics(reply)
+            )
 
 
 def _paced_type(messages: Collection[Any]) -> str | None:
@@ -226,11 +236,6 @@ def _failure(message: Any) -> Any:
     from flwr.app import Error, Message
 
     return Message(Error(ERROR_CODE, "no update came in time"), reply_to=message)
-
-
-def _round_of(message: Any, default: int) -> int:
-    named = (one.get("server-round") for one in message.content.config_records.values())
-    return next((round_ for round_ in named if isinstance(round_, int)), default)
 
 
 def _attach(message: Any, instruction: str) -> None:

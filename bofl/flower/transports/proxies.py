@@ -17,6 +17,7 @@ from typing import Any, Callable, Mapping, MutableMapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.fleet import Fleet
+from bofl.flower.records import result_metrics
 from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
 from bofl.flower.transports.sizes import payload_bytes
 
@@ -134,7 +135,8 @@ class PacedProxies:
                 _take_report(result)
             for proxy, result in results:
                 report = _take_report(result)
-                self._fleet.replied(round_, proxy.cid, report, time.monotonic(), used=True, just_now=False)
+                now, metrics = time.monotonic(), result_metrics(result)
+                self._fleet.replied(round_, proxy.cid, report, now, used=True, just_now=False, metrics=metrics)
             for node in round_.nodes:
                 if node not in round_.rows:
                     self._fleet.missed(round_, node, "failed", "the workflow passed on no reply from the node")
@@ -190,8 +192,10 @@ class PacedProxies:
         elif (failure := _failure(request.reply)) is not None:
             self._fleet.missed(request.round, request.cid, "failed", f"the node failed: {failure}", request.arrived_at)
         else:
-            at, size = request.arrived_at, request.upload_bytes
-            self._fleet.replied(request.round, request.cid, request.report, at, used=used, upload_bytes=size)
+            at, size, metrics = request.arrived_at, request.upload_bytes, result_metrics(request.reply.result())
+            self._fleet.replied(
+                request.round, request.cid, request.report, at, used=used, upload_bytes=size, metrics=metrics
+            )
 
     def _check_staggering(self, round_: ServerRound, called: Sequence[Request]) -> None:
         """See whether the server called its clients one by one. Time given to one must not keep another waiting."""

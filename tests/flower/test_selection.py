@@ -1,0 +1,186 @@
+"""`select=`: who trains, under both of Flower's APIs, and what a selector is told."""
+
+import json
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.server import strategy as older
+from flwr.serverapp import strategy as newer
+
+from bofl.flower import Candidate, Paced, messages
+from bofl.flower.fleet import Fleet
+from flower.in_process import Grid, Proxy, older_server
+
+FRONT = [messages.FrontPoint(1.0, 1.0), messages.FrontPoint(1.2, 0.8), messages.FrontPoint(2.0, 0.75)]
+
+
+class Job:
+    """A fleet in virtual time. Node n needs `needs[n]` seconds, all of it training at 20 W."""
+
+    def __init__(self, needs, count, **options):
+        self.fleet, self.needs, self.count = Fleet(**{"select": "energy", **options}), dict(needs), count
+        self.now, self.chosen, self.metrics, self.boards = 0.0, [], {}, {}
+
+    def run(self, rounds):
+        for _ in range(rounds):
+            number = len(self.chosen) + 1
+            self.chosen.append(nodes := self.fleet.choose(number, list(self.needs), self.count))
+            round_, _ = self.fleet.begin(number, nodes, self.now, 0.0, None)
+            for node in nodes:
+                at, metrics = self.now + self.needs[node], self.metrics.get(node, {"num-examples": 100, "loss": 1.0})
+                self.fleet.replied(round_, node, self.report(node, at), at, used=True, metrics=metrics)
+            self.now += max(map(self.needs.get, nodes))
+            self.fleet.end(round_, self.now)
+        return Counter(node for nodes in self.chosen for node in nodes)
+
+    def report(self, node, at):
+        seconds, about = self.needs[node], {"board": self.boards.get(node, f"b{node}"), "device": "tx2", "front": FRONT}
+        times, joules = [messages.RoundTimes(seconds, 0.0)], 20 * seconds
+        figures = (at, seconds, times, seconds, joules, joules, 5.0, True, None, None)
+        return messages.encode(messages.NodeReport(*figures, **about))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounds_are_shorter_than_by_lot_and_no_node_falls_under_a_third_of_its_share(seed):
+    draw = random.Random(seed)
+    nodes, count = draw.randint(12, 40), draw.randint(2, 6)
+    job = Job({node: draw.lognormvariate(3, 1) for node in range(nodes)}, count)
+    first_turns = -(-nodes // count)
+    assert len(job.run(first_turns)) == nodes
+    for rounds in range(first_turns + 1, 60):
+        assert min(job.run(1).values()) >= rounds * count / nodes / 3 - 1e-9
+        assert len(set(job.chosen[-1])) == count
+    by_lot = sum(max(draw.sample(list(job.needs.values()), count)) for _ in range(590)) / 10
+    assert job.now < 0.8 * by_lot
+
+
+def test_a_node_that_joins_late_is_tried_in_the_next_round():
+    job = Job(dict.fromkeys(range(12), 10.0), 3)
+    job.run(10)
+    job.needs[99] = 500.0
+    job.run(1)
+    assert 99 in job.chosen[-1]
+
+
+def test_of_like_nodes_those_with_more_to_teach_train_more():
+    job = Job(dict.fromkeys(range(12), 10.0), 3)
+    job.metrics = {node: {"num-examples": 100, "train_loss": 4.0} for node in (0, 1, 2)}
+    counts = job.run(40)
+    assert min(counts[node] for node in (0, 1, 2)) > 1.5 * max(counts[node] for node in range(3, 12))
+
+
+@pytest.mark.parametrize("claim", [{"loss": float("nan")}, {"loss": -3}, {"num-examples": 1e15, "loss": 1e15}, {}])
+def test_a_nodes_strange_metrics_keep_no_other_from_its_share(claim):
+    job = Job({node: 10.0 + node for node in range(12)}, 3)
+    job.metrics = {5: claim}
+    assert min(job.run(36).values()) >= 3
+
+
+def test_under_a_given_deadline_nodes_that_cannot_meet_it_get_only_the_floor():
+    counts = Job({node: 100.0 if node < 3 else 10.0 for node in range(12)}, 3, deadline=30.0).run(48)
+    assert [counts[node] for node in range(3)] == [4, 4, 4]
+
+
+@pytest.mark.parametrize(("nodes", "deadline"), [(8, 12.0), (40, 10.1)])
+def test_the_deadline_is_longer_where_waiting_costs_less_than_slower_clocks_save(nodes, deadline):
+    """Each second more saves the four chosen 80 J, and costs each of the others 5 J."""
+    job = Job(dict.fromkeys(range(nodes), 10.0), 4)
+    job.run(25)
+    assert job.fleet.rounds[-1].deadline == pytest.approx(deadline)
+
+
+def test_a_candidate_predicts_its_time_and_energy_along_its_front():
+    node = Candidate(1, need_seconds=14.0, top_seconds=10.0, top_joules=200.0, idle_watts=5.0, front=FRONT)
+    assert node.predict(15.0) == pytest.approx((15.0, 180.0, 125.0))
+    assert node.predict(5.0) == pytest.approx((14.0, 200.0, 150.0))
+    assert node.predict(100.0) == pytest.approx((24.0, 150.0, 50.0))
+    assert Candidate(1).predict(15.0) is None
+    assert Candidate(1, need_seconds=14.0, top_seconds=10.0).predict(15.0) == (14.0, None, None)
+
+
+def test_a_restarted_node_keeps_what_was_learnt_of_it_and_two_with_one_name_stay_apart():
+    job = Job({1: 10.0, 2: 40.0, 3: 10.0, 4: 10.0}, 4)
+    job.boards = {3: "clone", 4: "clone", 22: "b2"}
+    job.run(3)
+    job.needs[22] = job.needs.pop(2)
+    job.run(1)
+    assert {node: one.rounds_chosen for node, one in job.fleet.selector.known.items()} == {1: 4, 22: 4, 3: 4, 4: 4}
+    job.run(1)
+    assert job.fleet.rounds[-1].deadline >= 40.0
+    assert not job.fleet.rounds[-1].exempt
+
+
+def test_a_fleet_restored_from_json_chooses_as_the_unbroken_one_does():
+    needs = {node: 5.0 + node**2 for node in range(10)}
+    unbroken, restored = Job(needs, 3), Job(needs, 3)
+    unbroken.run(9)
+    restored.fleet.restore(json.loads(json.dumps(unbroken.fleet.state())))
+    restored.chosen, restored.now = list(unbroken.chosen), 7.0
+    assert restored.run(9) == unbroken.run(9)
+    assert restored.fleet.rounds[-1].deadline == pytest.approx(unbroken.fleet.rounds[-1].deadline)
+
+
+def train(message, context):
+    metrics = MetricRecord({"num-examples": 10 * context.node_id, "train_loss": 0.5})
+    return Message(RecordDict({"arrays": message.content["arrays"], "m": metrics}), reply_to=message)
+
+
+def start(strategy, rounds=3, **options):
+    paced, grid = Paced(strategy, **options), Grid(range(1, 7), train=train)
+    paced.start(grid, ArrayRecord([np.zeros(2)]), num_rounds=rounds)
+    return paced
+
+
+def test_under_the_message_api_every_node_is_tried_and_evaluation_stays_the_strategys():
+    paced = start(newer.FedAdam(fraction_train=0.34, fraction_evaluate=0.5), select="energy")
+    assert sorted(row.node for row in paced.report) == [1, 2, 3, 4, 5, 6]
+    assert len(paced.report.evaluations) == 9
+    assert [(one.examples, one.loss, one.rounds_chosen) for one in paced.candidates([2, 7])] == [
+        (20, 0.5, 1),
+        (None, None, 0),
+    ]
+
+
+def test_a_users_function_chooses_under_both_apis():
+    def last(candidates, count):
+        return sorted(candidates, key=lambda one: int(one.node))[-count:]
+
+    paced = start(newer.FedAvg(fraction_train=0.34, fraction_evaluate=0), 2, select=last)
+    assert sorted(row.node for row in paced.report) == [5, 5, 6, 6]
+    paced = Paced(older.FedAvg(fraction_fit=0.34, fraction_evaluate=0), select=last)
+    server = older_server(paced, [Proxy(number) for number in range(1, 7)])
+    server.fit(2, None)
+    assert sorted(row.node for row in paced.report) == ["5", "5", "6", "6"]
+    assert paced.candidates(["5"])[0].examples == 1
+    assert "sample" not in vars(server.client_manager())
+
+
+@pytest.mark.parametrize("chosen", [[], [1, 1], [1, 2, 3], [77], None])
+def test_a_function_that_returns_no_sound_choice_is_told_so(chosen):
+    with pytest.raises(ValueError, match="select must return 1 to 2 of its candidates"):
+        start(newer.FedAvg(fraction_train=0.34), select=lambda candidates, count: chosen)
+
+
+def test_a_strategy_with_a_message_for_each_node_is_refused():
+    class Personal(newer.FedAvg):
+        def configure_train(self, *args):
+            messages = list(super().configure_train(*args))
+            for one in messages:
+                one.content = RecordDict({**one.content, "own": MetricRecord({"node": one.metadata.dst_node_id})})
+            return messages
+
+    with pytest.raises(ValueError, match="sends each its own message"):
+        start(Personal(fraction_train=0.34), select="energy")
+
+
+def test_selection_is_refused_under_differential_privacy_inside_or_outside_paced():
+    with pytest.raises(ValueError, match="random sampling"):
+        Paced(newer.DifferentialPrivacyClientSideFixedClipping(newer.FedAvg(), 1.0, 1.0, 2), select="energy")
+    outside = older.DifferentialPrivacyServerSideFixedClipping(Paced(older.FedAvg(), select="energy"), 1.0, 1.0, 2)
+    with pytest.raises(ValueError, match="random sampling"):
+        older_server(outside, [Proxy(1), Proxy(2)]).fit(1, None)
+    with pytest.raises(ValueError, match='is not "energy"'):
+        Paced(newer.FedAvg(), select="oort")
