@@ -59,7 +59,7 @@ def to_pdf(plot: Plot) -> bytes:
 
 def pdf(drawn: Figure, **properties: str) -> bytes:
     """Any figure as a PDF. It has no date, so the same figure gives the same bytes."""
-    with _settings():
+    with settings():
         drawn.savefig(stream := io.BytesIO(), format="pdf", metadata={"CreationDate": None, **properties})
     return stream.getvalue()
 
@@ -70,7 +70,7 @@ def figure(plot: Plot, width_inches: float = COLUMN_INCHES) -> Figure:
     panels = plot.panels or [Panel("", [])]
     rows = [_row_names(panel, lying, letters * 2 // 5) for panel in panels]
     heights = [_panel_inches(list(names.values())) for names in rows]
-    with _settings():
+    with settings():
         drawn = Figure(layout="constrained")
         all_axes = drawn.subplots(len(panels), squeeze=False, sharex=not lying, height_ratios=heights)[:, 0]
         entries: dict[str, Any] = {}
@@ -87,7 +87,8 @@ def figure(plot: Plot, width_inches: float = COLUMN_INCHES) -> Figure:
 
 
 @contextlib.contextmanager
-def _settings() -> Iterator[None]:
+def settings() -> Iterator[None]:
+    """Matplotlib's settings for a paper. Whoever adds to a figure, or saves it, does so under these."""
     with _settings_lock, matplotlib.rc_context(_SETTINGS):
         yield
 
@@ -119,7 +120,11 @@ def _frame(axes: Axes, panel: Panel, rows: Sequence[str], lying: bool, letters: 
         axes.set_xlabel(_wrapped(panel.y_label, letters * 3 // 5))
     else:
         axes.set_ylabel(_wrapped(panel.y_label, int(PANEL_INCHES / LETTER_INCHES) + 1))
-    if panel.from_zero and lying:
+    if panel.log:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")  # the usual labels are written as maths
+        axes.yaxis.set_minor_formatter("")
+    elif panel.from_zero and lying:
         axes.set_xlim(left=0 if axes.dataLim.x0 >= 0 else None)
     elif panel.from_zero and not rows:
         axes.set_ylim(0 if axes.dataLim.y0 >= 0 else None, 1.05 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else None)

@@ -67,6 +67,7 @@ class Panel:
     series: Sequence[Series]
     rules: Sequence[Rule] = ()
     from_zero: bool = True
+    log: bool = False  # for values that are all above 0, and span powers of ten
 
 
 @dataclass(frozen=True)

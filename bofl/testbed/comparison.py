@@ -1,0 +1,220 @@
+"""Compares the cases of a sweep, or any jobs: means over repeats, their intervals, and differences from a baseline.
+
+Only a job that ran to its end is in a mean, and every other one is named. A mean of the repeats that reached a target
+would flatter a case whose other repeats did not, so such a case gets only a lower bound.
+"""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from bofl.figures import intervals
+from bofl.testbed import store, views
+from bofl.testbed.cases import Case, cases_of, choose_baseline
+from bofl.testbed.errors import TestbedError
+from bofl.testbed.store import Row
+from bofl.testbed.targets import Curve, Target, metric_names, to_target
+
+MOST_NAMED = 5  # jobs in one sentence
+COSTS = {"seconds": ("Time", "s"), "joules": ("Whole energy", "J"), "joules_above_idle": ("Energy above idle", "J")}
+FINAL = "final_metric"
+NOT_REACHED, INCOMPLETE = "did not reach the target", "has energy that was not measured"
+
+
+class Measure(NamedTuple):
+    """One figure of one job. With a `shortfall`, the true figure is at least `value`."""
+
+    value: float | None
+    shortfall: str | None = None
+
+
+def latest_sweep(connection: Connection) -> str:
+    """The id of the sweep whose job reported last."""
+    found = store.rows(connection, "SELECT sweep FROM jobs WHERE sweep IS NOT NULL ORDER BY seen_at DESC LIMIT 1")
+    if not found:
+        raise TestbedError("bofl launch has run no job with this database: name the jobs, whose ids bofl export lists")
+    return str(found[0]["sweep"])
+
+
+def compare(connection: Connection, ids: Sequence[str], target: Target, baseline: str | None = None) -> Row:
+    """Compare the jobs and sweeps with these ids. `baseline` takes the place of a job file's."""
+    jobs, sweeps, unknown = dict[str, Row](), list[str](), list[str]()
+    for one in dict.fromkeys(ids):
+        query = "SELECT job, sweep FROM jobs WHERE job = :id OR sweep = :id ORDER BY seen_at"
+        if not (found := store.rows(connection, query, id=one)):
+            unknown.append(one)
+        sweeps += [one] * any(row["sweep"] == one for row in found)
+        jobs.update({row["job"]: views.job(connection, row["job"], boards=False) for row in found})
+    return {"unknown": unknown, **compare_jobs(list(jobs.values()), sweeps, target, baseline)}
+
+
+def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baseline: str | None = None) -> Row:
+    """Compare jobs from `views.job`, which are all that have begun of `sweeps` and perhaps others."""
+    cases = cases_of(jobs, sweeps)
+    if baseline and cases:
+        choose_baseline(cases, baseline)
+    jobs = [job for case in cases for job in case.jobs]
+    metrics = list(dict.fromkeys(name for job in jobs for name in metric_names(job)))
+    curve = next(filter(None, (Curve.of(job, target.metric or next(iter(metrics), None)) for job in jobs)), None)
+    # Every job is judged on one metric, or a job without it would be judged on another.
+    target = Target(target.value, curve.name if curve else target.metric, target.hold, target.falls, target.percent)
+    for job in jobs:
+        job.update(to_target=to_target(job, target), left_out_because=_why_left_out(job))
+    results = [job["to_target"] for job in jobs]
+    aim = next((one for one in results if one["goal"]), None)
+    ended = [job for job in jobs if not job["left_out_because"]]
+    fewest_uncounted = min(map(_uncounted, ended), default=0)
+    measures = {job["job"]: _measures(job, target, _uncounted(job) > fewest_uncounted) for job in ended}
+    figures = list(_figures(curve, aim is not None))
+    for job in jobs:
+        job["figures"] = {name: one._asdict() for name, one in measures.get(job["job"], {}).items()}
+    baselines = {case.baseline for case in cases}
+    rows = [_case_row(case, [one["name"] for one in figures], measures, case in baselines) for case in cases]
+    refusals = [one["words"] for one in results if one["state"] == "refused"]
+    refusals += [one["words"] for one in results if one["state"] == "no metric" and not curve]
+    comparison = {
+        "sweep": sweeps[0] if len(sweeps) == 1 else None,
+        "keys": list(dict.fromkeys(key for case in cases for key in case.keys)),
+        "jobs": jobs,
+        "cases": rows,
+        "figures": figures,
+        "metrics": metrics,
+        "metric": curve and curve.name,
+        "target": aim and {name: aim[name] for name in ("metric", "value", "unit", "falls", "hold", "goal")},
+        "refusal": None if aim else next(iter(refusals), None),
+        "emulated": any(job["emulated"] for job in jobs),
+    }
+    return {**comparison, "notes": list(_notes(comparison, cases))}
+
+
+def _figures(curve: Curve | None, with_target: bool) -> Iterator[Row]:
+    """What is compared, the figures to a target first."""
+    for name, (label, unit) in COSTS.items() if with_target else ():
+        yield {"name": f"{name}_to_target", "label": f"{label} to the target", "unit": unit}
+    for name, (label, unit) in COSTS.items():
+        yield {"name": name, "label": label, "unit": unit}
+    if curve:
+        yield {"name": FINAL, "label": f"Final {curve.name}", "unit": curve.unit}
+
+
+def _why_left_out(job: Row) -> str | None:
+    """Why a job is in no mean, in words that follow its name."""
+    if job["state"] == "ended":
+        return None if job["by_round"] else "ended without a round"
+    words = {"failed": "failed", "stopped": "was stopped", "silent": "fell silent"}.get(job["state"], "has not ended")
+    return f"{words} after {job['rounds']} round{'s' * (job['rounds'] != 1)}"
+
+
+def _uncounted(job: Row) -> int:
+    """The nodes that a job's energy leaves out altogether. Jobs that all leave out as many can still be compared."""
+    return int(job["unmeasured_nodes"] + len(job["left_out"]))
+
+
+def _measures(job: Row, target: Target, lacks_nodes: bool) -> dict[str, Measure]:
+    def costs(row: Row) -> dict[str, Measure]:
+        shortfall = INCOMPLETE if row["total_lower_bound"] or lacks_nodes else None
+        return {name: Measure(row[f"total_{name}"], None if name == "seconds" else shortfall) for name in COSTS}
+
+    measures, result, curve = costs(job["by_round"][-1]), job["to_target"], Curve.of(job, target.metric)
+    if result["state"] == "reached":
+        there = costs(next(row for row in job["by_round"] if row["round"] == result["round"]))
+    else:
+        known = result["state"] == "not reached"
+        there = {name: Measure(one.value, NOT_REACHED) if known else Measure(None) for name, one in measures.items()}
+    measures.update({f"{name}_to_target": one for name, one in there.items() if target.value is not None})
+    return {**measures, FINAL: Measure(curve.last if curve else None)}
+
+
+def _case_row(case: Case, names: Sequence[str], measures: dict[str, dict[str, Measure]], is_baseline: bool) -> Row:
+    def repeats(of: Case, name: str) -> list[tuple[int | None, Measure]]:
+        return [(job["seed"], measures[job["job"]][name]) for job in of.jobs if job["job"] in measures]
+
+    figures, baseline = {}, case.baseline if case.baseline is not case else None
+    for name in names:
+        figures[name] = figure = _summary([one for _, one in repeats(case, name)], max(case.planned, len(case.jobs)))
+        own, base = (_counted(repeats(one, name)) if one else [] for one in (case, baseline))
+        figure["difference"] = _difference(own, base, relative=name != FINAL) if own and base else None
+    return {
+        "label": case.label,
+        "keys": case.keys,
+        "jobs": [job["job"] for job in case.jobs],
+        "is_baseline": is_baseline,
+        "baseline": baseline and baseline.label,
+        "figures": figures,
+    }
+
+
+def _counted(repeats: Sequence[tuple[int | None, Measure]]) -> list[tuple[int | None, float]]:
+    """The seeds and values that a mean is of: those that are known exactly, and none if one missed the target."""
+    if any(one.shortfall == NOT_REACHED for _, one in repeats):
+        return []
+    return [(seed, one.value) for seed, one in repeats if one.value is not None and not one.shortfall]
+
+
+def _summary(measures: Sequence[Measure], planned: int) -> Row:
+    """A case's figure, over `n` `of` its repeats. Without a mean it says `why`, and may have a bound: `at_least`."""
+    summary: Row = {"of": planned, **dict.fromkeys(("mean", "low", "high", "at_least", "why"))}
+    if values := [value for _, value in _counted([(None, one) for one in measures])]:
+        return {**summary, "n": len(values), **intervals.estimate(values)._asdict()}
+    bounds = [one.value for one in measures if one.value is not None]
+    if missed := sum(one.shortfall == NOT_REACHED for one in measures):
+        why = f"{missed} of {len(measures)} {NOT_REACHED}" if len(measures) > 1 else "not reached"
+    else:
+        why = "not all measured" if bounds else "unknown" if measures else "no job ended"
+    return {**summary, "n": len(bounds), "at_least": statistics.fmean(bounds) if bounds else None, "why": why}
+
+
+def _difference(own: list[tuple[int | None, float]], base: list[tuple[int | None, float]], relative: bool) -> Row:
+    """A case's mean less its baseline's. It is paired only if both have the same seeds, so that it is always that."""
+    by_seed, base_by_seed = dict(own), dict(base)
+    paired = None not in by_seed and by_seed.keys() == base_by_seed.keys() and len(by_seed) == len(own) == len(base)
+    base_values = [base_by_seed[seed] for seed, _ in own] if paired else [value for _, value in base]
+    found = intervals.difference([value for _, value in own], base_values, paired)
+    whole = statistics.fmean(base_values) if relative else 0
+    percents = [None if one is None or not whole else 100 * one / whole for one in found]
+    named = dict(zip(("percent", "percent_low", "percent_high"), percents, strict=True))
+    return {**found._asdict(), **named, "paired": paired}
+
+
+def _notes(comparison: Row, cases: Sequence[Case]) -> Iterator[str]:
+    """What a reader must know of the figures, in sentences that could stand in a caption."""
+    jobs, figures = comparison["jobs"], [one for case in comparison["cases"] for one in case["figures"].values()]
+    if comparison["target"]:
+        yield f"The target is {comparison['target']['goal']}."
+    if any(one["low"] is not None for one in figures):
+        yield f"Figures are means over repeats, with {intervals.CONFIDENCE:.0%} confidence intervals by Student's t."
+    if ways := {one["difference"]["paired"] for one in figures if (one["difference"] or {}).get("low") is not None}:
+        words = {True: "paired by seed", False: "Welch's, where the seeds differ"}
+        yield f"The interval of a difference is {', or '.join(words[way] for way in sorted(ways, reverse=True))}."
+    if left_out := [f"{job['label']} ({job['job']}) {job['left_out_because']}" for job in jobs if not job["figures"]]:
+        yield f"In no mean: {_listed(left_out)}."
+    short = [one for one in cases if one.planned > len(one.jobs)]
+    if absent := [f"{one.planned - len(one.jobs)} of {one.planned} of {one.label}" for one in short]:
+        yield f"Jobs that have not begun: {_listed(absent)}."
+    if missed := [job["label"] for job in jobs if job["figures"] and job["to_target"]["state"] == "not reached"]:
+        bound = "Such a case has only a lower bound, in which that job counts with all its rounds"
+        yield f"Did not reach the target: {_listed(missed)}. {bound}."
+    ended = [job for job in jobs if job["figures"]]
+    if gaps := [job["label"] for job in ended if job["figures"]["joules"]["shortfall"]]:
+        yield f"In no mean of energy, since some of theirs was not measured: {_listed(gaps)}."
+    if lacking := [job["label"] for job in ended if comparison["metric"] and job["figures"][FINAL]["value"] is None]:
+        yield f"Without a final {comparison['metric']}: {_listed(lacking)}."
+    if restarted := [job["label"] for job in ended if job["restarts"]]:
+        yield f"Restarted, with the work that was repeated in their figures: {_listed(restarted)}."
+    coverages: dict[str, list[str]] = {}
+    for job in ended:
+        coverages.setdefault(job["coverage"], []).append(job["label"])
+    for sentence, labels in coverages.items():
+        yield sentence if len(coverages) == 1 else f"{_listed(labels)}: {sentence}"
+    if silent := max((job["unmeasured_nodes"] for job in ended), default=0):
+        yield f"Energy leaves out nodes that sent no data, up to {silent} in a job."
+    if emulated := [job["label"] for job in jobs if job["emulated"]]:
+        which = "" if len(emulated) == len(jobs) else f" in {_listed(emulated)}"
+        yield f"Boards are emulated{which}: their energy comes from a formula or a table, and is no measurement."
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f"; and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return "; ".join(names[:MOST_NAMED]) + more

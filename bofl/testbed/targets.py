@@ -1,0 +1,185 @@
+"""The time and energy that a job took to bring a metric to a target.
+
+They run from the job's start to the end of the round in which the target has held for so many evaluations in a row.
+The energy is given twice: whole, and as the part above the boards' idle power, which is what CoLExT reports.
+"""
+
+import math
+import re
+from dataclasses import dataclass
+
+from bofl.figures import EVALUATIONS_HELD, reached_at
+from bofl.testbed.store import Row
+
+ACCURACY = "accuracy"  # stands for whichever metric the job's server took for that
+SOURCES = ("server", "evaluate", "train")  # of a metric. A name without one is looked for in this order.
+MOST_HELD, MOST_LISTED = 1000, 12
+# What the words of a metric's name say of it. Apps report a share or a rate either from 0 to 1 or in percent.
+_SHARES = {"accuracy", "acc", "auc", "auroc", "auprc", "f1", "precision", "recall", "iou", "miou", "dice", "map"}
+_RATES = {"error", "err", "wer", "cer"}
+_LOSSES = {"loss", "logloss", "mlogloss", "mse", "rmse", "mae", "nll", "perplexity", "ppl"}
+_SCORES = {"reward", "r2", "bleu", "rouge", "psnr", "ssim", "ndcg"}
+_TARGET = re.compile(r"(?P<sign>[<≤>≥])?=? *(?P<number>[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?) *(?P<percent>%)?", re.I)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the user asked for. With no `value` it only chooses a metric, and with no `metric` it is the job's first."""
+
+    value: float | None = None
+    metric: str | None = None
+    hold: int = EVALUATIONS_HELD
+    falls: bool | None = None  # None if the metric's name is to tell
+    percent: bool = False
+
+    @classmethod
+    def parse(cls, text: str | None, metric: str | None = None, hold: str | int | None = None) -> "Target":
+        """Read a target such as 0.95, 95, 95% or <0.3. Raises ValueError, in words for the user."""
+        held = str(EVALUATIONS_HELD if hold in (None, "") else hold).strip()
+        if not (re.fullmatch("[0-9]{1,4}", held) and 1 <= int(held) <= MOST_HELD):
+            raise ValueError(f"a target must hold for 1 to {MOST_HELD:,} evaluations, not {held[:20]!r}")
+        if not (text := (text or "").strip()):
+            return cls(None, metric or None, int(held))
+        if not (found := _TARGET.fullmatch(text[:100])) or not math.isfinite(value := float(found["number"])):
+            raise ValueError(f"{text[:20]!r} is no target: write a number such as 0.95, 95% or, for a fall, <0.3")
+        falls = found["sign"] in "<≤" if found["sign"] else None
+        return cls(value, metric or None, int(held), falls, bool(found["percent"]))
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One metric of one job, as people read it: a share is in percent, however the app reports it."""
+
+    name: str
+    values: list[float | None]  # by round: None with no evaluation, and NaN for one that gave no number
+    initial: float | None  # the server's evaluation before the first round
+    factor: float  # by which the app's values were multiplied
+
+    @classmethod
+    def of(cls, job: Row, metric: str | None) -> "Curve | None":
+        """The metric of that name in a job from `views.job`, or None if it has none."""
+        names = metric_names(job)
+        wanted = [metric, *(f"{source}/{metric}" for source in SOURCES)] if metric else names
+        if (name := next((one for one in wanted if one in names), None)) is None:
+            return None
+        initial, *values = (_reported(row, name) for row in (job.get("initial") or {}, *job["by_round"]))
+        factor = 100 if _words(name) & _SHARES and not _in_percent(values) and not _falls(name) else 1
+        return cls(name, [value and value * factor for value in values], initial and initial * factor, factor)
+
+    @property
+    def unit(self) -> str:
+        return "%" if _words(self.name) & _SHARES and not _falls(self.name) else ""
+
+    @property
+    def numbers(self) -> list[float]:
+        return [value for value in self.values if value is not None and not math.isnan(value)]
+
+    @property
+    def last(self) -> float | None:
+        """The last evaluation's value. A job that diverged has none, and is not given an earlier one."""
+        value = next((one for one in reversed(self.values) if one is not None), None)
+        return None if value is None or math.isnan(value) else value
+
+    def text(self, value: float) -> str:
+        return f"{value:.5g}{self.unit}"
+
+
+def metric_names(job: Row) -> list[str]:
+    """The metrics that a target can be set for, the likeliest first."""
+    names = dict.fromkeys(name for row in job["by_round"] for name in row.get("metrics") or ())
+
+    def rank(name: str) -> tuple[bool, ...]:
+        source = name.partition("/")[0]
+        return source == "train", not _words(name) & _SHARES, _falls(name) is None, source != "server"
+
+    return [ACCURACY] * any(row["accuracy"] is not None for row in job["by_round"]) + sorted(names, key=rank)
+
+
+def to_target(job: Row, target: Target) -> Row:
+    """How a job from `views.job` fared. `words` says it in a sentence, and `value` and `best` are in `unit`.
+
+    `state` is "reached", "not reached", "no metric", "refused" for a target that makes no sense for the metric, or
+    None if no value was asked for. With `lower_bound`, the energies leave out a gap or a board.
+    """
+    result: Row = dict.fromkeys(("state", "value", "falls", "best", "goal", "words", "round", "seconds", "joules"))
+    result.update(joules_above_idle=None, metric=target.metric, unit="", hold=target.hold, lower_bound=False)
+    if (curve := Curve.of(job, target.metric)) is None:
+        asked = target.metric or target.value is not None
+        return {**result, "state": "no metric", "words": _no_metric(job, target.metric)} if asked else result
+    result.update(metric=curve.name, unit=curve.unit, falls=_falls(curve.name))
+    if target.value is None:
+        return result
+    try:
+        value, falls = _resolved(target, target.value, curve)
+    except ValueError as error:
+        return {**result, "state": "refused", "words": str(error)}
+    best = (min if falls else max)(curve.numbers, default=None)
+    held = "once" if target.hold == 1 else f"for {target.hold} evaluations in a row"
+    goal = f"{curve.name} at {curve.text(value)} or {'less' if falls else 'more'} {held}"
+    result.update(value=value, falls=falls, best=best, goal=goal)
+    # Rounded, since 100 * 0.57 falls just short of 57.
+    index = reached_at([one and float(f"{one:.12g}") for one in curve.values], value, target.hold, falls)
+    if index is None:
+        words = f"Not reached: {goal}." + ("" if best is None else f" The best was {curve.text(best)}.")
+        return {**result, "state": "not reached", "words": words}
+    row = job["by_round"][index]
+    result.update({name: row[f"total_{name}"] for name in ("seconds", "joules", "joules_above_idle")})
+    result["lower_bound"] = bool(row.get("total_lower_bound") or job["unmeasured_nodes"] or job["left_out"])
+    whole, above = (_joules_text(result[name], result["lower_bound"]) for name in ("joules", "joules_above_idle"))
+    words = f"Reached in round {row['round']}: {goal}. It took {result['seconds']:,.0f} s. "
+    words += f"The whole energy was {whole}, and that above idle power {above}."
+    return {**result, "state": "reached", "round": row["round"], "words": words}
+
+
+def _resolved(target: Target, value: float, curve: Curve) -> tuple[float, bool]:
+    """The target in the curve's unit, and whether the metric must fall to it."""
+    name, words = curve.name, _words(curve.name)
+    typed = f"{value:g}{'%' * target.percent}"
+    if (falls := _falls(name) if target.falls is None else target.falls) is None:
+        raise ValueError(f"The name {name} does not say which way is better: write the target as >{typed} or <{typed}.")
+    if curve.unit:
+        if not 0 < value <= 100:
+            raise ValueError(f"{typed} is no target for {name}: give a share such as 0.95, or a percentage up to 100.")
+        return float(f"{100 * value:.12g}") if value <= 1 and not target.percent else value, falls
+    if target.percent and words & _LOSSES:
+        raise ValueError(f"{typed} is no target for {name}, which is no percentage.")
+    if value < 0 and target.falls is None and falls:
+        raise ValueError(f"{typed} is no target for {name}. If that can fall below 0, write <{typed}.")
+    as_percent = target.percent or (words & _RATES and not words & _LOSSES and value > 1)
+    return float(f"{value / 100:.12g}") if as_percent and not _in_percent(curve.values) else value, falls
+
+
+def _no_metric(job: Row, metric: str | None) -> str:
+    if not (names := metric_names(job)):
+        return "The job has reported no metric."
+    more = f" and {len(names) - MOST_LISTED} more" if len(names) > MOST_LISTED else ""
+    return f"The job has no metric {metric!r}. It has {', '.join(names[:MOST_LISTED])}{more}."
+
+
+def _reported(row: Row, name: str) -> float | None:
+    """A round's value of a metric. The collector keeps NaN and infinity as a name without a value."""
+    if name == ACCURACY:
+        return row.get("accuracy")
+    if name not in (metrics := row.get("metrics") or {}):
+        return None
+    return math.nan if metrics[name] is None else float(metrics[name])
+
+
+def _in_percent(values: list[float | None]) -> bool:
+    return any(value is not None and value > 1.001 for value in values)  # a weighted mean of ones may round up
+
+
+def _words(name: str) -> set[str]:
+    """The words of a name such as evaluate/valF1 or acc5, with and without their digits."""
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return {*re.findall("[a-z]+", spaced), *re.findall("[a-z]+[0-9]+", spaced), *re.findall("[a-z]+", name.lower())}
+
+
+def _falls(name: str) -> bool | None:
+    """Whether less is better, or None if the name does not say. A dice_loss is a loss."""
+    words = _words(name)
+    return True if words & (_LOSSES | _RATES) else False if words & (_SHARES | _SCORES) else None
+
+
+def _joules_text(joules: float | None, lower_bound: bool) -> str:
+    return "unknown" if joules is None else f"{'at least ' * lower_bound}{joules:,.0f} J"
