@@ -48,7 +48,9 @@ VIEWS: dict[str, Callable[[Connection, QueryParams], Any]] = {
 }
 
 
-def make_app(engine: Engine, token: str | None, about: dict[str, object]) -> Starlette:
+def make_app(
+    engine: Engine, token: str | None, about: dict[str, object], problem: Callable[[], str | None] = lambda: None
+) -> Starlette:
     """The web app. With no `token` it answers only to loopback's names, so that no site can reach it under its own."""
 
     def route(path: str, media_type: str, answer: Callable[[Connection, QueryParams], bytes]) -> Route:
@@ -73,7 +75,7 @@ def make_app(engine: Engine, token: str | None, about: dict[str, object]) -> Sta
 
     routes = [
         *map(api, VIEWS),
-        Route("/api/about", lambda _: JSONResponse(about)),
+        Route("/api/about", lambda _: JSONResponse({**about, "problem": problem()})),
         route("/metrics", "text/plain; version=0.0.4", lambda connection, _: exposition(connection)),
         Mount("/", StaticFiles(packages=STATIC_FOLDERS, html=True)),
     ]
