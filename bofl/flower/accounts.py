@@ -3,7 +3,8 @@
 A board's energy is what its agent counted, and its idle power for the rest of the job. The job at a baseline differs
 in three ways. Each handler's work takes what the node says that it would. Each round ends when its last reply would
 then have come, and every board, chosen or not, idles that much less or more. And no board searches. All else, such as
-start-up, transfer and aggregation, is the same in both jobs.
+start-up, transfer and aggregation, is the same in both jobs. So are a server's outage and the round that it repeats,
+but a pause between a stop and a resumption is no part of the job.
 """
 
 from __future__ import annotations
@@ -49,7 +50,7 @@ class _Work(NamedTuple):
 
 @dataclass(eq=False)
 class _Board:
-    """All that one board reported. Its nodes, be they side by side or one that restarted, read the same count."""
+    """All that one board reported. Its nodes, be they side by side or one that restarted, name the same board."""
 
     node: Node  # the latest
     works: list[_Work] = field(default_factory=list)
@@ -72,19 +73,19 @@ class _Board:
             if not (counts := work.readings.counts):
                 pending.append(work)
                 continue
-            if counts[0].name != name:
+            if (counts[0].name, work.round.spell) != name:
                 yield from ((one, one.seconds) for one in pending)
-            pending, name = [], counts[-1].name
-            counted = counts[-1].seconds - counts[0].seconds if counts[0].name == name else 0.0
+            pending, name = [], (counts[-1].name, work.round.spell)
+            counted = counts[-1].seconds - counts[0].seconds if counts[0].name == counts[-1].name else 0.0
             yield work, min(work.seconds, max(0.0, work.readings.handler_seconds - counted))
         yield from ((one, one.seconds) for one in pending)
 
     def counted(self, most_seconds: float) -> EnergyCount | None:
         """What the running counts rose by during the job. None if that cannot be true."""
-        by_name: dict[str, list[EnergyCount]] = defaultdict(list)
+        by_name: dict[tuple[str, int], list[EnergyCount]] = defaultdict(list)
         for work in self.works:
             for count in work.readings.counts:
-                by_name[count.name].append(count)
+                by_name[count.name, work.round.spell].append(count)
         ends = [(min(counts), max(counts)) for counts in by_name.values()]
         seconds, joules, search = (
             sum(getattr(last, name) - getattr(first, name) for first, last in ends) for name in EnergyCount._fields[1:]
@@ -154,18 +155,22 @@ class JobAccounts:
             covers={board.node: board.covers for board in boards if board.node in energies},
             unmeasured=unmeasured,
             known_shares=known,
+            pauses=len({one.spell for one in self._ended}) - 1,
         )
 
     def _boards(self) -> tuple[list[_Board], list[Node]]:
         """The boards that reported, and the nodes that never did."""
-        names: dict[Node, list[str]] = defaultdict(list)  # of all its counts, since its first report may have none
+        # A reboot begins a new count, and a node of the last release names no board: either name shows it.
+        names: dict[Node, set[str]] = defaultdict(set)
         for work in self._works:
-            names[work.row.node] += [count.name for count in work.readings.counts]
+            names[work.row.node].update(
+                filter(None, [work.readings.board, *(one.name for one in work.readings.counts)])
+            )
         by_node: dict[Node, _Board] = {}
-        by_count: dict[str, _Board] = {}
+        by_name: dict[str, _Board] = {}
         for node, own in names.items():
-            by_node[node] = next((by_count[name] for name in own if name in by_count), None) or _Board(node)
-            by_count.update(dict.fromkeys(own, by_node[node]))
+            by_node[node] = next((by_name[name] for name in sorted(own) if name in by_name), None) or _Board(node)
+            by_name.update(dict.fromkeys(own, by_node[node]))
         for work in self._works:
             board = by_node[work.row.node]
             board.node = work.row.node

@@ -51,6 +51,10 @@ class StepTimer:
         fleet.on_row = self._write_message
         atexit.register(self._at_exit)
 
+    def resume(self, round_: int, began_at: float | None) -> None:
+        """A restarted job goes on after this round. With `began_at`, on the wall clock, its evaluation is still due."""
+        self._last_round, self._round = round_, None if began_at is None else (round_, began_at)
+
     def timed(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap a step, whose first argument is the round. `step` is one of STEPS, or "server_evaluate"."""
 

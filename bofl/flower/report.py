@@ -48,6 +48,8 @@ class NodeRound:
     download_bytes: int | None = None  # the payload of the message, and of its reply
     upload_bytes: int | None = None
     covers: str | None = None  # what `joules` and its estimates cover, such as "board" or "package+card"
+    codec: str | None = None  # "int8" or "topk", if the update came compressed
+    board: str | None = None  # the same whenever the node restarts, which gives it a new id
 
     @property
     def met(self) -> bool:
@@ -76,12 +78,13 @@ class JobFigures:
     covers: Mapping[Node, str | None] = field(default_factory=dict)  # what each of those energies covers
     unmeasured: Sequence[Node] = ()  # their energy is unknown
     known_shares: Mapping[str, float] = field(default_factory=dict)  # of the training, with a figure for each baseline
+    pauses: int = 0  # between a stop and a resumption, which are no part of the job
 
     def of(self, node: Node) -> JobFigures:
-        """The same for one node."""
+        """The same for one node. A board's energy is under the latest of its nodes alone."""
         own = {name: getattr(self, name) for name in ("energies", "metered_joules", "covers")}
         own = {name: {node: by_node[node]} if node in by_node else {} for name, by_node in own.items()}
-        return dataclasses.replace(self, unmeasured=[] if node in self.energies else [node], **own)
+        return dataclasses.replace(self, unmeasured=[node] if node in self.unmeasured else [], **own)
 
     @property
     def coverage(self) -> Coverage:
@@ -95,6 +98,8 @@ class JobFigures:
             parts.append(
                 f"it leaves out {len(self.unmeasured)} of {nodes} nodes, whose energy or idle power is unknown"
             )
+        if self.pauses:
+            parts.append(f"it leaves out the {'pause' if self.pauses == 1 else 'pauses'} in which the job was stopped")
         for baseline, share in self.known_shares.items() if self.energies else ():
             if (percent := round(100 * share)) < 100:
                 parts.append(f"{percent}% of the training has a figure for {_BASELINES_IN_WORDS[baseline]}")

@@ -40,6 +40,7 @@ class ServerRound:
     enforced: bool = False  # later replies are left out
     sent_at: float = 0.0
     seconds: float | None = None  # that the server waited; None while it still does
+    spell: int = 0  # one less for each time since that the job was stopped, and later resumed
     given_time: set[Node] = field(default_factory=set)
     exempt: set[Node] = field(default_factory=set)  # still being timed, so the deadline is not theirs
     download_bytes: dict[Node, int] = field(default_factory=dict)
@@ -56,6 +57,7 @@ class ServerRound:
 
     def new_row(self, node: Node, outcome: Outcome, **figures: Any) -> NodeRound:
         deadline, sent = None if node in self.exempt else self.deadline, self.download_bytes.get(node)
+        figures["board"] = self.readings[node].board if node in self.readings else None
         row = NodeRound(self.number, node, outcome, deadline, due_seconds=deadline, download_bytes=sent, **figures)
         self.rows[node] = row
         return row

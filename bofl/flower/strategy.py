@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import logging
 import os
-from typing import Any, Callable, Iterable
+from typing import Any, Callable, ContextManager, Iterable
 
 from bofl.flower import guarantees
+from bofl.flower.checkpoint import steps
+from bofl.flower.checkpoint.job import JobCheckpoints
+from bofl.flower.checkpoint.series import JobSeries, shared_series
 from bofl.flower.deadlines import Deadline
 from bofl.flower.fleet import Fleet
 from bofl.flower.recording import STEPS, RunningTotal, StepTimer
@@ -43,6 +47,7 @@ class Paced:
         select: "energy" chooses each round's nodes and its deadline, for the least energy of the whole fleet. Or else
             a function that takes a list of `Candidate`s and the strategy's count, and returns those to train.
         compress: How nodes shrink their updates: "int8", "topk", or "auto" to pick for each node.
+        checkpoint: A folder in which each round is saved. A job that is started again goes on from there.
     """
 
     def __init__(
@@ -55,12 +60,17 @@ class Paced:
         policy: str | None = None,
         select: Select = None,
         compress: str | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(strategy, type) or not (hasattr(strategy, "configure_fit") or hasattr(strategy, "start")):
             raise TypeError(f"Paced needs a Flower strategy object, such as FedAvg(), not {strategy!r}")
         self.strategy = strategy
         timing = {"deadline": deadline, "slack": slack, "stragglers": stragglers}
-        self._options = _overridden({**timing, "policy": policy, "select": select, "compress": compress})
+        features = {"policy": policy, "select": select, "compress": compress, "checkpoint": checkpoint}
+        self._options = _overridden({**timing, **features})
+        folder = self._options.pop("checkpoint")
+        self._series = None if folder is None else JobSeries(folder) if folder is checkpoint else shared_series(folder)
+        self._checkpoints: JobCheckpoints | None = None  # of an older strategy's job
         self._refuse_selection_under_privacy(strategy)
         self._fleet = Fleet(**self._options)
         self._training, self._evaluation = (PacedProxies(self._fleet, stage) for stage in (TRAIN, EVALUATE))
@@ -103,49 +113,75 @@ class Paced:
         with contextlib.ExitStack() as stack:
             inbox = stack.enter_context(contextlib.closing(Inbox(grid)))
             rounds, wait_for_all = call.arguments.get("num_rounds"), self._keep_guarantees(self.strategy)
-            paced_grid = PacedGrid(grid, inbox, self._fleet, rounds, wait_for_all)
+            job = self._series and self._series.open_for_start(
+                self.strategy, self._fleet, self._options, call.arguments
+            )
+            if job:
+                stack.callback(job.close)
+            paced_grid = PacedGrid(grid, inbox, self._fleet, rounds, wait_for_all, job.rounds_done if job else 0)
             for wrapper in guarantees.noise_wrappers(self.strategy):
                 aggregate = guarantees.with_noise_for_replies(wrapper.aggregate_train, wrapper, self._fleet)
                 stack.enter_context(replacing(wrapper, {"aggregate_train": aggregate}))
             if timer := self._new_timer():
-                if call.arguments.get("evaluate_fn"):
-                    call.arguments["evaluate_fn"] = timer.timed("server_evaluate", call.arguments["evaluate_fn"])
                 stack.push(lambda error_type, *_: timer.close("failed" if error_type else "ended"))
-                own = {step: getattr(self.strategy, step) for step in STEPS if hasattr(self.strategy, step)}
-                stack.enter_context(replacing(self.strategy, {step: timer.timed(step, own[step]) for step in own}))
+                stack.enter_context(self._wrapping_steps(timer.timed, call.arguments))
+            if job:  # outermost, so that the timer sees no round a second time
+                job.begin(timer)
+                stack.enter_context(self._wrapping_steps(functools.partial(steps.message_step, job), call.arguments))
             outer_grid = SelectingGrid(paced_grid, self._fleet) if self._options["select"] else paced_grid
             result = self.strategy.start(outer_grid, *call.args[1:], **call.kwargs)
             paced_grid.last_look()
+            if job:
+                job.finish()
         _log_savings(self._fleet.report.total, "BoFL: ")
         return result
+
+    def _wrapping_steps(self, wrap: Callable[..., Any], arguments: dict[str, Any]) -> ContextManager[None]:
+        """Wrap the strategy's steps, and the `evaluate_fn` among the arguments of its `start`."""
+        if arguments.get("evaluate_fn"):
+            arguments["evaluate_fn"] = wrap("server_evaluate", arguments["evaluate_fn"])
+        own = {step: getattr(self.strategy, step) for step in STEPS if hasattr(self.strategy, step)}
+        return replacing(self.strategy, {step: wrap(step, own[step]) for step in own})
 
     def configure_train(self, *_: Any, **__: Any) -> Any:
         raise TypeError("Paced must be the outermost strategy and be run by start(): Paced(Wrapper(FedAvg()), ...)")
 
     # The older kind. A server of the user's own may pass these more than Flower's does.
 
+    def initialize_parameters(self, *args: Any, **kwargs: Any) -> Any:
+        parameters = self.strategy.initialize_parameters(*args, **kwargs)
+        if self._series is None:
+            return parameters
+        job = self._checkpoints = self._series.open_for_server(self, self._fleet, self._options, parameters)
+        self._timer = self._timer or self._new_timer()
+        job.begin(self._timer)
+        return job.model or parameters
+
     def configure_fit(self, *args: Any, **kwargs: Any) -> Any:
+        if self._series and not self._checkpoints:
+            self._series = None
+            _log.warning("BoFL saves no checkpoint, since the server did not ask for initialize_parameters")
         number, server = argument(args, kwargs, 0, "server_round"), calling_server()
         self._refuse_selection_under_privacy(getattr(server, "strategy", None))
         with contextlib.ExitStack() as stack:
             if self._options["select"]:
                 stack.enter_context(selecting(argument(args, kwargs, 2, "client_manager"), self._fleet, number))
-            pairs = self._timed("configure_train", self.strategy.configure_fit)(*args, **kwargs)
+            pairs = self._step("configure_train", self.strategy.configure_fit)(*args, **kwargs)
         if not _are_pairs(pairs):
             return pairs
         wait_for_all = self._keep_guarantees(self.strategy, getattr(server, "strategy", None))
         return self._training.send(number, pairs, server, wait_for_all)
 
     def aggregate_fit(self, *args: Any, **kwargs: Any) -> Any:
-        self._training.receive(argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or [])
-        aggregate = self._timed("aggregate_train", self.strategy.aggregate_fit)
+        self._training.receive(*_replies(args, kwargs))
+        aggregate = self._step("aggregate_train", self.strategy.aggregate_fit)
         return guarantees.with_noise_for_replies(aggregate, self.strategy, self._fleet)(*args, **kwargs)
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        return self._timed("server_evaluate", self.strategy.evaluate)(*args, **kwargs)
+        return self._step("server_evaluate", self.strategy.evaluate)(*args, **kwargs)
 
     def configure_evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        pairs = self._timed("configure_evaluate", self.strategy.configure_evaluate)(*args, **kwargs)
+        pairs = self._step("configure_evaluate", self.strategy.configure_evaluate)(*args, **kwargs)
         if not pairs:
             self._end_round()
         if not _are_pairs(pairs):
@@ -153,15 +189,15 @@ class Paced:
         return self._evaluation.send(argument(args, kwargs, 0, "server_round"), pairs, calling_server(), True)
 
     def aggregate_evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        self._evaluation.receive(
-            argument(args, kwargs, 1, "results") or [], argument(args, kwargs, 2, "failures") or []
-        )
-        result = self._timed("aggregate_evaluate", self.strategy.aggregate_evaluate)(*args, **kwargs)
+        self._evaluation.receive(*_replies(args, kwargs))
+        result = self._step("aggregate_evaluate", self.strategy.aggregate_evaluate)(*args, **kwargs)
         self._end_round()
         return result
 
     def _end_round(self) -> None:
         """Nothing tells an older strategy that the job has ended, so the log gets the savings after each round."""
+        if self._checkpoints and self._checkpoints.resuming:
+            return
         if self._timer:
             self._timer.end_round()
         _log_savings(self._total.if_due(), "BoFL: so far, ")
@@ -182,9 +218,11 @@ class Paced:
             _log.warning("BoFL paces nodes to the deadline, but leaves no late reply out: %s", why)
         return why is not None
 
-    def _timed(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _step(self, step: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A step of an older strategy, under the timer and the checkpoints."""
         self._timer = self._timer or self._new_timer()
-        return self._timer.timed(step, function) if self._timer else function
+        timed = self._timer.timed(step, function) if self._timer else function
+        return steps.older_step(self._checkpoints, step, timed) if self._checkpoints else timed
 
     def _new_timer(self) -> StepTimer | None:
         if self._collector is None:
@@ -204,6 +242,12 @@ class Paced:
 def _log_savings(total: Totals | None, opening: str) -> None:
     if total is not None and total.joules is not None:
         _log.info("%s%s", opening, total)
+
+
+def _replies(args: Any, kwargs: Any) -> list[Any]:
+    """An aggregation's own lists of results and of failures, in which a reply may have to change sides."""
+    both = (argument(args, kwargs, 1, "results"), argument(args, kwargs, 2, "failures"))
+    return [[] if one is None else one for one in both]
 
 
 def _are_pairs(pairs: Any) -> bool:

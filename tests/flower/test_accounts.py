@@ -4,13 +4,16 @@ The baseline jobs know nothing of BoFL, and every job's true energy is the integ
 """
 
 import csv
+import json
 import pickle
 import random
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 
 import pytest
 
 from bofl.flower import messages
+from bofl.flower.checkpoint import past_rounds
 from bofl.flower.fleet import Fleet
 
 SPEEDS = {"top": (1.0, 1.0), "governors": (1.06, 0.85)}  # time and power above idle, as shares of top clocks'
@@ -58,10 +61,12 @@ class Board:
         return report and messages.encode(report), returned_at + self.upload(number) if report else 1e9, joules
 
 
-def simulate(boards, mode, rounds=20, chosen=None, deadline=None, period=None, node_id=lambda node, number: node):
+def simulate(
+    boards, mode, rounds=20, chosen=None, deadline=None, period=None, node_id=lambda node, _: node, fleet=None
+):
     """The job's true joules, its training's, its seconds, and the report if it was paced."""
     boards, draw = [replace(board, loads=[]) for board in boards], random.Random(0)
-    fleet, now, trained = Fleet(deadline or "auto"), 0.0, 0.0
+    fleet, now, trained = fleet or Fleet(deadline or "auto"), 0.0, 0.0
     for number in range(1, rounds + 1):
         for stage in ("train", "evaluate")[: 1 if period else 2]:
             nodes, texts = draw.sample(range(len(boards)), chosen or len(boards)), [None] * len(boards)
@@ -105,6 +110,10 @@ def restarted(report, number):
     return replace(report, counts=[(f"{name} {number > 7}", *rest) for name, *rest in report.counts])
 
 
+def rebooted(report, number):
+    return replace(restarted(report, number), board="the second")
+
+
 NO_ENERGY = {"joules": None, "top_joules": None, "governors_joules": None}
 NO_GOVERNORS = {"governors_joules": None, "governors_seconds": None}
 FIXED = [replace(board, edit=in_rounds(range(99), fixed_schedule=True)) for board in fleet_of()]
@@ -113,6 +122,7 @@ FIXED = [replace(board, edit=in_rounds(range(99), fixed_schedule=True)) for boar
 JOBS = {
     "every node": (fleet_of(), {}, 0.1),
     "half of the nodes in each round": (fleet_of(), {"chosen": 2}, 0.1),
+    "boards that wait for many rounds": (fleet_of(), {"chosen": 1, "rounds": 8}, 0.5),
     "a deadline that makes rounds longer": (fleet_of(), {"deadline": 70}, 0.1),
     "a deadline that the governors miss": (fleet_of(), {"deadline": 46}, 0.1),
     "late replies": (fleet_of(upload=lambda number: 1 if number % 7 else 12), {"deadline": 50}, 0.1),
@@ -124,6 +134,11 @@ JOBS = {
     "rounds before the governors were measured": (fleet_of(edit=in_rounds({1, 2, 3}, **NO_GOVERNORS)), {}, 0.5),
     "a node of the last release": (fleet_of(edit=in_rounds(range(99), **NO_GOVERNORS, counts=())), {}, 2),
     "an agent that restarts": (fleet_of(edit=restarted), {}, 0.1),
+    "a board that reboots, with a new id and a new count": (
+        fleet_of(edit=rebooted),
+        {"node_id": lambda n, number: n + 9 * (n == 1 and number > 7)},
+        0.1,
+    ),
     "a node that restarts under a new id": (
         fleet_of(),
         {"node_id": lambda n, number: n + 9 * (n == 1 and number > 7)},
@@ -143,6 +158,34 @@ def test_both_savings_are_those_against_the_same_job_run_at_each_baseline(boards
         [one[2] for one in baselines], rel=0.01
     )
     assert (total.nodes, total.unmeasured_nodes) == (4, 0)
+
+
+@pytest.mark.parametrize("away", ["restarted", "stopped for days", "resumed by the launcher", "its clock set back"])
+def test_the_figures_of_a_job_whose_server_comes_back_with_another_clock(away, monkeypatch):
+    """The boards' counts run on through a pause, in which they do other work."""
+    pause = {"stopped for days": 3e5, "resumed by the launcher": 100}.get(away, 0)
+
+    def after_the_pause(report, number):
+        more = pause * (number > 10)
+        counts = [(name, at + more, joules + 30 * more, search) for name, at, joules, search in report.counts]
+        return replace(report, counts=counts)
+
+    def clocks(monotonic, wall):
+        monkeypatch.setattr(past_rounds, "time", SimpleNamespace(monotonic=lambda: monotonic, time=lambda: wall))
+
+    boards = [replace(board, edit=after_the_pause) for board in fleet_of()]
+    joules, _, seconds, _ = simulate(boards, "paced", fleet=(first := Fleet()))
+    saved_at, second, blobs = first.rounds[20].sent_at - 5, Fleet(), {}
+    clocks(saved_at, 1e9)
+    saved = json.dumps(past_rounds.PastRounds(first.rounds[:20]).save(blobs))
+    clocks(-7e5, 1e9 + 5 + pause - 3600 * (away == "its clock set back"))
+    monkeypatch.setenv("BOFL_RESUMED_AT", str(1e9 + (90 if away == "resumed by the launcher" else -90)))
+    past_rounds.PastRounds(second.rounds).restore(json.loads(saved), blobs)
+    second.rounds += [replace(one, sent_at=one.sent_at - saved_at - 5 - 7e5) for one in first.rounds[20:]]
+    total, paused = second.report.total, away != "restarted"
+    assert total.job_seconds == pytest.approx(seconds - 5 * paused)
+    assert (total.job_joules, total.nodes) == (pytest.approx(joules, rel=0.01), 4)
+    assert total.note == ("it leaves out the pause in which the job was stopped" if paused else None)
 
 
 def impossible(report, number):
