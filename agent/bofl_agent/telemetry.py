@@ -22,6 +22,7 @@ from bofl_sysfs import Device
 
 LAST_PUSH_SECONDS = 2.0
 ROUNDS_BETWEEN_FRONTS, MOST_POINTS = 10, 500  # once the search is over
+_FACTS = ("power_mode", "software")
 _NOT_SAMPLED = "the board is no longer sampled: see the log, and restart the agent"
 
 
@@ -37,6 +38,8 @@ class Telemetry:
         about["machine"] = uuid.uuid5(uuid.UUID(boot_id), str(state_dir.resolve())).hex
         self._sender = Sender(self._spool, self._relay.exchange, about, time.monotonic)
         self._writer = ThreadPoolExecutor(max_workers=1, thread_name_prefix="spool")
+        self._device, self._facts = device, dict[str, str | None]()
+        self._writer.submit(self._describe)
         self._monitor = Monitor(device, config.sample_seconds, self._spool.append)
         self.follow = self._monitor.follow  # names the client whose memory is sampled
         self._sender.start()
@@ -51,6 +54,8 @@ class Telemetry:
         self._monitor.lag_seconds = seconds
 
     def record(self, kind: str, fields: dict[str, Any]) -> None:
+        if kind == "training":
+            self._writer.submit(self._describe)
         self._writer.submit(self._spool.append, {"kind": kind, "at": time.monotonic(), **fields})
 
     def record_front(self, task: Task, phase_before: str | None) -> None:
@@ -82,6 +87,15 @@ class Telemetry:
 
     def close(self) -> None:
         self._monitor.stop()
+        self.record("stop", {})
         self._writer.shutdown()
         self._sender.stop(LAST_PUSH_SECONDS)
         self._relay.stop()
+
+    def _describe(self) -> None:
+        """Report the power mode and the software, if they are new."""
+        told = self._device.facts()
+        facts = {name: protocol.plain_text(told.get(name) or "")[: protocol.LONGEST_NAME] or None for name in _FACTS}
+        if facts != self._facts:
+            self._facts = facts
+            self._spool.append({"kind": "about", "at": time.monotonic(), **facts})

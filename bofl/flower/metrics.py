@@ -1,16 +1,58 @@
-"""Finds accuracy, loss and the count of examples among metrics that each app names as it likes."""
+"""An app's metrics: makes them fit to be stored, and finds the usual ones, which each app names as it likes."""
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import math
 import numbers
 import re
-from typing import Any, Mapping
+from typing import Any, Iterator, Mapping
 
 from bofl import protocol
+from bofl.telemetry import LONGEST_METRIC_TEXT, MOST_METRICS
 
+_DEEPEST = 3  # levels of lists; a confusion matrix has two
 _WORDS = {"accuracy": {"accuracy", "acc"}, "loss": {"loss"}, "examples": {"examples"}}
 _HELD_OUT = {"test", "val", "valid", "validation", "eval"}
 _OTHER_STATISTICS = {"std", "stdev", "stddev", "var", "variance", "min", "max", "best", "worst"}
+
+
+def storable(metrics: Mapping[str, Any]) -> tuple[dict[str, float | str], bool]:
+    """The metrics as JSON can hold them, and whether there were more than MOST_METRICS.
+
+    A list's items are named as in "recall[3]", and come last. What is not finite is the text "nan", "inf" or "-inf".
+    """
+    lists_last = sorted(metrics.items(), key=lambda pair: _items(pair[1]) is not None)
+    flat = (pair for name, value in lists_last for pair in _flattened(_short(name), value))
+    kept = dict(itertools.islice(flat, MOST_METRICS))
+    return kept, next(flat, None) is not None
+
+
+def _flattened(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, float | str]]:
+    if (items := _items(value)) is not None:
+        for key, item in items if depth < _DEEPEST else ():
+            yield from _flattened(_short(f"{name}[{key}]"), item, depth + 1)
+    elif isinstance(value, str):
+        yield name, _short(value) if value else ""
+    elif not isinstance(value, bytes):
+        with contextlib.suppress(Exception):  # any object may come, and a tensor of one element is a number too
+            number = float(value)
+            yield name, number if math.isfinite(number) else str(number)
+
+
+def _items(value: Any) -> Iterator[tuple[Any, Any]] | None:
+    """What a list, an array or a mapping holds. None for anything else."""
+    if isinstance(value, Mapping):
+        return iter(value.items())
+    return enumerate(value) if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) else None
+
+
+def _short(text: object) -> str:
+    """Printable text within the limit. It keeps both ends, since long names tend to differ in their last words."""
+    whole, half = str(text), LONGEST_METRIC_TEXT // 2
+    cut = whole if len(whole) <= LONGEST_METRIC_TEXT else f"{whole[: half - 3]}...{whole[-half:]}"
+    return protocol.plain_text(cut) or "?"
 
 
 def find(metrics: Mapping[str, Any], kind: str) -> float | None:

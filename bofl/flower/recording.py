@@ -1,17 +1,21 @@
-"""Gives the job's recorder a strategy's steps, each message's and each round's outcome, and the job's savings."""
+"""Gives the job's recorder a strategy's steps and metrics, each message's and round's outcome, and the savings."""
 
 from __future__ import annotations
 
 import atexit
 import logging
+import signal
+import sys
 import time
-from typing import TYPE_CHECKING, Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Iterator, Mapping
 
 from bofl.flower import metrics
 from bofl.flower.accounts import JobAccounts
 from bofl.flower.fleet import Fleet
+from bofl.flower.records import has_content, reply_metrics, result_metrics
 from bofl.flower.report import FleetReport, NodeRound, Totals
 from bofl.flower.wrapping import argument
+from bofl.telemetry import MOST_METRICS
 
 if TYPE_CHECKING:
     from bofl.telemetry.recorder import JobRecorder
@@ -48,6 +52,7 @@ class StepTimer:
         self._round: tuple[int, float] | None = None  # and when it began
         self._accuracies: dict[str, float | None] = {}
         self._configured_at, self._last_round, self._total = 0.0, 0, RunningTotal(fleet)
+        self._said_too_many, self._on_signal = False, signal.getsignal(signal.SIGTERM)
         fleet.on_row = self._write_message
         atexit.register(self._at_exit)
 
@@ -66,11 +71,14 @@ class StepTimer:
                 self._round = (round_, began_at)
             elif verb == "aggregate":
                 self._recorder.write("step", began_at, round=round_, name=stage, seconds=began_at - self._configured_at)
+                for node, own in _replies_metrics(args, kwargs):
+                    self._recorder.write("reply", round=round_, stage=stage, node=node, metrics=self._storable(own))
             result = function(*args, **kwargs)
-            found = result[-1] if isinstance(result, tuple) and result else result
-            accuracy = metrics.find(found, "accuracy") if stage == "evaluate" and isinstance(found, Mapping) else None
+            found = {} if verb == "configure" else _results_metrics(result, has_loss=stage == "evaluate")
+            accuracy = metrics.find(found, "accuracy") if stage == "evaluate" else None
             self._accuracies[step], now = accuracy, time.time()
-            self._recorder.write("step", now, round=round_, name=step, seconds=now - began_at, accuracy=accuracy)
+            figures = {"seconds": now - began_at, "accuracy": accuracy, "metrics": self._storable(found)}
+            self._recorder.write("step", now, round=round_, name=step, **figures)
             if verb == "configure":
                 self._configured_at = now
             return result
@@ -83,6 +91,9 @@ class StepTimer:
             (round_, began_at), self._round = self._round, None
             rows = [row for row in self._fleet.last_rows if row.round == round_]
             judged = [row.past_deadline for row in rows if row.past_deadline is not None]
+            for row in rows:  # only the whole round tells whether a reply that was used came after it was due
+                if row.met and row.past_deadline:
+                    self._write_message("train", row, late=True)
             known = (accuracies.get(step) for step in ("server_evaluate", "aggregate_evaluate"))
             self._recorder.write(
                 "round",
@@ -98,7 +109,16 @@ class StepTimer:
             if total := self._total.if_due():
                 self._write_totals(total)
 
-    def close(self, outcome: str) -> None:
+    def exit(self, _: object, error: BaseException | None, __: object = None) -> None:
+        """Close, as the exit of a `with` block. Ctrl-C, and Flower's handler of a signal, raise what is no failure."""
+        if error is None:
+            self.close("ended")
+        elif isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and not error.code):
+            self.close("stopped")
+        else:
+            self.close("failed", f"{type(error).__name__}: {error}")
+
+    def close(self, outcome: str, reason: str | None = None) -> None:
         atexit.unregister(self._at_exit)
         if outcome == "ended":
             self.end_round()
@@ -106,20 +126,53 @@ class StepTimer:
         if rows:
             self._write_totals(rows.total)
         if outcome == "ended" and rows and not any(row.met for row in rows):
-            _log.error("%s", self._fleet.why_no_update(time.monotonic()))
-            outcome = "failed"
+            outcome, reason = "failed", self._fleet.why_no_update(time.monotonic())
+            _log.error("%s", reason)
         self._fleet.job = self._fleet.on_row = None
-        self._recorder.close(outcome)
+        self._recorder.close(outcome, reason)
 
-    def _write_message(self, stage: str, row: NodeRound) -> None:
+    def _storable(self, found: Mapping[str, Any]) -> dict[str, float | str]:
+        kept, too_many = metrics.storable(found)
+        if too_many and not self._said_too_many:
+            self._said_too_many = True
+            _log.warning("BoFL records only the first %d values of one reply's or evaluation's metrics", MOST_METRICS)
+        return kept
+
+    def _write_message(self, stage: str, row: NodeRound, late: bool = False) -> None:
         figures = {
             name: getattr(row, name) for name in ("round", "outcome", "seconds", "download_bytes", "upload_bytes")
         }
+        figures.update(
+            reason=None if row.met else row.reason, late=late or row.outcome in ("late", "skipped", "missing")
+        )
         self._recorder.write("message", stage=stage, node=str(row.node), **figures)
 
     def _write_totals(self, total: Totals) -> None:
         self._recorder.write("totals", round=self._last_round, **total.columns())
 
     def _at_exit(self) -> None:
-        """End the job of an older strategy, which nothing tells of that. A round left open shows a failure."""
-        self.close("ended" if self._round is None else "failed")
+        """End the job of an older strategy, which nothing tells of that. With a round left open, it was cut off."""
+        if self._round is None:
+            self.close("ended")
+        elif error := getattr(sys, "last_value", None):  # what ended the program
+            self.exit(None, error)
+        else:
+            # Flower's handler of signals leaves one trace: it takes itself off before it exits.
+            self.close("failed" if signal.getsignal(signal.SIGTERM) is self._on_signal else "stopped")
+
+
+def _results_metrics(result: Any, has_loss: bool) -> Mapping[str, Any]:
+    """The metrics that a step returned, alone or last in a pair. The older API's evaluations have the loss first."""
+    first, last = (result[0], result[-1]) if isinstance(result, tuple) and result else (None, result)
+    loss = {"loss": first} if has_loss and first is not None else {}
+    return {**loss, **(last if isinstance(last, Mapping) else {})}
+
+
+def _replies_metrics(args: Any, kwargs: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Each node and its metrics, from the arguments of an aggregation in either API."""
+    replies = kwargs.get("replies") or argument(args, kwargs, 1, "results")
+    for reply in replies if isinstance(replies, (list, tuple)) else ():  # an iterator is the strategy's to use up
+        if isinstance(reply, tuple) and len(reply) == 2 and hasattr(reply[0], "cid"):
+            yield str(reply[0].cid), result_metrics(reply[1])
+        elif has_content(reply):
+            yield str(reply.metadata.src_node_id), reply_metrics(reply)

@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import socket
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -17,7 +18,8 @@ from typing import Any, Mapping
 
 from bofl.protocol import JOB_ID, plain_text
 from bofl.telemetry.channel import Channel, Endpoint
-from bofl.telemetry.sender import Sender
+from bofl.telemetry.provenance import server_provenance
+from bofl.telemetry.sender import ALIVE_SECONDS, Sender
 from bofl.telemetry.spool import WALL_CLOCK, Spool
 
 _log = logging.getLogger("flwr.bofl")
@@ -37,22 +39,33 @@ class JobRecorder:
         self._endpoint, self._folder = endpoint, _spools(endpoint) / uuid.uuid4().hex
         self._spool, self._lock = Spool(self._folder, WALL_CLOCK), _lock(self._folder)
         self._sender = _sender(self._spool, endpoint)
-        self.write("job", name=name, settings={key: plain_text(str(value)) for key, value in settings.items()})
-        self._sender.start()
+        words = {key: plain_text(str(value)) for key, value in settings.items()}
+        self.write("job", name=name, settings=words, provenance=server_provenance())
+        self._closed, self._closing = threading.Event(), threading.Lock()
+        threading.Thread(target=self._show_life, name="alive", daemon=True).start()
+        self._sender.start(first=lambda: _push_leftovers(endpoint))  # those of this job's killed server, above all
 
     def write(self, kind: str, at: float | None = None, **fields: Any) -> None:
         """Add a record. `at` is on the wall clock, and now by default."""
         self._spool.append({"kind": kind, "at": at or time.time(), "job": self.job, **fields})
 
-    def close(self, outcome: str) -> None:
-        """Record the job's end, as "ended" or "failed", and send what is left."""
-        self.write("end", outcome=outcome)
+    def close(self, outcome: str, reason: str | None = None) -> None:
+        """Record the job's end, as "ended", "stopped" or "failed", and send what is left."""
+        with self._closing:
+            self._closed.set()
+        self.write("end", outcome=outcome, reason=reason and plain_text(reason))
         if self._sender.stop(LAST_PUSH_SECONDS):
             shutil.rmtree(self._folder)
             _push_leftovers(self._endpoint)
         else:
             _log.warning("BoFL keeps this job's records in %s, and sends them with the next job's", self._folder)
         os.close(self._lock)
+
+    def _show_life(self) -> None:
+        while not self._closed.wait(ALIVE_SECONDS):
+            with self._closing:
+                if not self._closed.is_set():
+                    self.write("alive")
 
 
 def new_job_id(name: str) -> str:

@@ -22,6 +22,7 @@ PUSH_SECONDS = 2.0
 FIRST_PUSH_BYTES, LEAST_PUSH_BYTES = 2**14, 2**10  # of records; a push always has at least one
 LONGEST_SAMPLE_SECONDS = 60  # that an agent may be set to
 QUIET_SECONDS = 1.5 * LONGEST_SAMPLE_SECONDS  # a board with no sample for so long has stopped reporting
+ALIVE_SECONDS = 10.0  # between a server's signs of life, which tell a long round from a server that was killed
 _REPLY = {"now": number_within(0, 1e12)}
 
 
@@ -42,9 +43,12 @@ class Sender:
         self._offset: tuple[float, float] | None = None  # from `clock` to the collector's, and when it was measured
         self._push_bytes = FIRST_PUSH_BYTES
         self._stopping = threading.Event()
+        self._first: Callable[[], None] = lambda: None
         self._thread = threading.Thread(target=self._run, name="sender", daemon=True)
 
-    def start(self) -> None:
+    def start(self, first: Callable[[], None] | None = None) -> None:
+        """Start the thread. It calls `first` once the collector answers, before it pushes any record."""
+        self._first = first or self._first
         self._thread.start()
 
     def stop(self, seconds: float) -> bool:
@@ -59,6 +63,8 @@ class Sender:
         try:
             if self._offset is None:
                 self._push(None)
+                first, self._first = self._first, lambda: None
+                first()
             while batch := self._spool.next_batch(self._push_bytes):
                 self._deliver(batch)
         except OSError as error:

@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, TextClause, text
 
-LEAST_COVERED = 0.95  # of a stretch of time, by samples; below that its energy is unknown
+LEAST_COVERED = 0.95  # of a stretch of time, by samples; below that it has a gap
+LONGEST_BRIDGED_SECONDS = 30.0  # of a gap in a round; an agent's restart or a meter's hiccup takes less
 # A correction of a sender's clock leaves a hole between two samples, and one for a sensor's lag can leave a sample with
 # no joules. Neither lasts longer than this, and a stretch that falls into one has the mean power around it.
 LONGEST_HOLE_SECONDS = 1.0
 TIMES_AT_ONCE = 200  # in one query; an older SQLite takes no more than 999 values
-_NEXT = text("SELECT * FROM samples WHERE number = :number AND at >= :at ORDER BY at LIMIT 1")
+_POWER = "at, seconds, watts, joules, total_joules, total_seconds, covers"
+_BEFORE, _AFTER = ("MAX", "<"), ("MIN", ">=")
 
 
 class Sampled(NamedTuple):
@@ -69,17 +71,25 @@ def energy_between(
     return watts * seconds if watts else None, own.covers
 
 
-def sample_after(connection: Connection, number: int, at: float) -> Any:
-    """The first sample at that time or later of the board with that number, or None."""
-    return connection.execute(_NEXT, {"number": number, "at": at}).first()
+def samples_after(connection: Connection, number: int, times: Sequence[float]) -> list[dict[str, Any]]:
+    """The first sample at or after each of the rising times, of the board with that number. None comes twice."""
+    found = {}
+    for asked, values in _batches(number, times):
+        found.update({row.at: row._asdict() for row in connection.execute(_nearest(len(asked), "*", _AFTER), values)})
+    return list(found.values())
+
+
+def _batches(number: int, times: Sequence[float]) -> Iterator[tuple[Sequence[float], dict[str, float]]]:
+    """As many of the times as one query takes, with its parameters."""
+    for first in range(0, len(times), TIMES_AT_ONCE):
+        asked = times[first : first + TIMES_AT_ONCE]
+        yield asked, {"number": number, **{f"at_{index}": at for index, at in enumerate(asked)}}
 
 
 def _around(connection: Connection, number: int, times: Sequence[float]) -> Iterator[tuple[float, Sequence[Any]]]:
     """Each of the rising times, with the samples just before and after it. The cost does not grow with the samples."""
-    for first in range(0, len(times), TIMES_AT_ONCE):
-        asked = times[first : first + TIMES_AT_ONCE]
-        values = {f"at_{index}": at for index, at in enumerate(asked)}
-        samples = connection.execute(_samples_around(len(asked)), {"number": number, **values}).all()
+    for asked, values in _batches(number, times):
+        samples = connection.execute(_nearest(len(asked), _POWER, _BEFORE, _AFTER), values).all()
         sampled_at = [sample.at for sample in samples]
         for at in asked:
             index = bisect.bisect_left(sampled_at, at)
@@ -87,16 +97,16 @@ def _around(connection: Connection, number: int, times: Sequence[float]) -> Iter
 
 
 @functools.cache
-def _samples_around(count: int) -> TextClause:
-    """A query for the samples on either side of each of so many times."""
+def _nearest(count: int, columns: str, *sides: tuple[str, str]) -> TextClause:
+    """A query for the nearest samples on these sides of each of so many times."""
     times = ", ".join(f"(:at_{index})" for index in range(count))
-    sides = " UNION ALL ".join(
+    found = " UNION ALL ".join(
         f"SELECT (SELECT {nearest}(at) FROM samples WHERE number = :number AND at {side} column1) FROM times"
-        for nearest, side in (("MAX", "<"), ("MIN", ">="))
+        for nearest, side in sides
     )
     return text(f"""
-        WITH times AS (VALUES {times}) SELECT at, seconds, watts, joules, total_joules, total_seconds, covers
-        FROM samples WHERE number = :number AND at IN ({sides}) ORDER BY at""")
+        WITH times AS (VALUES {times}) SELECT {columns}
+        FROM samples WHERE number = :number AND at IN ({found}) ORDER BY at""")
 
 
 def _interpolated(samples: Sequence[Any], at: float) -> Sampled:

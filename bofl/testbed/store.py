@@ -42,6 +42,8 @@ _IN_ROUND = {"job": Text, "round": BigInteger}
 _ON_BOARD = {"board": Text, **_IN_ROUND}
 _BY_STAGE = dict.fromkeys([*timeline.JOULES, *timeline.SECONDS], Double)
 _BYTES = _all(BigInteger, "download_bytes upload_bytes")
+_TO_NODE = {**_IN_ROUND, "stage": Text, "node": Text}
+_MESSAGE = {"outcome": Text, "seconds": Double, **_BYTES, "at": Double, "late": Boolean, **_all(Text, "reason codec")}
 _TRAINING = {
     **_ON_BOARD,
     **_SPAN,
@@ -67,7 +69,11 @@ boards = _table(
     **_all(Double, "joules_beside_governors governors_joules"),
     **_all(Double, "cpu_percent gpu_percent"),
     covers=Text,
+    **_all(Double, "sample_seconds stopped_at"),  # between its last two samples; empty unless its agent was stopped
+    **_all(Text, "power_mode software"),
 )
+# How far `bofl prune` has thinned a board's samples, and to one in how many seconds.
+thinned = _table("thinned", {"number": BigInteger}, **_all(Double, "until seconds"))
 # A sample of the board with that `number`. `joules` is the energy of the `seconds` before it, or is empty if an
 # earlier agent took it, whose `watts` stands for that time. The totals run over all of the board's samples, so that the
 # energy of any stretch of time takes two lookups. `rails` and `knobs` are JSON objects.
@@ -81,13 +87,14 @@ samples = _table(
     covers=Text,
 )
 # A round of training or of evaluation, as the board's agent saw it.
-trainings = _table("trainings", {}, **_TRAINING)
+trainings = _table("trainings", {}, **_TRAINING, power_mode=Text)
 evaluations = _table("evaluations", {}, **_TRAINING)
 # What an agent from before spans says of a training's stages. Each row has the training's `ended_at`.
 training_stages = _table("training_stages", {}, **_ON_BOARD, ended_at=Double, stage=Text, seconds=Double, joules=Double)
 # A stretch of a board's time in one stage, as its agent saw it. `timeline` resolves those that overlap.
 spans = _table("spans", {"board": Text, "ended_at": Double, "began_at": Double, "stage": Text}, **_IN_ROUND)
 # One call of a Flower handler on a board: `stage` is train or evaluate. It has `joules` once the samples pass its end.
+# An evaluation's `shared_joules` are also those of another that ran on the board at the same time, and ended first.
 stages = _table(
     "stages",
     {},
@@ -98,9 +105,24 @@ stages = _table(
     node=Text,
     returned=Boolean,
     covers=Text,
+    shared_joules=Double,
+    client=BigInteger,
 )
 fronts = _table("fronts", _all(Text, "board task policy"), at=Double, points=Text)
-jobs = _table("jobs", {"job": Text}, **_all(Text, "name settings outcome"), **_all(Double, "began_at seen_at"))
+# `outcome_at` is when the job last began or ended. `settings` and `sweep` are JSON objects.
+jobs = _table(
+    "jobs",
+    {"job": Text},
+    **_all(Text, "name settings outcome"),
+    **_all(Double, "began_at seen_at outcome_at"),
+    **_all(Text, "reason sweep_id sweep"),
+    emulated=Boolean,  # its launcher has named an emulated board, which may never have reported
+)
+# How a job was made, as JSON objects. `part` is "server", "launch", or "host " and a node's name.
+provenance = _table("provenance", {"job": Text, "part": Text}, facts=Text)
+events = _table("events", {}, job=Text, at=Double, **_all(Text, "what board text"))
+# Each start of a job's server. `first_step` is where it went on, as `collector.jobs` numbers the steps.
+servers = _table("servers", {"job": Text, "began_at": Double}, seen_at=Double, first_step=BigInteger)
 # The server's latest figures for the whole job, as `strategy.report.total` has them.
 totals = _table(
     "totals",
@@ -112,14 +134,24 @@ totals = _table(
     **_all(BigInteger, "nodes unmeasured_nodes"),
     **_all(Text, "note covers job_covers"),
 )
-steps = _table("steps", {**_IN_ROUND, "name": Text}, **_SPAN, accuracy=Double)
+steps = _table("steps", {**_IN_ROUND, "name": Text}, **_SPAN, accuracy=Double, metrics=Text)  # the last is JSON
+# `pauses` is a JSON list of the stretches of time between a round's ends that are no part of it.
 rounds = _table(
-    "rounds", _IN_ROUND, **_SPAN, **_all(BigInteger, "chosen lost past_deadline"), **_all(Double, "deadline accuracy")
+    "rounds",
+    _IN_ROUND,
+    **_SPAN,
+    **_all(BigInteger, "chosen lost past_deadline"),
+    **_all(Double, "deadline accuracy paused_seconds"),
+    restarts=BigInteger,
+    pauses=Text,
 )
 # A message to a node and its reply, as the server saw them.
-messages = _table("messages", {**_IN_ROUND, "stage": Text, "node": Text}, outcome=Text, seconds=Double, **_BYTES)
+messages = _table("messages", _TO_NODE, **_MESSAGE)
+undone_messages = _table("undone_messages", {}, **_TO_NODE, **_MESSAGE)  # those whose round a restart repeated
+replies = _table("replies", _TO_NODE, at=Double, metrics=Text)
 # A board of a job. Its energy is in `energies` up to the round `settled`, and summed here. `gaps` counts unknown ones.
 # `staged` is empty until the rounds that an earlier release settled have their stages. `covers` is a total's list.
+# The columns from `device` on are as in `boards` at its last work in the job, and `joined_at` is when its first began.
 members = _table(
     "members",
     {"job": Text, "board": Text},
@@ -129,8 +161,19 @@ members = _table(
     **_all(Boolean, "has_spans staged"),
     **_BY_STAGE,
     covers=Text,
+    **_all(Double, "joined_at bridged_seconds"),
+    **_all(Text, "device power_mode software"),
+    emulated=Boolean,
 )
-energies = _table("energies", {**_IN_ROUND, "board": Text}, seconds=Double, joules=Double, **_BY_STAGE, covers=Text)
+# `unsampled_seconds` is empty unless the samples cover too little of the round. With `joules`, that gap was bridged.
+energies = _table(
+    "energies",
+    {**_IN_ROUND, "board": Text},
+    **_all(Double, "seconds joules"),
+    **_BY_STAGE,
+    covers=Text,
+    unsampled_seconds=Double,
+)
 for _name, _sums in SUMS.items():
     _key = {column: _ON_BOARD.get(column, Text) for column in _sums.key}
     _table(
@@ -142,14 +185,21 @@ for _name, _sums in SUMS.items():
     )
 Index("members_of_board", members.c.board)
 Index("rounds_by_end", rounds.c.ended_at)
-for _log in (training_stages, evaluations):
+Index("jobs_of_sweep", jobs.c.sweep_id)
+for _log in (training_stages, evaluations, events, undone_messages):
     Index(f"{_log.name}_of_job", _log.c.job)
 for _log in (trainings, stages):
     Index(f"{_log.name}_of_board", _log.c.board, _log.c.ended_at)
 # By these, `SUMS` finds the rows of one key.
-Index("stages_of_round", *stages.c["job", "stage", "round", "joules", "covers"])
+Index("stages_of_round", *stages.c["job", "stage", "round", "joules", "covers", "shared_joules"])
 Index("trainings_of_round", *trainings.c["job", "round"])
 Index("trainings_of_member", *trainings.c["job", "board"])
+Index("stages_of_node", *stages.c["job", "node", "round"])
+# Few rows meet these conditions, and a page finds them without going over the rest. SQLite needs the very same words.
+UNSAMPLED, TROUBLED = "(joules IS NULL OR unsampled_seconds IS NOT NULL)", "(outcome <> 'used' OR late)"
+for _log, _few in ((energies, UNSAMPLED), (messages, TROUBLED), (trainings, "late")):
+    _where = sql.text(_few)
+    Index(f"{_log.name}_of_note", *_log.c["job", "round"], sqlite_where=_where, postgresql_where=_where)
 _EARLIER_INDEXES = ("trainings_of_job", "trainings_on_page", "stages_of_job")
 
 
@@ -261,7 +311,10 @@ def without_password(location: str) -> str:
 
 
 def rows(connection: Connection, query: str, **values: object) -> list[Row]:
-    result = connection.execute(sql.text(query), values)
+    """The result of a query. A list among the `values` is for a condition such as `board IN :boards`."""
+    lists = (name for name, value in values.items() if isinstance(value, list))
+    statement = sql.text(query).bindparams(*(sql.bindparam(name, expanding=True) for name in lists))
+    result = connection.execute(statement, values)
     names = list(result.keys())
     return [dict(zip(names, row, strict=True)) for row in result]
 

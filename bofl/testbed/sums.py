@@ -13,7 +13,8 @@ _PHASE_RANKS = " ".join(f"WHEN '{phase}' THEN {rank}" for rank, phase in enumera
 # Of the records that should have an energy. Those of a board with no meter are left out of a sum, and do not spoil it.
 _METERED = "COUNT(COALESCE(covers, CASE WHEN joules IS NOT NULL THEN '' END))"
 # As a total lists it. A training is charged only the cards that it uses, so it may cover less than its board's samples.
-_COVERS = "CASE WHEN MIN(covers) < MAX(covers) THEN MIN(covers) || ', ' || MAX(covers) ELSE MIN(covers) END"
+_LISTED = "CASE WHEN MIN({0}) < MAX({0}) THEN MIN({0}) || ', ' || MAX({0}) ELSE MIN({0}) END"
+_TEXTS = {"covers": _LISTED.format("covers"), "power_modes": _LISTED.format("power_mode")}
 _EDP = "joules * (ended_at - began_at)"
 TRAINING_COUNTS = {
     "trainings": "COUNT(*)",
@@ -58,9 +59,7 @@ class Sums:
 
 _ROUND, _DID_WORK = ("job", "round"), "(batches > 0 OR late)"
 SUMS = {
-    "board_trainings": Sums(
-        "trainings", ("job", "board"), TRAINING_COUNTS, TRAINING_AMOUNTS, _DID_WORK, {"covers": _COVERS}
-    ),
+    "board_trainings": Sums("trainings", ("job", "board"), TRAINING_COUNTS, TRAINING_AMOUNTS, _DID_WORK, _TEXTS),
     "round_trainings": Sums(
         "trainings",
         _ROUND,
@@ -72,7 +71,7 @@ SUMS = {
         "stages",
         _ROUND,
         {},
-        {"joules": f"CASE WHEN COUNT(joules) = {_METERED} THEN SUM(joules) END"},
+        {"joules": f"CASE WHEN COUNT(joules) = {_METERED} THEN SUM(joules - COALESCE(shared_joules, 0)) END"},
         "stage = 'evaluate'",
     ),
     "round_energies": Sums(

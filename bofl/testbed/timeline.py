@@ -6,12 +6,12 @@ once, or when a message still arrives while its process starts. A *timeline* giv
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
-from bofl.testbed.metering import Sampled
+from bofl.testbed.metering import Sampled, totals_at
 
 # In the order of a round. "other" is energy that was measured, but whose stage is unknown or is not of this job.
 STAGES = (
@@ -67,6 +67,15 @@ def board_timeline(
         ours = its_job == job or (its_job is None and stage in ("search", "transfer"))
         spans.append(Span(began_at, ended_at, handlers.get(stage, stage) if ours else "other"))
     return timeline(spans, since, until)
+
+
+def sampled_timeline(
+    connection: Connection, job: str, member: Mapping[str, Any], since: float, until: float
+) -> list[Span]:
+    """As `board_timeline`, but time in which the agent was away is not idle. `member` has the board's `number` too."""
+    spans = board_timeline(connection, job, member["board"], since, until, bool(member["has_spans"]))
+    totals = totals_at(connection, member["number"], [since], [span.ended_at for span in spans])
+    return [span._replace(stage=span.stage_given(totals[span.ended_at].since(totals[span.began_at]))) for span in spans]
 
 
 def timeline(spans: Iterable[Span], began_at: float, ended_at: float) -> list[Span]:

@@ -55,14 +55,15 @@ def test_a_rounds_whole_energy_and_the_time_and_energy_to_accuracy(start_collect
 def test_energy_is_unknown_while_a_board_was_away_and_never_zero(collector, report):
     began_at = time.time() - 400
     report(collector, "server", rig.server_records("job", "job", began_at, [0.9] * 3, 1), None)
-    report(collector, "a", [one for one in rig.board_records("job", began_at, 3) if not 35 < one["at"] - began_at < 45])
-    job = collector.view("job", id="job", target=0.5)
+    records = rig.board_records("job", began_at, 3)
+    report(collector, "a", [one for one in records if not 27.1 < one["at"] - began_at < 59.5])
+    job, bridged = collector.view("job", id="job"), 264 * 30 / 27
     assert [(row["joules"], row["total_joules"]) for row in job["by_round"]] == [
-        (near(276), near(276)),
-        (None, None),
-        (near(276), None),
+        (near(bridged), near(bridged)),
+        (None, near(bridged)),
+        (near(276), near(bridged + 276)),
     ]
-    assert (job["boards_with_gaps"], job["seconds_to_accuracy"], job["joules_to_accuracy"]) == (1, near(90), None)
+    assert (job["boards_with_gaps"], [row["total_lower_bound"] for row in job["by_round"]]) == (1, [False, True, True])
     assert [point.get("watts") for point in collector.view("board", name="a")["series"]].count(None) == 1
 
 
@@ -181,7 +182,7 @@ def test_every_round_past_its_deadline_counts_as_late_wherever_that_is_shown(col
 def test_boards_with_any_knobs_are_named_in_the_pages_the_metrics_and_the_export(
     start_collector, report, database, tmp_path
 ):
-    collector, began_at = start_collector("--database", database), time.time() - 40
+    collector, began_at = start_collector("--database", database), time.time() - 5
     five = {"cpu_big_hz": 2, "cpu_little_hz": 3, "gpu_hz": None, "power_watts": 250, "cpu_percent": 0}
     boards = {"five": five, "none": {}, "one": {"gpu_hz": 7}}
     report(collector, "server", rig.server_records("job", "job", began_at, [0.9], 3), None)

@@ -107,11 +107,11 @@ def test_a_handler_that_outlived_its_agent_is_not_idle(reporter):
     assert seconds_at_full_power(reporter.job()) == {"loading": 1, "idle": 23, "other": 6}
 
 
-def test_a_gap_in_the_samples_is_unknown_and_a_short_one_is_never_idle(database):
+def test_a_long_gap_in_the_samples_is_unknown_and_a_short_one_is_never_idle(database):
     reporter = Reporter(database)
-    reporter.push("server", list(stages.server_records([10.0, 10.0, 60.0])))
-    work = [during("training", 2, 18), during("evaluation", 60, 70)]
-    reporter.push("a", [*work, *samples(0, 12), *samples(15, 40), *samples(42, 81)])
+    reporter.push("server", list(stages.server_records([10.0, 50.0, 60.0])))
+    work = [during("training", 2, 18), during("evaluation", 100, 110)]
+    reporter.push("a", [*work, *samples(0, 12), *samples(55, 80), *samples(82, 121)])
     job = reporter.job()
     first, second, third = job["by_round"]
     assert {second[name] for name in ("joules", *JOULES)} == {None}

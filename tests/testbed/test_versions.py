@@ -98,7 +98,9 @@ def assert_knobs_are_named(collector):
     whole, lacking = (collector.view("board", name=name) for name in ("whole", "no-emc"))
     assert (whole["lost_records"], lacking["lost_records"]) == (0, 0)
     assert whole["series"][0]["knobs"] == {"cpu_hz": 115_200_000, "gpu_hz": 216_750_000, "emc_hz": 204_000_000}
-    assert whole["knobs"] == whole["series"][-1]["knobs"]
+    assert (
+        store.knobs_of(collector.rows("SELECT * FROM boards WHERE board = 'whole'")[0]) == whole["series"][-1]["knobs"]
+    )
     top = lacking["fronts"][0]["points"][0]
     assert top.pop("knobs") == {"cpu_hz": 1_728_000_000, "gpu_hz": 1_020_000_000}, "it was stored with 0 Hz for emc"
     assert top == {"seconds": 0.02013030995544365, "joules": 0.06924826624672616, "on_front": True, "on_hull": True}

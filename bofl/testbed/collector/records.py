@@ -3,6 +3,7 @@
 The bounds keep out whatever a database would refuse, since one such record would hold up all that follow it.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,7 @@ from msgspec import Meta, Struct
 from bofl.figures import MOST_WATTS
 from bofl.figures.coverage import COVERS
 from bofl.protocol import JOB_ID
+from bofl.telemetry import LARGEST_PROVENANCE_BYTES, LONGEST_METRIC_TEXT, MOST_METRICS
 from bofl.testbed import version_1
 
 Name = Annotated[str, Meta(pattern=r"^[^\x00-\x1f]{1,200}\Z")]
@@ -27,6 +29,23 @@ Handler = Literal["train", "evaluate"]
 StageName = Annotated[str, Meta(pattern=r"^[ -~]{1,64}\Z")]
 KnobColumn = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}_[a-z]{1,16}\Z")]  # name and unit, such as gpu_hz
 Knobs = Annotated[dict[KnobColumn, Count | None], Meta(max_length=256)]
+_MetricText = Annotated[str, Meta(max_length=LONGEST_METRIC_TEXT)]
+Metrics = Annotated[dict[_MetricText, float | _MetricText], Meta(max_length=MOST_METRICS)]
+DEEPEST_PROVENANCE = 20  # levels of objects and lists
+
+
+def is_job_id(value: object) -> bool:
+    return isinstance(value, str) and re.fullmatch(JOB_ID, value) is not None
+
+
+def _check_provenance(provenance: dict[str, Any]) -> None:
+    """Refuse free JSON that is too large or too deep for the pages that show it."""
+    level: list[Any] = [provenance]
+    for _ in range(DEEPEST_PROVENANCE):
+        parts = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [one for part in parts for one in part if isinstance(one, dict | list)]
+    if level or len(msgspec.json.encode(provenance)) > LARGEST_PROVENANCE_BYTES:
+        raise ValueError("the provenance is too large or too deep")
 
 
 class Header(Struct):
@@ -143,12 +162,66 @@ class Front(_Record):
     points: Annotated[list[Point], Meta(max_length=1000)]
 
 
+class About(_Record):
+    """What a board runs, at its agent's start and whenever that has changed."""
+
+    power_mode: Name | None = None
+    software: Name | None = None
+
+
+class Stop(_Record):
+    """The last record of an agent that was stopped, as against one that was killed or cut off."""
+
+
 class Job(_Record):
-    """The start of a job."""
+    """The start of a job's server, for the first time or again."""
 
     job: JobId
     name: Words
     settings: Annotated[dict[Name, Words], Meta(max_length=32)]
+    provenance: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        _check_provenance(self.provenance)
+
+
+class Launch(_Record):
+    """How `bofl launch` made a job, at its start and whenever it is resumed."""
+
+    job: JobId
+    name: Words
+    provenance: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        _check_provenance(self.provenance)
+
+
+class Host(_Record):
+    """Where the launcher has put one of a job's nodes."""
+
+    job: JobId
+    node: Name
+    facts: dict[str, Any]
+    client: Count | None = None
+    board: Name | None = None
+
+    def __post_init__(self) -> None:
+        _check_provenance(self.facts)
+
+
+class Event(_Record):
+    """Something that befell a job, such as the loss of a node."""
+
+    job: JobId
+    what: Name
+    text: Words
+    board: Name | None = None
+
+
+class Alive(_Record):
+    """A server's sign of life."""
+
+    job: JobId
 
 
 class Step(_Record):
@@ -159,6 +232,17 @@ class Step(_Record):
     round: Count
     name: Name
     accuracy: Figure | None = None
+    metrics: Metrics = {}  # that it returned
+
+
+class Reply(_Record):
+    """The metrics in a node's reply."""
+
+    job: JobId
+    round: Count
+    stage: Handler
+    node: Name
+    metrics: Metrics
 
 
 class Round(_Record):
@@ -185,6 +269,9 @@ class Message(_Record):
     seconds: Seconds | None = None  # from the send to the reply's arrival, whenever `at` is
     download_bytes: Bytes | None = None
     upload_bytes: Bytes | None = None
+    late: bool | None = None  # the reply had not come when it was due
+    reason: Words | None = None  # why it was not used
+    codec: Name | None = None
 
 
 class Totals(_Record):
@@ -217,10 +304,12 @@ class End(_Record):
 
     job: JobId
     outcome: Literal["ended", "failed", "stopped"]
+    reason: Words | None = None
 
 
-BoardRecord = Sample | Training | Span | Stage | Front
-ServerRecord = Job | Step | Round | Message | Totals | End
+BoardRecord = Sample | Training | Span | Stage | Front | About | Stop
+InRound = Step | Reply | Message | Round
+ServerRecord = Job | Launch | Host | Event | Alive | InRound | Totals | End
 INVALID = (msgspec.MsgspecError, ValueError, RecursionError)  # what the readers below raise
 read_header = msgspec.json.Decoder(Header).decode
 read_server_record = msgspec.json.Decoder(ServerRecord).decode

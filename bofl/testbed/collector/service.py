@@ -30,6 +30,7 @@ GATHER_SECONDS, GATHER_BYTES = 0.1, 2**22  # the pushes of so long, or so many b
 QUEUED_PUSHES = 4  # of one sender, which sends the next only after a reply
 NAME_HELD_SECONDS = 3 * sender.PUSH_SECONDS  # a board's name is refused to any other machine for so long
 MOST_REFUSED_KEYS_LOGGED = 100
+STALL_SECONDS = 8.0  # with nothing stored; just before that would make a board look silent
 MOST_OPEN_FILES = 65_536
 SILENCE_SECONDS = 60  # after which a connection is closed, which a board that has lost power cannot do itself
 
@@ -47,7 +48,7 @@ def serve(database: str, host: str, port: int, web_port: int, keys: Keys | None,
             intake = Intake(engine)
         token = None if keys is None or is_loopback(host) else keys.token
         about = {"port": port, "keys": bool(keys), "version": sender.VERSION, "database_version": store.VERSION}
-        app = make_app(engine, token, dict(about))
+        app = make_app(engine, token, dict(about), listener.problem)
         web = uvicorn.Server(uvicorn.Config(app, log_level="error", server_header=False, timeout_graceful_shutdown=2))
         thread = threading.Thread(target=web.run, args=([web_socket],), name="web")
         thread.start()
@@ -85,6 +86,7 @@ class Listener:
         self._authenticator: ThreadAuthenticator | None = None
         self._machines: dict[str, tuple[str, float]] = {}  # by name: the last to report under it, and when
         self._refused: set[bytes] = set()
+        self._well_at, self._failing = time.monotonic(), False  # when it last stored, or had nothing to store
         if keys is not None:
             self._authenticator = ThreadAuthenticator(self._context, log=logging.Logger("unheard", logging.ERROR))
             self._authenticator.start()
@@ -104,6 +106,14 @@ class Listener:
             _log.warning("refused the key %s, which is not listed", public_key.decode())
         return listed
 
+    def problem(self) -> str | None:
+        """Why the database is not up to date, for the pages, whose thread answers even while this one hangs."""
+        seconds = time.monotonic() - self._well_at
+        if not self._failing and seconds < STALL_SECONDS:
+            return None
+        why = "its database is failing" if self._failing else "it is still waiting for its database"
+        return f"The collector has stored nothing for {seconds:.0f} s: {why}. Boards and servers keep their records."
+
     def serve(self, intake: Intake, stopping: threading.Event) -> None:
         failure: dict[str, Any] = {}
         while not stopping.is_set():
@@ -117,6 +127,7 @@ class Listener:
                     failure = {"error": "its database is failing"}
                 for peer, _ in pushes:
                     self._reply(peer, failure)
+            self._failing, self._well_at = bool(failure), self._well_at if failure else time.monotonic()
 
     def close(self) -> None:
         self._socket.close()

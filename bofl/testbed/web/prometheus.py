@@ -1,6 +1,5 @@
 """The page /metrics, for Prometheus. A figure that is unknown, or from a board gone quiet, is left out."""
 
-import time
 from collections.abc import Iterator
 
 from prometheus_client import generate_latest
@@ -9,7 +8,6 @@ from sqlalchemy import Connection
 
 from bofl.figures.coverage import UNKNOWN
 from bofl.figures.savings import Saving
-from bofl.telemetry.sender import QUIET_SECONDS
 from bofl.testbed import timeline, views
 from bofl.testbed.store import Row
 
@@ -63,7 +61,7 @@ class _Snapshot:
         self._boards, self._jobs = views.fleet(connection), views.jobs(connection)
 
     def collect(self) -> Iterator[Metric]:
-        fresh = [row for row in self._boards if (row["sampled_at"] or 0.0) > time.time() - QUIET_SECONDS]
+        fresh = [row for row in self._boards if row["state"] == "reporting"]
         levels = [{**row["knobs"], "board": row["board"], "device": row["device"]} for row in fresh]
         knobs = {knob: _knob_metric(knob) for row in fresh for knob in row["knobs"]}
         stages = [
@@ -73,7 +71,7 @@ class _Snapshot:
         ]
         savings = [_savings(row, baseline) for row in self._jobs for baseline in Saving._fields]
         meters = [
-            {**row, "covers": row["covers"] or (UNKNOWN if row["watts"] else NO_METER), "one": 1}
+            {**row, "covers": row["covers"] or (UNKNOWN if row["meter"] else NO_METER), "one": 1}
             for row in self._boards
         ]
         jobs_meters = [
