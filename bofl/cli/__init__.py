@@ -14,8 +14,8 @@ from bofl.cli import dependencies
 from bofl.cli.errors import CommandError
 
 COMMANDS = ["demo", "doctor", "proof", "status", "profiles", "node", "pareto", "experiment", "sweep"]
-COMMANDS += ["collector", "keys", "launch", "export"]  # the testbed's
-INTERMIXED = ("keys", "launch", "profiles")  # their arguments may stand among their options
+COMMANDS += ["collector", "keys", "launch", "compare", "export"]  # the testbed's
+INTERMIXED = ("compare", "keys", "launch", "profiles")  # their arguments may stand among their options
 PASSED_ON = ("node",)  # their arguments are another program's
 INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C
 

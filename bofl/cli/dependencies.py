@@ -6,14 +6,24 @@ import importlib.util
 import sys
 
 _AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "psutil", "torch", "zmq")
-_COLLECTOR = ("msgspec", "plotly", "prometheus_client", "sqlalchemy", "starlette", "uvicorn", "zmq")
+_COLLECTOR = (
+    "matplotlib",
+    "msgspec",
+    "plotly",
+    "prometheus_client",
+    "scipy",
+    "sqlalchemy",
+    "starlette",
+    "uvicorn",
+    "zmq",
+)
 _TESTBED = tuple(sorted({*_AGENT, *_COLLECTOR, "flwr", "pydantic", "yaml"}))
 MODULES = {
     "agent": _AGENT,
     "plots": ("matplotlib",),
     "collector": _COLLECTOR,
     "testbed": _TESTBED,
-    "lab": (*_TESTBED, "matplotlib", "rich", "sklearn"),
+    "lab": (*_TESTBED, "rich", "sklearn"),
 }
 OLDEST_PYTHON = (3, 10)
 

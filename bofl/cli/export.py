@@ -1,59 +1,77 @@
-"""Write a job from the collector's database as CSV, or list the jobs."""
+"""Write a job or a sweep from the collector's database as CSV and PDF, or list the jobs."""
 
 from __future__ import annotations
 
 import argparse
-import filecmp
 import json
-import shutil
-import tempfile
-from pathlib import Path
-from typing import Any, Callable, Sequence
+from typing import Any, Sequence
 
-from bofl.cli import values
-from bofl.cli.collector import add_database_argument
-from bofl.cli.errors import testbed_errors
-from bofl.cli.output import figure, results_folder, table
+from bofl.cli import compare
+from bofl.cli.errors import CommandError, testbed_errors
+from bofl.cli.output import figure, publish, table
 from bofl.figures import percent_text
 from bofl.figures.savings import Saving
 
 EXTRA = "collector"
+FORMATS = "tidy CSV files, CoLExT's, or the plots of the job's page as PDF and CSV; default: %(default)s"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("job", nargs="?", metavar="JOB", help="its id; without one, the latest jobs are listed")
-    add("--format", choices=["tidy", "colext"], default="tidy", help="default: %(default)s")
-    add("--out", type=Path, default=".", metavar="DIR", help="in which the job's folder is made; default: here")
-    add("--target", type=values.number(0, 100), metavar="ACCURACY", help="show the time and energy to reach it")
-    add_database_argument(parser)
+    add("job", nargs="?", metavar="JOB", help="its id, or a sweep's; without one, the latest jobs are listed")
+    add("--format", choices=["tidy", "colext", "plots"], default="tidy", help=FORMATS)
+    compare.add_shared_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     from bofl.testbed import store, views
-    from bofl.testbed.export import write_colext, write_tidy
 
-    database = options.database or store.default_database()
-    with testbed_errors(), store.reading(database) as connection:
+    with testbed_errors(), store.reading(options.database or store.default_database()) as connection:
         if options.job is None:
             jobs = views.jobs(connection)
-            print(json.dumps({"jobs": jobs}, indent=2) if options.json else job_table(jobs))
-            return
-        job = views.job(connection, options.job, options.target)
-        write = write_colext if options.format == "colext" else write_tidy
-        folder = _publish(lambda parent: write(connection, job, parent), options.out)
+            print(json.dumps({"jobs": jobs}, indent=2) if options.json else job_table(jobs) + _sweep_table(jobs))
+        elif not (jobs := views.jobs(connection, sweep=options.job)):
+            _export_job(connection, options.job, options)
+        elif options.format == "colext":  # which has no files for a sweep
+            for job in jobs:
+                _export_job(connection, job["job"], options)
+        else:
+            compare.export(connection, [options.job], options)
+
+
+def _export_job(connection: Any, job_id: str, options: argparse.Namespace) -> None:
+    from bofl.testbed import views
+    from bofl.testbed.export.colext import write_colext
+    from bofl.testbed.export.sweep import write_plots
+    from bofl.testbed.export.tidy import write_tidy
+    from bofl.testbed.plots import job_plots
+    from bofl.testbed.targets import to_target
+
+    target, job = compare.target_of(options), views.job(connection, job_id)
+    if (result := to_target(job, target))["state"] == "refused" or (result["state"] == "no metric" and target.metric):
+        raise CommandError(result["words"])
+    writers = {
+        "tidy": lambda parent: write_tidy(connection, job, parent),
+        "colext": lambda parent: write_colext(connection, job, parent),
+        "plots": lambda parent: write_plots(job_plots(job, target), parent / f"bofl-{job_id}"),
+    }
+    folder = publish(writers[options.format], options.out)
     if options.json:
-        print(json.dumps({**job, "folder": str(folder)}, indent=2))
+        released = {"target": target.value, "round_at_target": result["round"]}
+        released.update(seconds_to_accuracy=result["seconds"], joules_to_accuracy=result["joules_above_idle"])
+        print(json.dumps({**job, **released, "to_target": result, "folder": str(folder)}, indent=2))
         return
     print(job_table([job]) + mixed_boards(job))
-    if job["round_at_target"] is not None:
-        partial = job["unmeasured_nodes"] or job["left_out"]
-        joules = figure(job["joules_to_accuracy"], "at least {:,.0f} J" if partial else "{:,.0f} J")
-        print(f"\nTo accuracy {options.target:g}: {job['seconds_to_accuracy']:.0f} s, and {joules} above idle.")
-    elif options.target is not None:
-        best = figure(max(filter(None, (row["accuracy"] for row in job["by_round"])), default=None), "{:.4g}")
-        print(f"\nAccuracy {options.target:g} never held for three evaluations in a row. The best was {best}.")
-    print(f"\nCSV: {folder}")
+    if result["words"]:
+        print(f"\n{compare.paragraph(result['words'])}")
+    print(f"\nPlots: {folder / 'plots'}" if options.format == "plots" else f"\nCSV: {folder}")
+
+
+def _sweep_table(jobs: Sequence[dict[str, Any]]) -> str:
+    """A paragraph that lists the sweeps of several jobs, whose ids `bofl compare` takes."""
+    ids = [job["sweep_id"] for job in jobs if job["sweep_id"]]
+    rows = [[one, ids.count(one)] for one in dict.fromkeys(ids) if ids.count(one) > 1]
+    return f"\n\n{table(['Sweep', 'Jobs'], rows, text_columns=(0,))}" if rows else ""
 
 
 def job_table(jobs: Sequence[dict[str, Any]]) -> str:
@@ -67,9 +85,9 @@ def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:
         [
             job["job"],
             job["name"],
-            job["outcome"] or "not ended",
+            job["state"],
             job["rounds"],
-            job["boards"],
+            f"{job['boards']}{' (emulated)' * job['emulated']}",
             figure(job["accuracy"], "{:.3f}"),
             figure(job["seconds"], "{:.0f} s"),
             figure(job["joules"], ">= {:,.0f} J" if job["lower_bound"] else "{:,.0f} J"),
@@ -117,7 +135,7 @@ def mixed_boards(job: dict[str, Any]) -> str:
     rows = [
         [
             board["board"],
-            board["device"],
+            f"{board['device']}{' (emulated)' * board['emulated']}",
             board["meter"] or ("no meter" if board["no_meter"] else "-"),
             board["trainings"],
             figure(board["train_seconds"], "{:.0f} s"),
@@ -128,19 +146,3 @@ def mixed_boards(job: dict[str, Any]) -> str:
     ]
     headings = ["Board", "Device", "Its meter covers", "Rounds", "Training's time", "Its energy", "Whole energy"]
     return f"\n\nThe boards of {job['job']}:\n{table(headings, rows, text_columns=(0, 1, 2))}"
-
-
-def _publish(write: Callable[[Path], Path], out: Path) -> Path:
-    """Put an export in `out` once all its files are whole. An earlier one that differs, perhaps by edits, is kept.
-
-    `write` makes the export's folder below the one that it is given, and returns it.
-    """
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out, prefix=".bofl-") as drafts:
-        draft = write(Path(drafts))
-        folder, names = out / draft.relative_to(drafts), [path.name for path in draft.iterdir()]
-        differing = filecmp.cmpfiles(draft, folder, names, shallow=False)[1]
-        with results_folder(folder, names if differing else []):
-            for name in names:
-                shutil.move(str(draft / name), folder / name)
-    return folder

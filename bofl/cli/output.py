@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import filecmp
 import os
 import sys
+import tempfile
 from pathlib import Path
-from typing import Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 from bofl.cli.errors import CommandError
 
@@ -56,3 +58,28 @@ def results_folder(folder: Path, patterns: Sequence[str]) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def publish(write: Callable[[Path], Path], out: Path) -> Path:
+    """Put an export in `out` once all its files are whole. An earlier one that differs, perhaps by edits, is kept.
+
+    `write` makes the export's folder below the one that it is given, and returns it.
+    """
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=out, prefix=".bofl-") as drafts:
+        draft = write(Path(drafts))
+        folder, names = out / draft.relative_to(drafts), [path.name for path in draft.iterdir()]
+        differs = any((folder / name).exists() and not _same(draft / name, folder / name) for name in names)
+        with results_folder(folder, names if differs else []):
+            for name in names:
+                if not (folder / name).exists():
+                    (draft / name).rename(folder / name)
+    return folder
+
+
+def _same(one: Path, other: Path) -> bool:
+    """Whether two files, or two folders, hold the same."""
+    if not (one.is_dir() and other.is_dir()):
+        return filecmp.cmp(one, other, shallow=False)
+    names = {path.name for path in one.iterdir()}
+    return names == {path.name for path in other.iterdir()} and all(_same(one / name, other / name) for name in names)

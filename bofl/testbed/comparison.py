@@ -30,22 +30,25 @@ class Measure(NamedTuple):
     shortfall: str | None = None
 
 
+UNKNOWN = Measure(None)
+
+
 def latest_sweep(connection: Connection) -> str:
     """The id of the sweep whose job reported last."""
-    found = store.rows(connection, "SELECT sweep FROM jobs WHERE sweep IS NOT NULL ORDER BY seen_at DESC LIMIT 1")
+    found = store.rows(connection, "SELECT sweep_id FROM jobs WHERE sweep_id IS NOT NULL ORDER BY seen_at DESC")
     if not found:
         raise TestbedError("bofl launch has run no job with this database: name the jobs, whose ids bofl export lists")
-    return str(found[0]["sweep"])
+    return str(found[0]["sweep_id"])
 
 
 def compare(connection: Connection, ids: Sequence[str], target: Target, baseline: str | None = None) -> Row:
     """Compare the jobs and sweeps with these ids. `baseline` takes the place of a job file's."""
     jobs, sweeps, unknown = dict[str, Row](), list[str](), list[str]()
     for one in dict.fromkeys(ids):
-        query = "SELECT job, sweep FROM jobs WHERE job = :id OR sweep = :id ORDER BY seen_at"
+        query = "SELECT job, sweep_id FROM jobs WHERE job = :id OR sweep_id = :id ORDER BY seen_at"
         if not (found := store.rows(connection, query, id=one)):
             unknown.append(one)
-        sweeps += [one] * any(row["sweep"] == one for row in found)
+        sweeps += [one] * any(row["sweep_id"] == one for row in found)
         jobs.update({row["job"]: views.job(connection, row["job"], boards=False) for row in found})
     return {"unknown": unknown, **compare_jobs(list(jobs.values()), sweeps, target, baseline)}
 
@@ -68,10 +71,12 @@ def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, bas
     fewest_uncounted = min(map(_uncounted, ended), default=0)
     measures = {job["job"]: _measures(job, target, _uncounted(job) > fewest_uncounted) for job in ended}
     figures = list(_figures(curve, aim is not None))
+    others = [{"name": name, "label": f"Final {name}", "unit": ""} for job in ended for name in job["metrics"]]
+    others = list({one["name"]: one for one in others}.values())
     for job in jobs:
         job["figures"] = {name: one._asdict() for name, one in measures.get(job["job"], {}).items()}
     baselines = {case.baseline for case in cases}
-    rows = [_case_row(case, [one["name"] for one in figures], measures, case in baselines) for case in cases]
+    rows = [_case_row(case, [one["name"] for one in figures + others], measures, case in baselines) for case in cases]
     refusals = [one["words"] for one in results if one["state"] == "refused"]
     refusals += [one["words"] for one in results if one["state"] == "no metric" and not curve]
     comparison = {
@@ -80,6 +85,7 @@ def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, bas
         "jobs": jobs,
         "cases": rows,
         "figures": figures,
+        "other_figures": others,  # the last value of every metric, as the app reports it
         "metrics": metrics,
         "metric": curve and curve.name,
         "target": aim and {name: aim[name] for name in ("metric", "value", "unit", "falls", "hold", "goal")},
@@ -113,29 +119,35 @@ def _uncounted(job: Row) -> int:
 
 
 def _measures(job: Row, target: Target, lacks_nodes: bool) -> dict[str, Measure]:
-    def costs(row: Row) -> dict[str, Measure]:
-        shortfall = INCOMPLETE if row["total_lower_bound"] or lacks_nodes else None
-        return {name: Measure(row[f"total_{name}"], None if name == "seconds" else shortfall) for name in COSTS}
+    def costs(rounds: Sequence[Row]) -> dict[str, Measure]:
+        shortfall = INCOMPLETE if lacks_nodes or any(row["joules"] is None for row in rounds) else None
+        totals = {name: rounds[-1][f"total_{name}"] for name in COSTS}
+        return {
+            name: Measure(total, shortfall if total and name != "seconds" else None) for name, total in totals.items()
+        }
 
-    measures, result, curve = costs(job["by_round"][-1]), job["to_target"], Curve.of(job, target.metric)
+    measures, result, curve = costs(job["by_round"]), job["to_target"], Curve.of(job, target.metric)
     if result["state"] == "reached":
-        there = costs(next(row for row in job["by_round"] if row["round"] == result["round"]))
+        there = costs([row for row in job["by_round"] if row["round"] <= result["round"]])
     else:
         known = result["state"] == "not reached"
-        there = {name: Measure(one.value, NOT_REACHED) if known else Measure(None) for name, one in measures.items()}
+        there = {name: Measure(one.value, NOT_REACHED) if known else UNKNOWN for name, one in measures.items()}
     measures.update({f"{name}_to_target": one for name, one in there.items() if target.value is not None})
+    measures.update({name: Measure(value) for name, value in job["metrics"].items()})
     return {**measures, FINAL: Measure(curve.last if curve else None)}
 
 
 def _case_row(case: Case, names: Sequence[str], measures: dict[str, dict[str, Measure]], is_baseline: bool) -> Row:
     def repeats(of: Case, name: str) -> list[tuple[int | None, Measure]]:
-        return [(job["seed"], measures[job["job"]][name]) for job in of.jobs if job["job"] in measures]
+        return [(job["seed"], measures[job["job"]].get(name, UNKNOWN)) for job in of.jobs if job["job"] in measures]
 
     figures, baseline = {}, case.baseline if case.baseline is not case else None
     for name in names:
         figures[name] = figure = _summary([one for _, one in repeats(case, name)], max(case.planned, len(case.jobs)))
         own, base = (_counted(repeats(one, name)) if one else [] for one in (case, baseline))
-        figure["difference"] = _difference(own, base, relative=name != FINAL) if own and base else None
+        figure["difference"] = (
+            _difference(own, base, relative=name.removesuffix("_to_target") in COSTS) if own and base else None
+        )
     return {
         "label": case.label,
         "keys": case.keys,
@@ -199,6 +211,8 @@ def _notes(comparison: Row, cases: Sequence[Case]) -> Iterator[str]:
     ended = [job for job in jobs if job["figures"]]
     if gaps := [job["label"] for job in ended if job["figures"]["joules"]["shortfall"]]:
         yield f"In no mean of energy, since some of theirs was not measured: {_listed(gaps)}."
+    if bridged := [job["label"] for job in ended if job["bridged_seconds"]]:
+        yield f"A short gap in the samples is counted at the power around it in: {_listed(bridged)}."
     if lacking := [job["label"] for job in ended if comparison["metric"] and job["figures"][FINAL]["value"] is None]:
         yield f"Without a final {comparison['metric']}: {_listed(lacking)}."
     if restarted := [job["label"] for job in ended if job["restarts"]]:

@@ -40,7 +40,9 @@ class Target:
             raise ValueError(f"a target must hold for 1 to {MOST_HELD:,} evaluations, not {held[:20]!r}")
         if not (text := (text or "").strip()):
             return cls(None, metric or None, int(held))
-        if not (found := _TARGET.fullmatch(text[:100])) or not math.isfinite(value := float(found["number"])):
+        if not (found := len(text) < 100 and _TARGET.fullmatch(text)) or not math.isfinite(
+            value := float(found["number"])
+        ):
             raise ValueError(f"{text[:20]!r} is no target: write a number such as 0.95, 95% or, for a fall, <0.3")
         falls = found["sign"] in "<≤" if found["sign"] else None
         return cls(value, metric or None, int(held), falls, bool(found["percent"]))
@@ -62,7 +64,7 @@ class Curve:
         wanted = [metric, *(f"{source}/{metric}" for source in SOURCES)] if metric else names
         if (name := next((one for one in wanted if one in names), None)) is None:
             return None
-        initial, *values = (_reported(row, name) for row in (job.get("initial") or {}, *job["by_round"]))
+        initial, *values = (_reported(row, name) for row in (job["initial"] or {}, *job["by_round"]))
         factor = 100 if _words(name) & _SHARES and not _in_percent(values) and not _falls(name) else 1
         return cls(name, [value and value * factor for value in values], initial and initial * factor, factor)
 
@@ -86,7 +88,7 @@ class Curve:
 
 def metric_names(job: Row) -> list[str]:
     """The metrics that a target can be set for, the likeliest first."""
-    names = dict.fromkeys(name for row in job["by_round"] for name in row.get("metrics") or ())
+    names = dict.fromkeys(name for row in job["by_round"] for name in row["metrics"])
 
     def rank(name: str) -> tuple[bool, ...]:
         source = name.partition("/")[0]
@@ -124,7 +126,7 @@ def to_target(job: Row, target: Target) -> Row:
         return {**result, "state": "not reached", "words": words}
     row = job["by_round"][index]
     result.update({name: row[f"total_{name}"] for name in ("seconds", "joules", "joules_above_idle")})
-    result["lower_bound"] = bool(row.get("total_lower_bound") or job["unmeasured_nodes"] or job["left_out"])
+    result["lower_bound"] = row["total_lower_bound"]
     whole, above = (_joules_text(result[name], result["lower_bound"]) for name in ("joules", "joules_above_idle"))
     words = f"Reached in round {row['round']}: {goal}. It took {result['seconds']:,.0f} s. "
     words += f"The whole energy was {whole}, and that above idle power {above}."

@@ -76,7 +76,7 @@ def test_the_exports_and_the_metrics_say_what_each_figure_covers(tmp_path):
     reported(database := f"{tmp_path}/db", MIXED)
     options = ["bofl", "export", JOB, "--database", database, "--out", tmp_path]
     said = command(*options, "--target", 0.5, check=True).stdout
-    assert (WORDS in said, "at least 936 J above idle" in said) == (True, True)
+    assert (WORDS in said, "above idle power at least 936 J" in " ".join(said.split())) == (True, True)
     assert re.search(r"vm +orin-nano +no meter +3 +54 s +- +-\n", said)
     tidy = {path.stem: read(path) for path in (tmp_path / "bofl-job").iterdir()}
     for name in ("boards", "board_rounds", "trainings", "stages", "samples"):

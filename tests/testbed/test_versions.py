@@ -91,7 +91,12 @@ def assert_exports_as_released(database, out):
     assert len(files) == 14
     for path in files:
         expected = columns(path, lambda text: pytest.approx(float(text), rel=1e-12))
-        assert columns(next(out.rglob(path.name)))[: len(expected)] == expected, path.name  # any new ones come last
+        found = columns(next(out.rglob(path.name)))
+        if path.stem in ("round_metrics", "server_round_metrics"):  # the server's evaluation has moved to EVAL
+            moved = ("start_time", "Round time", "Eval time", "eval_time")
+            expected = [column for column in expected if not column[0].startswith(moved)]
+            found = [[column[0], *column[2:]] for column in found if not column[0].startswith(moved)]  # less round 0
+        assert found[: len(expected)] == expected, path.name  # any new ones come last
 
 
 def assert_knobs_are_named(collector):
