@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import math
+import re
 import textwrap
 import threading
 from collections import defaultdict
@@ -100,7 +101,10 @@ def _row_names(panel: Panel, lying: bool, letters: int) -> dict[Any, str]:
 
 
 def _wrapped(text: str, letters: int) -> str:
-    return textwrap.fill(text, letters, max_lines=6, placeholder="…", break_on_hyphens=False)
+    """The text in lines of so many letters. A unit in brackets stays on one."""
+    text = re.sub(r"\([^()]{,24}\)$", lambda unit: unit[0].replace(" ", "\N{NO-BREAK SPACE}"), text)
+    lines = textwrap.fill(text, letters, max_lines=6, placeholder="…", break_on_hyphens=False)
+    return lines.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _panel_inches(rows: Sequence[str]) -> float:
@@ -185,7 +189,7 @@ class _Painter:
         for rule in panel.rules:
             place = _across(self._plot, [rule.x])[0] if rule.y is None else rule.y
             line = axes.axvline if self._lying or rule.y is None else axes.axhline
-            entries[rule.name] = line(place, color=rule.colour, linewidth=0.7, linestyle=(0, (6, 2)))
+            entries[rule.name] = line(place, color=rule.colour, linewidth=0.7, linestyle=(0, (6, 2)), zorder=1.9)
         for shade in self._plot.shades:
             for span in shade.spans:
                 since, until = _across(self._plot, span)
@@ -198,7 +202,7 @@ class _Painter:
     def _line(self, one: Series, x: Sequence[float], colour: str) -> Any:
         look: dict[str, Any] = {"color": colour, "marker": _MARKERS[one.marker], "markersize": 3.5, "linewidth": 1.1}
         if one.kind == "tick":
-            look.update(linestyle="", marker=_MARKERS[one.marker] or "_", markersize=3.5 if one.marker else 7)
+            look.update(linestyle="", marker="_", markersize=min(14, 160 / max(1, len(x))))
         elif one.kind == "points":
             look.update(
                 linestyle="", marker=_MARKERS[one.marker or "circle"], zorder=3, clip_on=bool(self._plot.x_range)

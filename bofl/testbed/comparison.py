@@ -5,7 +5,7 @@ would flatter a case whose other repeats did not, so such a case gets only a low
 """
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -92,7 +92,8 @@ def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, bas
         "refusal": None if aim else next(iter(refusals), None),
         "emulated": any(job["emulated"] for job in jobs),
     }
-    return {**comparison, "notes": list(_notes(comparison, cases))}
+    notes = [*_method_notes(comparison), *_job_notes(cases, curve.name if curve else None), *_energy_notes(jobs)]
+    return {**comparison, "notes": notes}  # they could stand in a caption
 
 
 def _figures(curve: Curve | None, with_target: bool) -> Iterator[Row]:
@@ -190,34 +191,55 @@ def _difference(own: list[tuple[int | None, float]], base: list[tuple[int | None
     return {**found._asdict(), **named, "paired": paired}
 
 
-def _notes(comparison: Row, cases: Sequence[Case]) -> Iterator[str]:
-    """What a reader must know of the figures, in sentences that could stand in a caption."""
-    jobs, figures = comparison["jobs"], [one for case in comparison["cases"] for one in case["figures"].values()]
+def _method_notes(comparison: Row) -> Iterator[str]:
+    """How the figures were worked out."""
+    figures = [one for case in comparison["cases"] for one in case["figures"].values()]
     if comparison["target"]:
         yield f"The target is {comparison['target']['goal']}."
     if any(one["low"] is not None for one in figures):
         yield f"Figures are means over repeats, with {intervals.CONFIDENCE:.0%} confidence intervals by Student's t."
     if ways := {one["difference"]["paired"] for one in figures if (one["difference"] or {}).get("low") is not None}:
-        words = {True: "paired by seed", False: "Welch's, where the seeds differ"}
+        words = {True: "paired by seed", False: "Welch's where the two cases' seeds differ"}
         yield f"The interval of a difference is {', or '.join(words[way] for way in sorted(ways, reverse=True))}."
-    if left_out := [f"{job['label']} ({job['job']}) {job['left_out_because']}" for job in jobs if not job["figures"]]:
-        yield f"In no mean: {_listed(left_out)}."
-    short = [one for one in cases if one.planned > len(one.jobs)]
-    if absent := [f"{one.planned - len(one.jobs)} of {one.planned} of {one.label}" for one in short]:
-        yield f"Jobs that have not begun: {_listed(absent)}."
-    if missed := [job["label"] for job in jobs if job["figures"] and job["to_target"]["state"] == "not reached"]:
-        bound = "Such a case has only a lower bound, in which that job counts with all its rounds"
-        yield f"Did not reach the target: {_listed(missed)}. {bound}."
+
+
+def _job_notes(cases: Sequence[Case], metric: str | None) -> Iterator[str]:
+    """The jobs that a mean leaves out, or that are not like the others."""
+    jobs = [job for case in cases for job in case.jobs]
     ended = [job for job in jobs if job["figures"]]
-    if gaps := [job["label"] for job in ended if job["figures"]["joules"]["shortfall"]]:
-        yield f"In no mean of energy, since some of theirs was not measured: {_listed(gaps)}."
-    if bridged := [job["label"] for job in ended if job["bridged_seconds"]]:
-        yield f"A short gap in the samples is counted at the power around it in: {_listed(bridged)}."
-    if lacking := [job["label"] for job in ended if comparison["metric"] and job["figures"][FINAL]["value"] is None]:
-        yield f"Without a final {comparison['metric']}: {_listed(lacking)}."
-    if restarted := [job["label"] for job in ended if job["restarts"]]:
-        yield f"Restarted, with the work that was repeated in their figures: {_listed(restarted)}."
-    coverages: dict[str, list[str]] = {}
+
+    def labels(holds: Callable[[Row], object]) -> list[str]:
+        return [job["label"] for job in ended if holds(job)]
+
+    short = [case for case in cases if case.planned > len(case.jobs)]
+    lists = {
+        "In no mean": [f"{job['label']} ({job['job']}) {why}" for job in jobs if (why := job["left_out_because"])],
+        "Jobs that have not begun": [f"{one.planned - len(one.jobs)} of {one.planned} of {one.label}" for one in short],
+        "Did not reach the target, so that the case has only a lower bound, in which the whole job counts": labels(
+            lambda job: job["to_target"]["state"] == "not reached"
+        ),
+        "In no mean of energy, since some was not measured": labels(lambda job: job["figures"]["joules"]["shortfall"]),
+        "With a short gap in the samples, which was bridged": labels(lambda job: job["bridged_seconds"]),
+        f"Without a final {metric}": labels(lambda job: metric and job["figures"][FINAL]["value"] is None),
+        "Lost updates": labels(lambda job: job["lost_updates"]),
+        "Restarted, with the repeated work in the figures": labels(lambda job: job["restarts"]),
+        "Every repeat gave the same metrics, as if the app did not read its seed": [
+            case.label for case in cases if _seed_changed_nothing(case, metric)
+        ],
+    }
+    yield from (f"{heading}: {_listed(names)}." for heading, names in lists.items() if names)
+    if len(codes := {(job["provenance"].get("app") or {}).get("sha256") for job in ended} - {None}) > 1:
+        yield f"The jobs ran {len(codes)} versions of the app's files."
+
+
+def _seed_changed_nothing(case: Case, metric: str | None) -> bool:
+    curves = [Curve.of(job, metric) for job in case.jobs if job["figures"]]
+    return len(curves) > 1 and all(one and one == curves[0] for one in curves)
+
+
+def _energy_notes(jobs: Sequence[Row]) -> Iterator[str]:
+    """What the energies cover, and where they come from."""
+    ended, coverages = [job for job in jobs if job["figures"]], dict[str, list[str]]()
     for job in ended:
         coverages.setdefault(job["coverage"], []).append(job["label"])
     for sentence, labels in coverages.items():

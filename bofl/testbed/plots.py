@@ -24,7 +24,7 @@ STAGE_STYLES: dict[str, dict[str, Any]] = {
     "idle": {"colour": "#dde2e8", "hatch": ""},
     "other": {"colour": "#999999", "hatch": ""},
 }
-PALE, GREY, RED = "#a9cfe8", "#dde2e8", "#b3261e"
+PALE, GREY, DARK_GREY, RED = "#a9cfe8", "#dde2e8", "#555555", "#b3261e"
 LOG_SPAN = 1000  # a metric whose values differ by this factor gets a logarithmic axis
 # A plot of a metric is against one of these: its name, then the column of a round, and the axis.
 _ACROSS = {
@@ -33,6 +33,9 @@ _ACROSS = {
     "metric_by_energy": ("total_joules", "Whole energy so far", "J"),
     "metric_by_energy_above_idle": ("total_joules_above_idle", "Energy above idle so far", "J"),
 }
+_GAP_NOTE = (
+    "Some of a job's energy was not measured. It is left out if its case has other repeats, and else shows too little."
+)
 _LARGER_UNITS = {"s": ((36_000, 3600, "h"), (600, 60, "min")), "J": ((5e6, 1e6, "MJ"), (5e3, 1e3, "kJ"))}
 
 
@@ -93,7 +96,8 @@ def _column(job: Row, name: str) -> list[Any]:
 
 
 def _by_round(job: Row, title: str, panel: Panel, note: str, shades: Sequence[Shade] = ()) -> Plot:
-    return Plot(title, "Round", [panel], "integer", note, [one for one in shades if one.spans])
+    ends = (rounds[0] - 0.6, rounds[-1] + 0.6) if (rounds := _column(job, "round")) else None
+    return Plot(title, "Round", [panel], "integer", note, [one for one in shades if one.spans], ends)
 
 
 def _shade(job: Row, name: str, colour: str, flag: str) -> Shade:
@@ -151,24 +155,33 @@ def _metric_plots(groups: dict[str, list[Row]], metric: str | None, target: Row 
     first, emulated = next(iter(curves.values())), any(job["emulated"] for job in every_job)
     name = first.name.capitalize() if "/" not in first.name else first.name
     y_label, log = _Axis.of(name, first.unit, (), False).label, 0 < LOG_SPAN * min(numbers) < max(numbers)
-    rules = [Rule("target", y=target["value"])] if target and (target["value"] > 0 or not log) else []
-    points = {
-        label: _common([_evaluated(job, curves[job["job"]]) for job in jobs if job["job"] in curves])
-        for label, jobs in groups.items()
-    }
+    rules = [Rule("target", y=target["value"], colour=DARK_GREY)] if target and (target["value"] > 0 or not log) else []
     plots = {}
     for plot, (across, words, unit) in _ACROSS.items():
         axis = _Axis.of(words, unit, [x for job in every_job for x in _column(job, across)], emulated)
-        lines = [
-            _line(label, rows, across, "value", axis, None, style(i)) for i, (label, rows) in enumerate(points.items())
-        ]
-        note = _repeats_note(groups)
-        if unit == "J" and any(any(_column(job, "total_lower_bound")) for job in every_job):
-            note += " Some energy was not measured, so from there on the true figures lie further right."
+        lines, note = [], _repeats_note(groups)
+        for index, (label, jobs) in enumerate((_measured(groups) if unit == "J" else groups).items()):
+            rounds = _common([_evaluated(job, curves[job["job"]]) for job in jobs if job["job"] in curves])
+            lines.append(_line(label, rounds, across, "value", axis, None, style(index)))
+        if unit == "J" and any(map(_has_gap, every_job)):
+            note += f" {_GAP_NOTE}"
         panel = Panel(y_label, lines, rules, from_zero=False, log=log)
         title = f"{name} against {words.removesuffix(' so far').lower()}"
         plots[plot] = Plot(title, axis.label, [panel], "number" if unit else "integer", note.strip())
     return plots
+
+
+def _has_gap(job: Row) -> bool:
+    return None in _column(job, "joules")
+
+
+def _measured(groups: dict[str, list[Row]]) -> dict[str, list[Row]]:
+    """Each group less its jobs with a round of unknown energy. If it has no others, its label says so."""
+    measured = {}
+    for label, jobs in groups.items():
+        whole = [job for job in jobs if not _has_gap(job)]
+        measured[label if whole else ", ".join(filter(None, [label, "not all energy measured"]))] = whole or jobs
+    return measured
 
 
 def _evaluated(job: Row, curve: Curve) -> list[Row]:
@@ -211,9 +224,9 @@ def _energy_of_cases(groups: dict[str, list[Row]]) -> Plot:
     axis = _Axis.of("Whole energy", "J", joules, any(job["emulated"] for job in jobs))
     lines = [
         _line(label, _common([job["by_round"] for job in own]), "round", "joules", None, axis, style(index))
-        for index, (label, own) in enumerate(groups.items())
+        for index, (label, own) in enumerate(_measured(groups).items())
     ]
-    note = _repeats_note(groups) + " A line breaks where a round's energy was not all measured." * (None in joules)
+    note = _repeats_note(groups) + f" {_GAP_NOTE}" * (None in joules)
     return Plot("Energy by round", "Round", [Panel(axis.label, lines)], "integer", note.strip())
 
 
@@ -243,7 +256,7 @@ def _mean_panel(comparison: Row, figure: Row) -> Panel:
         y = axis.scaled([value for _, value in shown])
         return Series(words, "points", x, y, labels=jobs, colour=colour, marker=marker)
 
-    kinds = [dots("one repeat", "circle", "#555555", None)] if repeated else []
+    kinds = [dots("one repeat", "circle", DARK_GREY, None)] if repeated else []
     kinds += [dots("ended short of the target", "x", RED, NOT_REACHED)]
     kinds += [dots("not all measured: at least", "triangle", RED, INCOMPLETE)]
     return Panel(axis.label, series + [one for one in kinds if one.x], from_zero=name != FINAL)

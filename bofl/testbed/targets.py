@@ -116,7 +116,7 @@ def to_target(job: Row, target: Target) -> Row:
     except ValueError as error:
         return {**result, "state": "refused", "words": str(error)}
     best = (min if falls else max)(curve.numbers, default=None)
-    held = "once" if target.hold == 1 else f"for {target.hold} evaluations in a row"
+    held = "in one evaluation" if target.hold == 1 else f"for {target.hold} evaluations in a row"
     goal = f"{curve.name} at {curve.text(value)} or {'less' if falls else 'more'} {held}"
     result.update(value=value, falls=falls, best=best, goal=goal)
     # Rounded, since 100 * 0.57 falls just short of 57.

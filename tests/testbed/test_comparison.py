@@ -9,6 +9,7 @@ from benchmarks.collector import rig
 from benchmarks.collector.stages import BEGAN_AT, Reporter
 from bofl.cli.compare import comparison_text
 from bofl.testbed import store, views
+from bofl.testbed.cases import cases_of, choose_baseline
 from bofl.testbed.comparison import compare
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.plots import compare_plots, job_plots
@@ -120,8 +121,9 @@ def test_every_job_that_a_mean_leaves_out_is_named(sweep):
     notes = " ".join(sweep["notes"])
     assert "In no mean: policy=governor, lr=0.1, seed 2 (governor-2) failed after 2 rounds." in notes
     assert "Jobs that have not begun: 1 of 3 of policy=paper, lr=0.1." in notes
-    assert "Did not reach the target: policy=governor, lr=0.1, seed 1." in notes
+    assert "in which the whole job counts: policy=governor, lr=0.1, seed 1." in notes
     assert "was not measured: policy=paper, lr=0.1, seed 0." in notes
+    assert "did not read its seed: policy=adaptive, lr=0.1; policy=max, lr=0.1; policy=paper, lr=0.1." in notes
 
 
 def test_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(recorded):
@@ -147,8 +149,9 @@ def test_each_plot_agrees_with_the_figure_of_its_name(recorded, sweep):
         assert (bars.y[1], bars.low[1], bars.y[2]) == (numbers["mean"], numbers["low"], None)
         assert next(one.x for one in panel.series if "short" in one.name) == ["policy=governor, lr=0.1"]
     for plot, name in {"metric_by_energy": "joules", "metric_by_energy_above_idle": "joules_above_idle"}.items():
-        line = plots[plot].panels[0].series[1]
-        assert (line.x[1], line.y[1]) == (near(figure(sweep, 1, f"{name}_to_target")["mean"]), 90)
+        for case in (1, 3):  # the second has a job with a gap
+            line = plots[plot].panels[0].series[case]
+            assert (line.x[1], line.y[1]) == (near(figure(sweep, case, f"{name}_to_target")["mean"]), 90)
 
 
 def test_a_gap_cuts_no_curve_short_and_the_bars_sum_to_the_jobs_energy(recorded):
@@ -158,7 +161,17 @@ def test_a_gap_cuts_no_curve_short_and_the_bars_sum_to_the_jobs_energy(recorded)
     assert sum(y or 0 for bars in plots["energy_by_round"].panels[0].series for y in bars.y) == near(job["joules"])
     curve = plots["metric_by_energy"]
     assert (curve.panels[0].series[0].y, None in curve.panels[0].series[0].x) == ([50, 90, 95], False)
-    assert "was not measured" in curve.note
+    assert (curve.panels[0].series[0].name, "too little" in curve.note) == ("not all energy measured", True)
+
+
+def test_a_sweeps_baseline_may_leave_keys_open():
+    def job(policy, epochs):
+        sweep = {"id": "s", "name": "s", "case": {"policy": policy, "config.epochs": epochs}}
+        return {"job": f"{policy}-{epochs}", "sweep": sweep}
+
+    cases = cases_of([job(policy, epochs) for policy in ("adaptive", "max") for epochs in (1, 2)], [])
+    choose_baseline(cases, "policy=max")
+    assert [case.baseline.label for case in cases[:2]] == ["policy=max, epochs=1", "policy=max, epochs=2"]
 
 
 def test_one_command_writes_the_latest_sweeps_tables_and_figures(recorded, tmp_path):
