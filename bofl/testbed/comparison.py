@@ -4,6 +4,7 @@ Only a job that ran to its end is in a mean, and every other one is named. A mea
 would flatter a case whose other repeats did not, so such a case gets only a lower bound.
 """
 
+import dataclasses
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -50,10 +51,10 @@ def compare(connection: Connection, ids: Sequence[str], target: Target, baseline
             unknown.append(one)
         sweeps += [one] * any(row["sweep_id"] == one for row in found)
         jobs.update({row["job"]: views.job(connection, row["job"], boards=False) for row in found})
-    return {"unknown": unknown, **compare_jobs(list(jobs.values()), sweeps, target, baseline)}
+    return {"unknown": unknown, **_compare(list(jobs.values()), sweeps, target, baseline)}
 
 
-def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baseline: str | None = None) -> Row:
+def _compare(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baseline: str | None = None) -> Row:
     """Compare jobs from `views.job`, which are all that have begun of `sweeps` and perhaps others."""
     cases = cases_of(jobs, sweeps)
     if baseline and cases:
@@ -62,14 +63,14 @@ def compare_jobs(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, bas
     metrics = list(dict.fromkeys(name for job in jobs for name in metric_names(job)))
     curve = next(filter(None, (Curve.of(job, target.metric or next(iter(metrics), None)) for job in jobs)), None)
     # Every job is judged on one metric, or a job without it would be judged on another.
-    target = Target(target.value, curve.name if curve else target.metric, target.hold, target.falls, target.percent)
+    target = dataclasses.replace(target, metric=curve.name) if curve else target
     for job in jobs:
         job.update(to_target=to_target(job, target), left_out_because=_why_left_out(job))
     results = [job["to_target"] for job in jobs]
     aim = next((one for one in results if one["goal"]), None)
     ended = [job for job in jobs if not job["left_out_because"]]
     fewest_uncounted = min(map(_uncounted, ended), default=0)
-    measures = {job["job"]: _measures(job, target, _uncounted(job) > fewest_uncounted) for job in ended}
+    measures = {job["job"]: _measures(job, aim is not None, _uncounted(job) > fewest_uncounted) for job in ended}
     figures = list(_figures(curve, aim is not None))
     others = [{"name": name, "label": f"Final {name}", "unit": ""} for job in ended for name in job["metrics"]]
     others = list({one["name"]: one for one in others}.values())
@@ -119,7 +120,7 @@ def _uncounted(job: Row) -> int:
     return int(job["unmeasured_nodes"] + len(job["left_out"]))
 
 
-def _measures(job: Row, target: Target, lacks_nodes: bool) -> dict[str, Measure]:
+def _measures(job: Row, with_target: bool, lacks_nodes: bool) -> dict[str, Measure]:
     def costs(rounds: Sequence[Row]) -> dict[str, Measure]:
         shortfall = INCOMPLETE if lacks_nodes or any(row["joules"] is None for row in rounds) else None
         totals = {name: rounds[-1][f"total_{name}"] for name in COSTS}
@@ -127,13 +128,13 @@ def _measures(job: Row, target: Target, lacks_nodes: bool) -> dict[str, Measure]
             name: Measure(total, shortfall if total and name != "seconds" else None) for name, total in totals.items()
         }
 
-    measures, result, curve = costs(job["by_round"]), job["to_target"], Curve.of(job, target.metric)
+    measures, result = costs(job["by_round"]), job["to_target"]
+    curve = Curve.of(job, result["metric"])
     if result["state"] == "reached":
         there = costs([row for row in job["by_round"] if row["round"] <= result["round"]])
-    else:
-        known = result["state"] == "not reached"
-        there = {name: Measure(one.value, NOT_REACHED) if known else UNKNOWN for name, one in measures.items()}
-    measures.update({f"{name}_to_target": one for name, one in there.items() if target.value is not None})
+    else:  # also a job that never gave the metric, as when it lost every evaluation
+        there = {name: Measure(one.value, NOT_REACHED) for name, one in measures.items()}
+    measures.update({f"{name}_to_target": one for name, one in there.items() if with_target})
     measures.update({name: Measure(value) for name, value in job["metrics"].items()})
     return {**measures, FINAL: Measure(curve.last if curve else None)}
 
@@ -216,7 +217,7 @@ def _job_notes(cases: Sequence[Case], metric: str | None) -> Iterator[str]:
         "In no mean": [f"{job['label']} ({job['job']}) {why}" for job in jobs if (why := job["left_out_because"])],
         "Jobs that have not begun": [f"{one.planned - len(one.jobs)} of {one.planned} of {one.label}" for one in short],
         "Did not reach the target, so that the case has only a lower bound, in which the whole job counts": labels(
-            lambda job: job["to_target"]["state"] == "not reached"
+            lambda job: job["figures"].get("seconds_to_target", {}).get("shortfall")
         ),
         "In no mean of energy, since some was not measured": labels(lambda job: job["figures"]["joules"]["shortfall"]),
         "With a short gap in the samples, which was bridged": labels(lambda job: job["bridged_seconds"]),

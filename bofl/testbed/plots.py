@@ -25,6 +25,11 @@ STAGE_STYLES: dict[str, dict[str, Any]] = {
     "other": {"colour": "#999999", "hatch": ""},
 }
 PALE, GREY, DARK_GREY, RED = "#a9cfe8", "#dde2e8", "#555555", "#b3261e"
+_OUTCOME_STYLES: dict[str, dict[str, Any]] = {
+    "on time": {"colour": COLOURS[5]},
+    "late, but used": {"colour": COLOURS[4], "hatch": "/"},
+    "lost an update": {"colour": RED, "hatch": "x"},
+}
 LOG_SPAN = 1000  # a metric whose values differ by this factor gets a logarithmic axis
 # A plot of a metric is against one of these: its name, then the column of a round, and the axis.
 _ACROSS = {
@@ -132,17 +137,17 @@ def _training(job: Row) -> Plot:
 def _times(job: Row) -> Plot:
     rows, rounds = job["by_round"], _column(job, "round")
     axis = _Axis.of("Time", "s", _column(job, "seconds"), False)
-    rest = [row["seconds"] - (row["reply_seconds"] or 0) for row in rows]
-    series = [
-        Series("send to last update", "bar", rounds, axis.scaled(_column(job, "reply_seconds")), colour=COLOURS[5]),
-        Series("the rest", "bar", rounds, axis.scaled(rest), colour=GREY),
-        Series("deadline", "tick", rounds, axis.scaled(_column(job, "deadline")), colour=INK),
-    ]
-    lost, late = [row for row in rows if row["lost"]], [row for row in rows if row["late"] and not row["lost"]]
-    for name, marker, marked in (("lost an update", "x", lost), ("late", "triangle", late)):
-        x, y, causes = ([row[key] for row in marked] for key in ("round", "seconds", "cause"))
-        series.append(Series(name, "points", x, axis.scaled(y), labels=causes, colour=RED, marker=marker))
-    note = 'Under the deadline "auto", a late update is still used.'
+    outcomes = ["lost an update" if row["lost"] else "late, but used" if row["late"] else "on time" for row in rows]
+    # With no update in, the server's wait can end just short of the deadline, so only its colour tells.
+    waits = [row["seconds"] if row["reply_seconds"] is None else row["reply_seconds"] for row in rows]
+    causes, series = _column(job, "cause"), []
+    for name, look in _OUTCOME_STYLES.items():
+        own = [wait if outcome == name else None for wait, outcome in zip(waits, outcomes, strict=True)]
+        series.append(Series(name, "bar", rounds, axis.scaled(own), labels=causes, **look))
+    rest = [row["seconds"] - wait for row, wait in zip(rows, waits, strict=True)]
+    series.append(Series("evaluation and the rest", "bar", rounds, axis.scaled(rest), colour=GREY))
+    series.append(Series("deadline", "tick", rounds, axis.scaled(_column(job, "deadline")), colour=INK))
+    note = "A bar's lower part is the server's wait for the updates, from its send."
     return _by_round(job, "Time by round", Panel(axis.label, [one for one in series if any(one.y)]), note)
 
 

@@ -164,6 +164,16 @@ def test_a_gap_cuts_no_curve_short_and_the_bars_sum_to_the_jobs_energy(recorded)
     assert (curve.panels[0].series[0].name, "too little" in curve.note) == ("not all energy measured", True)
 
 
+def test_a_round_that_lost_its_updates_does_not_look_on_time(recorded):
+    with store.reading(recorded) as connection:
+        job = views.job(connection, "max-0")
+    job["by_round"][1].update(lost=1, late=1)
+    job["by_round"][2].update(late=1)
+    bars = {one.name: one.y for one in job_plots(job, TARGET)["time_by_round"].panels[0].series}
+    assert [bars[name].index(21.5) for name in ("on time", "lost an update", "late, but used")] == [0, 1, 2]
+    assert bars["on time"][1:] == [None, None]
+
+
 def test_a_sweeps_baseline_may_leave_keys_open():
     def job(policy, epochs):
         sweep = {"id": "s", "name": "s", "case": {"policy": policy, "config.epochs": epochs}}

@@ -35,7 +35,7 @@ def write_sweep(connection: Connection, comparison: Row, parent: Path) -> Path:
             "seed",
         }
         headings = {key: f"swept.{key}" if key in taken else key for key in comparison["keys"]}
-        swept = {case: {headings[key]: value_text(one) for key, one in own.items()} for case, own in keys.items()}
+        swept = {case: {headings[key]: _cell(one) for key, one in own.items()} for case, own in keys.items()}
         ordered = list(dict.fromkeys([*headings.values(), *columns]))
         write_rows(folder / f"{name}.csv", ordered, ({**row, **swept[row["case"]]} for row in rows))
 
@@ -69,6 +69,11 @@ def write_plots(plots: Mapping[str, Plot], folder: Path) -> Path:
     captions = "\n".join(f"{name}.pdf: {plot.title}. {plot.note}".rstrip() + "\n" for name, plot in plots.items())
     (folder / "plots/captions.txt").write_text(captions, encoding="utf-8")
     return folder
+
+
+def _cell(value: object) -> object:
+    """A swept value. A number stays one, or a negative one would be taken for a formula."""
+    return value if type(value) in (int, float) else value_text(value)
 
 
 def _job(job: Row) -> Row:
