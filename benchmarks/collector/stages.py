@@ -5,8 +5,8 @@ import random
 import statistics
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from benchmarks.collector import rig
 from benchmarks.targets import Scoreboard
@@ -106,18 +106,22 @@ class Reporter:
     """Hands records to a collector's intake, with no network between, and reads the job's figures back."""
 
     def __init__(self, database: str) -> None:
-        self._engine = store.open_database(database, create=True)
-        self._intake, self._sent = Intake(self._engine), Counter[str]()
+        self.engine = store.open_database(database, create=True)
+        self._intake, self._sent = Intake(self.engine), Counter[str]()
 
-    def push(self, name: str, records: Sequence[rig.Record]) -> None:
-        header = Header(sender.VERSION, name, None if name == "server" else "orin-nano", stream=name)
+    def push(self, name: str, records: Sequence[rig.Record], emulated: bool = False) -> None:
+        """Push as a board or, under a name that begins with "server", as a server."""
+        header = Header(sender.VERSION, name, None if name.startswith("server") else "orin-nano", emulated, stream=name)
         header.first = self._sent[name]
         self._intake.store([Push(header, rig.lines(records))])
         self._sent[name] += len(records)
 
     def job(self) -> store.Row:
-        with self._engine.connect() as connection:
-            return views.job(connection, JOB)
+        return dict(self.view(views.job, JOB))
+
+    def view(self, view: Callable[..., Any], *arguments: object, **options: object) -> Any:
+        with self.engine.connect() as connection:
+            return view(connection, *arguments, **options)
 
 
 def measured_job(rounds: Sequence[Sequence[Stretch]], meter: SimulatedMeter, database: str) -> store.Row:

@@ -14,7 +14,7 @@ from bofl.cli import dependencies
 from bofl.cli.errors import CommandError
 
 COMMANDS = ["demo", "doctor", "proof", "status", "profiles", "node", "pareto", "experiment", "sweep"]
-COMMANDS += ["collector", "keys", "launch", "compare", "export"]  # the testbed's
+COMMANDS += ["collector", "keys", "launch", "compare", "export", "prune"]  # the testbed's
 INTERMIXED = ("compare", "keys", "launch", "profiles")  # their arguments may stand among their options
 PASSED_ON = ("node",)  # their arguments are another program's
 INTERRUPTED = 130  # the exit status that a shell gives for Ctrl-C

@@ -13,6 +13,7 @@ from bofl.telemetry.channel import DEFAULT_PORT, DEFAULT_WEB_PORT, url_of
 from bofl.testbed.launch.machine import LOOPBACK
 
 EXTRA = "collector"
+DAYS = values.number(0, 36_500)
 
 
 def add_database_argument(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--port", type=port, metavar="N", help=f"for agents and servers; default: the keys', or {DEFAULT_PORT}")
     add("--web-port", type=port, default=DEFAULT_WEB_PORT, metavar="N", help="default: %(default)s")
     add("--keys", type=Path, metavar="DIR", help="from `bofl keys`; only the boards and servers in it may report")
+    add("--prune-after", type=DAYS, metavar="DAYS", help="thin older samples to one a minute, as `bofl prune` does")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -45,4 +47,6 @@ def run(options: argparse.Namespace) -> None:
         }
         lines = [f"{name.capitalize():10} {fact}" for name, fact in facts.items()]
         text = json.dumps(facts) if options.json else "\n".join(lines)
-        serve(database, options.host, port, options.web_port, keys, lambda: print(text, flush=True))
+        serve(
+            database, options.host, port, options.web_port, keys, lambda: print(text, flush=True), options.prune_after
+        )

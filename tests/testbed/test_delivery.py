@@ -111,6 +111,8 @@ def test_an_agent_reports_its_samples_rounds_and_front_and_pushes_the_last_as_it
     }
     assert {point["knobs"]["gpu_hz"] for point in during} <= {use.gpu for use in loader.report.settings}
     assert len(board["fronts"][0]["points"]) >= 2
+    assert (board["state"], board["watts"], board["software"][:4]) == ("stopped", None, "L4T ")
+    assert board["power_mode"] == collector.rows("SELECT * FROM trainings")[0]["power_mode"] == "MAXN"
     assert collector.rows("SELECT MAX(client_bytes) AS most FROM samples")[0]["most"] > 10**7
     assert list((agent.state / "spool").glob("*.jsonl")) == []
 

@@ -4,11 +4,10 @@ import random
 
 import pytest
 
-from benchmarks.collector import rig, stages
-from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter, span
+from benchmarks.collector import stages
+from benchmarks.collector.stages import Reporter
 from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, column, timeline
-
-WATTS = 10.0
+from testbed.made_up import WATTS, during, handler, samples, training
 
 
 @pytest.fixture
@@ -17,24 +16,6 @@ def reporter(database):
     reporter = Reporter(database)
     reporter.push("server", list(stages.server_records([10.0] * 3)))
     return reporter
-
-
-def samples(since, until):
-    times = (BEGAN_AT + half / 2 for half in range(2 * since + 1, 2 * until + 1))
-    return [{**rig.sample(at, WATTS), "seconds": 0.5} for at in times]
-
-
-def during(stage, since, until, job=JOB):
-    return span(stage, BEGAN_AT + until, until - since, job)
-
-
-def handler(stage, since, until, **more):
-    return {**during(stage, since, until), "kind": "stage", "round": 1, "node": "1", **more}
-
-
-def training(since, until, **more):
-    figures = {"policy": "adaptive", "batches": 5, "paced": True, "late": False, "joules": WATTS * (until - since)}
-    return {**during("train", since, until), "kind": "training", "round": 1, **figures, **more}
 
 
 def seconds_at_full_power(row):
@@ -191,3 +172,57 @@ def test_a_plug_that_reads_once_a_second_gives_the_energy_of_the_job_and_of_its_
     assert [job[column(stage, "joules")] for stage in longer] == pytest.approx([truth[one] for one in longer], rel=0.02)
     assert (job["joules"], job["boards_with_gaps"]) == (pytest.approx(sum(truth.values()), rel=0.002), 0)
     assert job["wrap_up_joules"] == pytest.approx(truth["wrap-up"], rel=0.25), "it is as short as one reading"
+
+
+def test_two_clients_that_evaluate_at_once_on_one_machine_count_their_time_once(reporter):
+    calls = [handler("evaluate", 6, 7, node="3"), handler("evaluate", 5, 8), handler("evaluate", 5.5, 9, node="2")]
+    reporter.push("a", [training(1, 4), *calls, handler("evaluate", 5.5, 9, node="4"), *samples(0, 11)])
+    first = reporter.job()["by_round"][0]
+    assert [first[f"{part}_joules"] for part in ("train", "evaluate", "wait")] == pytest.approx([30, 40, 30])
+
+
+@pytest.mark.parametrize("round_seconds", [5, 30], ids=["a round lies inside it", "it lies inside a round"])
+def test_a_short_gap_is_bridged_and_named_and_cuts_no_curve(round_seconds, tmp_path):
+    reporter, seconds = Reporter(f"{tmp_path}/db"), 10 * round_seconds
+    reporter.push("server", list(stages.server_records([round_seconds] * 10)))
+    reporter.push("a", [training(1, 2, idle_watts=4.0), *samples(0, 34), *samples(42, seconds + 1)])
+    job = reporter.job()
+    last = job["by_round"][-1]
+    assert [last["total_joules"], last["total_joules_above_idle"]] == pytest.approx([10 * seconds, 6 * seconds])
+    assert (job["lower_bound"], last["total_lower_bound"], job["bridged_seconds"]) == (False, False, 8)
+    assert job["energy_note"] == "A gap of 8 s in all in the samples of a is bridged with the mean power around it."
+    assert sum(row["bridged_seconds"] for row in job["by_round"] if "bridged" in (row["energy_note"] or "")) == 8
+    assert sum(row[name] for row in job["by_round"] for name in JOULES) == pytest.approx(10 * seconds)
+
+
+def test_the_rounds_add_up_to_the_job_with_no_training_a_long_gap_and_a_board_that_is_gone(database):
+    reporter, work = Reporter(database), training(1, 2, idle_watts=4.0)
+    reporter.push("server", list(stages.server_records([50.0] * 3)))
+    reporter.push("whole", [work, *samples(0, 151)])
+    reporter.push("away", [work, *samples(0, 55), *samples(95, 151)])
+    reporter.push("gone", [work, *samples(0, 110)])
+    job = reporter.job()
+    assert [(row["joules"], row["known_joules"]) for row in job["by_round"]] == [
+        (1500, 1500),
+        (None, 1000),
+        (None, 1000),
+    ]
+    assert [sum(row[name] for name in JOULES) for row in job["by_round"]] == pytest.approx([1500, 1000, 1000])
+    last = job["by_round"][-1]
+    assert (job["joules"], last["total_joules"], last["total_joules_above_idle"]) == (3500, 3500, 2100)
+    assert [row["total_lower_bound"] for row in job["by_round"]] == [False, True, True]
+    assert ("of away is unknown" in job["by_round"][1]["energy_note"], "from gone" in last["energy_note"]) == (
+        True,
+        True,
+    )
+    assert ("away" in job["energy_note"], "gone" in job["energy_note"]) == (True, True)
+
+
+def test_a_board_whose_meter_failed_for_the_whole_job_is_named(tmp_path):
+    reporter = Reporter(f"{tmp_path}/db")
+    reporter.push("server", list(stages.server_records([10.0])))
+    reporter.push("a", [training(1, 2), *samples(0, 11)])
+    reporter.push("broken", [training(1, 2, joules=None), *({**one, "watts": None} for one in samples(0, 11))])
+    job = reporter.job()
+    assert job["coverage"] == "Energy covers the board, and leaves out broken, whose energy is unknown."
+    assert (job["lower_bound"], job["by_round"][0]["joules"], job["by_board"][1]["no_meter"]) == (True, 100, False)

@@ -12,12 +12,13 @@ from typing import Any
 
 import uvicorn
 import zmq
+from sqlalchemy import Engine
 from sqlalchemy.exc import SQLAlchemyError
 from zmq.auth.thread import ThreadAuthenticator
 
 from bofl.telemetry import sender
 from bofl.telemetry.channel import LARGEST_MESSAGE_BYTES, is_loopback, url_of
-from bofl.testbed import store
+from bofl.testbed import store, thinning
 from bofl.testbed.collector import records
 from bofl.testbed.collector.intake import Intake, Push
 from bofl.testbed.errors import TestbedError
@@ -31,12 +32,21 @@ QUEUED_PUSHES = 4  # of one sender, which sends the next only after a reply
 NAME_HELD_SECONDS = 3 * sender.PUSH_SECONDS  # a board's name is refused to any other machine for so long
 MOST_REFUSED_KEYS_LOGGED = 100
 STALL_SECONDS = 8.0  # with nothing stored; just before that would make a board look silent
+PRUNE_SECONDS, PRUNE_REST_SECONDS = 3600.0, 0.02  # between two prunings, and for the pushes within one
 MOST_OPEN_FILES = 65_536
 SILENCE_SECONDS = 60  # after which a connection is closed, which a board that has lost power cannot do itself
 
 
-def serve(database: str, host: str, port: int, web_port: int, keys: Keys | None, ready: Callable[[], None]) -> None:
-    """Collect until a signal to stop. `ready` is called once both ports answer."""
+def serve(
+    database: str,
+    host: str,
+    port: int,
+    web_port: int,
+    keys: Keys | None,
+    ready: Callable[[], None],
+    prune_days: float | None = None,
+) -> None:
+    """Collect until a signal to stop, and thin samples over `prune_days` old. `ready` is called once it answers."""
     stopping = threading.Event()
     on_stop(lambda *_: stopping.set())
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each board holds a connection
@@ -50,15 +60,31 @@ def serve(database: str, host: str, port: int, web_port: int, keys: Keys | None,
         about = {"port": port, "keys": bool(keys), "version": sender.VERSION, "database_version": store.VERSION}
         app = make_app(engine, token, dict(about), listener.problem)
         web = uvicorn.Server(uvicorn.Config(app, log_level="error", server_header=False, timeout_graceful_shutdown=2))
-        thread = threading.Thread(target=web.run, args=([web_socket],), name="web")
-        thread.start()
+        threads = [threading.Thread(target=web.run, args=([web_socket],), name="web")]
+        if prune_days is not None:
+            threads.append(threading.Thread(target=_keep_pruning, args=(engine, prune_days, stopping), name="prune"))
+        for thread in threads:
+            thread.start()
         try:
             ready()
             listener.serve(intake, stopping)
         finally:
             web.should_exit = True
-            thread.join()
+            stopping.set()
+            for thread in threads:
+                thread.join()
             engine.dispose()
+
+
+def _keep_pruning(engine: Engine, days: float, stopping: threading.Event) -> None:
+    while not stopping.is_set():
+        try:
+            for _ in thinning.thinning(engine, time.time(), days, thinning.DEFAULT_SECONDS):
+                if stopping.wait(PRUNE_REST_SECONDS):
+                    return
+        except (SQLAlchemyError, TestbedError) as error:
+            _log.warning("cannot thin old samples for now: %s", store.cause_of(error))
+        stopping.wait(PRUNE_SECONDS)
 
 
 def _web_socket(host: str, port: int) -> socket.socket:
