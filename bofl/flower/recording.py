@@ -140,7 +140,8 @@ class StepTimer:
 
     def _write_message(self, stage: str, row: NodeRound, late: bool = False) -> None:
         figures = {
-            name: getattr(row, name) for name in ("round", "outcome", "seconds", "download_bytes", "upload_bytes")
+            name: getattr(row, name)
+            for name in ("round", "outcome", "seconds", "download_bytes", "upload_bytes", "codec")
         }
         figures.update(
             reason=None if row.met else row.reason, late=late or row.outcome in ("late", "skipped", "missing")

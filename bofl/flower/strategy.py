@@ -123,7 +123,7 @@ class Paced:
                 aggregate = guarantees.with_noise_for_replies(wrapper.aggregate_train, wrapper, self._fleet)
                 stack.enter_context(replacing(wrapper, {"aggregate_train": aggregate}))
             if timer := self._new_timer():
-                stack.push(lambda error_type, *_: timer.close("failed" if error_type else "ended"))
+                stack.push(timer.exit)
                 stack.enter_context(self._wrapping_steps(timer.timed, call.arguments))
             if job:  # outermost, so that the timer sees no round a second time
                 job.begin(timer)

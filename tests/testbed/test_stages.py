@@ -192,7 +192,7 @@ def test_a_short_gap_is_bridged_and_named_and_cuts_no_curve(round_seconds, tmp_p
     assert (job["lower_bound"], last["total_lower_bound"], job["bridged_seconds"]) == (False, False, 8)
     assert job["energy_note"] == "A gap of 8 s in all in the samples of a is bridged with the mean power around it."
     assert sum(row["bridged_seconds"] for row in job["by_round"] if "bridged" in (row["energy_note"] or "")) == 8
-    assert sum(row[name] for row in job["by_round"] for name in JOULES) == pytest.approx(10 * seconds)
+    assert sum(row[name] or 0 for row in job["by_round"] for name in JOULES) == pytest.approx(10 * seconds)
 
 
 def test_the_rounds_add_up_to_the_job_with_no_training_a_long_gap_and_a_board_that_is_gone(database):
@@ -207,7 +207,7 @@ def test_the_rounds_add_up_to_the_job_with_no_training_a_long_gap_and_a_board_th
         (None, 1000),
         (None, 1000),
     ]
-    assert [sum(row[name] for name in JOULES) for row in job["by_round"]] == pytest.approx([1500, 1000, 1000])
+    assert [sum(row[name] or 0 for name in JOULES) for row in job["by_round"]] == pytest.approx([1500, 1000, 1000])
     last = job["by_round"][-1]
     assert (job["joules"], last["total_joules"], last["total_joules_above_idle"]) == (3500, 3500, 2100)
     assert [row["total_lower_bound"] for row in job["by_round"]] == [False, True, True]

@@ -60,6 +60,8 @@ def job_round(connection: Connection, job_id: str, number: int, offset: int = 0,
         **row,
         **{name: job[name] for name in ("name", "emulated", "coverage")},
         "deadline_at": row["sent_at"] + row["deadline"] if row["sent_at"] and row["deadline"] else None,
+        "earlier": max((one["round"] for one in every if one["round"] < number), default=None),
+        "later": min((one["round"] for one in every if one["round"] > number), default=None),
         "steps": store.rows(connection, _STEPS, **key),
         "nodes": found,
     }
