@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from bofl.testbed.launch.machine import free_ports
+
 APP = Path(__file__).with_name("app")
 BOARDS = ("agx-orin", "xavier-nx")
 ROUNDS, LAST_ROUNDS = 14, 3  # no kill is aimed at the last rounds, lest the job end before it falls
@@ -51,7 +53,7 @@ class KilledJob:
             "config": {"num-server-rounds": ROUNDS, "out": str(self._folder)},
             "boards": [{"emulate": name} for name in BOARDS],
             "restarts": len(victims) + 1,
-            "collector": {"database": str(self._folder / "testbed.db")},
+            "collector": {"database": str(self._folder / "testbed.db"), "web_port": next(free_ports(1))},
         }
         (self._folder / "job.yaml").write_text(json.dumps(job))
         rounds = sorted(draw.sample(range(1, ROUNDS - LAST_ROUNDS + 1), len(victims)))

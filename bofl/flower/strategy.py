@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-import inspect
 import logging
 import os
 from typing import Any, Callable, ContextManager, Iterable
@@ -23,7 +22,7 @@ from bofl.flower.selection import Candidate, Select
 from bofl.flower.transports.grid import Inbox, PacedGrid
 from bofl.flower.transports.proxies import PacedProxies, calling_server
 from bofl.flower.transports.sampling import SelectingGrid, selecting
-from bofl.flower.wrapping import argument, replacing
+from bofl.flower.wrapping import StartCall, argument, replacing
 from bofl.protocol import json_object
 from bofl.telemetry.channel import Endpoint
 
@@ -106,10 +105,9 @@ class Paced:
         """The strategy's own `start`. For training, a deadline in seconds takes the place of its `timeout`."""
         call = None
         with contextlib.suppress(TypeError):
-            call = inspect.signature(self.strategy.start).bind(grid, *args, **kwargs)
+            call = StartCall(self.strategy.start, args, kwargs)
         if call is None:  # so that the error is the strategy's own
             return self.strategy.start(grid, *args, **kwargs)
-        call.apply_defaults()
         with contextlib.ExitStack() as stack:
             inbox = stack.enter_context(contextlib.closing(Inbox(grid)))
             rounds, wait_for_all = call.arguments.get("num_rounds"), self._keep_guarantees(self.strategy)
@@ -129,7 +127,7 @@ class Paced:
                 job.begin(timer)
                 stack.enter_context(self._wrapping_steps(functools.partial(steps.message_step, job), call.arguments))
             outer_grid = SelectingGrid(paced_grid, self._fleet) if self._options["select"] else paced_grid
-            result = self.strategy.start(outer_grid, *call.args[1:], **call.kwargs)
+            result = call.make(outer_grid)
             paced_grid.last_look()
             if job:
                 job.finish()

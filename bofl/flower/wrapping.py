@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from typing import Any, Callable, Iterator, Mapping, Sequence
+
+START_ARGUMENTS = ("grid", "initial_arrays", "num_rounds", "timeout", "train_config", "evaluate_config", "evaluate_fn")
 
 
 @contextlib.contextmanager
@@ -22,3 +25,26 @@ def replacing(strategy: Any, steps: Mapping[str, Callable[..., Any]]) -> Iterato
 def argument(args: Sequence[Any], kwargs: Mapping[str, Any], position: int, name: str) -> Any:
     """One argument of a call, passed by position or by Flower's name for it. None if it was not."""
     return args[position] if position < len(args) else kwargs.get(name)
+
+
+class StartCall:
+    """A call of a strategy's `start`, whose `arguments` can be read and replaced by name before it is made.
+
+    Raises TypeError if they do not fit. What a `start` of the user's own takes as `*args` has Flower's names.
+    """
+
+    def __init__(self, start: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        signature = inspect.signature(start)
+        signature.bind(None, *args, **kwargs)
+        own = signature.parameters.values()
+        names = [one.name for one in own if one.kind in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD)]
+        names += [name for name in START_ARGUMENTS[len(names) :] if name not in (*names, *kwargs)]
+        self._start, self._by_place, self._unnamed = start, names[1 : len(args) + 1], args[len(names) - 1 :]
+        self._defaults = {one.name: one.default for one in own if one.default is not one.empty}
+        self._by_name = list(kwargs)
+        self.arguments = {**self._defaults, **dict(zip(self._by_place, args)), **kwargs}
+
+    def make(self, grid: Any) -> Any:
+        replaced = (name for name, default in self._defaults.items() if self.arguments[name] is not default)
+        by_name = {name: self.arguments[name] for name in (*self._by_name, *replaced) if name not in self._by_place}
+        return self._start(grid, *(self.arguments[name] for name in self._by_place), *self._unnamed, **by_name)

@@ -1,5 +1,6 @@
 """A job under `start_server` and `start_client`: `old_style_job.py ADDRESS ROLE`. It runs on Flower 1.11 too."""
 
+import copy
 import dataclasses
 import json
 import sys
@@ -54,15 +55,19 @@ class Server(flwr.server.Server):
 
 
 def serve(address):
-    metrics = []
+    metrics, folder = [], sys.argv[3] + ".checkpoint"
     fedavg = flwr.server.strategy.FedAvg(
         initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(3)]),
         fit_metrics_aggregation_fn=lambda pairs: metrics.append([one for _, one in pairs]) or {},
     )
-    strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get)
+    again = bofl.flower.Paced(copy.copy(fedavg), deadline=DEADLINES.get, checkpoint=folder)
+    strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get, checkpoint=folder)
     config = flwr.server.ServerConfig(num_rounds=len(DEADLINES))
     server = Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
     history = flwr.server.start_server(server_address=address, config=config, server=server)
+    restarted = Server(client_manager=flwr.server.SimpleClientManager(), strategy=again)
+    assert vars(restarted.fit(len(DEADLINES), None)[0]) == vars(history), "the job has finished, and needs no client"
+    assert (restarted.parameters, len(again.report)) == (server.parameters, len(strategy.report))
     rows = [dataclasses.asdict(row) for row in strategy.report]
     with open(sys.argv[3], "w") as results:
         json.dump(

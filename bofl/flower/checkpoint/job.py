@@ -84,7 +84,7 @@ class JobCheckpoints:
             return
         self._follow_strategy()
         self._resumed, document = None, saved.document
-        self._state.restore(document["strategy"], saved.blobs)
+        self._restore_strategy(saved)
         if names := self._state.made_otherwise(document["strategy"]):
             _log.warning("BoFL goes on with other values than the job began with in %s", ", ".join(names))
         chance.restore_random_state(decode(document["random"], saved.blobs))
@@ -147,9 +147,17 @@ class JobCheckpoints:
         if not self._state.following:
             self._state.follow()
             if self._resumed:  # at once too, lest its own loop take an early round for its best so far
-                self._state.restore(self._resumed.document["strategy"], self._resumed.blobs)
+                self._restore_strategy(self._resumed)
             else:
                 self._charge_lost_releases()
+
+    def _restore_strategy(self, saved: Checkpoint) -> None:
+        try:
+            self._state.restore(saved.document["strategy"], saved.blobs)
+        except Exception as error:  # such as an accountant's, whose budget is another
+            raise CheckpointError(
+                f"the strategy does not take its state from {self._folder.path}: {error!r}"
+            ) from error
 
     def _charge_lost_releases(self) -> None:
         if (lost := self._folder.releases - self._releases) > 0:

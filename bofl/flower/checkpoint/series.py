@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 import threading
 from pathlib import Path
@@ -14,6 +15,8 @@ from bofl.flower.checkpoint.job import JobCheckpoints
 from bofl.flower.checkpoint.state import layers
 from bofl.flower.fleet import Fleet
 from bofl.flower.transports.proxies import calling_server
+
+_log = logging.getLogger("flwr.bofl")
 
 
 class JobSeries:
@@ -34,6 +37,9 @@ class JobSeries:
         job = self._open(strategy, fleet, own, arguments.get("num_rounds"))
         if job.model is not None and "initial_arrays" in arguments:
             arguments["initial_arrays"] = job.model
+        if job.resuming and not getattr(strategy.start, "__module__", "").startswith("flwr."):
+            seen = "What it evaluates or saves by itself in those rounds is of the latest model"
+            _log.warning("BoFL runs %s's own start over the saved rounds again. %s.", type(strategy).__name__, seen)
         return job
 
     def open_for_server(self, paced: Any, fleet: Fleet, options: Mapping[str, Any], parameters: Any) -> JobCheckpoints:

@@ -1,6 +1,7 @@
 """Small jobs under both of Flower's APIs, which can be broken off at any message and started again."""
 
 import random
+import threading
 import types
 
 import numpy as np
@@ -8,7 +9,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 from flwr.common import ndarrays_to_parameters, parameters_to_ndarrays
 
 from flower import in_process
-from flower.in_process import Proxy, older_server
+from flower.in_process import older_server
 
 NODES, ROUNDS = (2, 3, 4, 5), 4
 
@@ -39,6 +40,16 @@ class Grid(in_process.Grid):
         arrays = ArrayRecord([np.cos(array) + step for array in message.content["arrays"].to_numpy_ndarrays()])
         metrics = MetricRecord({"num-examples": 1, "train_loss": step / config["server-round"]})
         return Message(RecordDict({"arrays": arrays, "m": metrics}), reply_to=message)
+
+
+class Proxy(in_process.Proxy):
+    """They take turns: on Python 3.11.7, `numpy.load` in two threads at once can fail, which would lose an update."""
+
+    turn = threading.Lock()
+
+    def _call(self, name, ins):
+        with self.turn:
+            return super()._call(name, ins)
 
 
 def weights(size=3):

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import http
 import importlib.util
 import json
 import logging
@@ -22,8 +23,19 @@ from flwr.serverapp import strategy
 
 import bofl
 from bofl.flower import Paced
-from flower.checkpoint.broken_jobs import NODES, ROUNDS, Grid, Killed, evaluate, fit, older_options, start
-from flower.in_process import Proxy, older_server
+from flower.checkpoint.broken_jobs import (
+    NODES,
+    ROUNDS,
+    Grid,
+    Killed,
+    Proxy,
+    evaluate,
+    fit,
+    older_options,
+    start,
+    weights,
+)
+from flower.in_process import older_server
 from rigs import lacks
 
 NO_NOISE = {"noise_multiplier": 0.0, "num_sampled_clients": 4}
@@ -190,7 +202,32 @@ def test_a_strategy_of_the_users_own_gets_all_its_state_back(tmp_path, caplog):
     result, log, kept = run(paced)
     assert Own.saved == [1, 2, 3, 4]  # it took no early round for its best, with a later model
     assert (result, log, kept) == (pytest.approx(run(lambda plain: plain)[0]), [1, 2, 3, 4], [1, 2, 3, 4])
-    assert warnings(caplog) == []
+    assert [line.partition(" over")[0] for line in warnings(caplog)] == ["BoFL runs Own's own start"]
+
+
+def test_a_start_that_only_passes_its_arguments_on_and_a_switch_between_strategies(tmp_path, caplog):
+    class Switching(strategy.FedAvg):
+        def __init__(self):
+            super().__init__()
+            self.now = self.first = strategy.FedAdam()
+            self.later, self.mode = [strategy.FedYogi()], http.HTTPStatus.OK
+
+        def start(self, *args, **kwargs):
+            return super().start(*args, **kwargs)
+
+        def configure_train(self, server_round, *args):
+            self.now = self.later[0] if server_round == 2 else self.now
+            return self.now.configure_train(server_round, *args)
+
+        def aggregate_train(self, *args):
+            return self.now.aggregate_train(*args)
+
+    for grid in (Grid(("train", 4)), None):
+        result = start(Paced(own := Switching(), checkpoint=tmp_path), grid)
+    assert (result, own.now is own.later[0]) == (pytest.approx(start(Switching())), True)
+    by_place = Paced(Switching(), checkpoint=tmp_path).start(Grid(), ArrayRecord(weights()), 4, 9, None, None, evaluate)
+    assert by_place.evaluate_metrics_serverapp[1]["sum"] == result["evaluate_metrics_serverapp", 1, "sum"]
+    assert "lack" not in caplog.text
 
 
 def test_what_cannot_be_saved_is_named_once_unless_the_strategy_saves_it_itself(tmp_path, caplog):
