@@ -7,11 +7,13 @@ import functools
 from typing import Any, Callable, MutableMapping, TypeVar
 
 from bofl.flower import messages
+from bofl.flower.compression.replies import Compressor
 from bofl.flower.handler import Memory, StaleError, handle
 from bofl.flower.records import has_content, records_of, reply_metrics, result_metrics
 from bofl.flower.wrapping import argument
 
 AnyClient = TypeVar("AnyClient")
+RESIDUAL_KEY = "bofl.residual"  # in `context.state`
 _OLD_STYLE_CONFIG = "fitins.config"
 # The one record of a NumPyClient's reply that reaches its strategy whole.
 _OLD_STYLE_METRICS = ("fitres.metrics", "evaluateres.metrics")
@@ -28,16 +30,21 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
     if name == messages.KEY:  # the strategy sent no config, so the instruction came in one of its own
         del configs[name]
     arrays = [array for record in records_of(message.content, "array").values() for array in record.values()]
-    memory = dict(records_of(context.state, "config").get(messages.KEY, {}))
+    state = records_of(context.state, "config")
+    memory, kept = (dict(state.get(key, {})) for key in (messages.KEY, RESIDUAL_KEY))
+    compressor = functools.partial(Compressor, received=message, kept=kept, own_mod=pace_mod)
     try:
         reply, report = handle(
-            text, memory, arrays, lambda: call_next(message, context), reply_metrics, context.node_config
+            text, memory, arrays, lambda: call_next(message, context), reply_metrics, context.node_config, compressor
         )
     except StaleError:
         # Flower's own mods raise on an error reply, but the older servers on any other that is not a FitRes.
         reply, report = _reply_to(message, error=name == _OLD_STYLE_CONFIG), messages.SKIPPED
     finally:
-        records_of(context.state, "config")[messages.KEY] = type(config)(memory)
+        state = records_of(context.state, "config")  # the handler may have put another in its place
+        state[messages.KEY] = type(config)(memory)
+        if kept or RESIDUAL_KEY in state:
+            state[RESIDUAL_KEY] = type(config)(kept)
     if report is not None and has_content(reply):
         records = records_of(reply.content, "config")
         if old_style := next((one for one in _OLD_STYLE_METRICS if one in records), None):
@@ -54,14 +61,17 @@ def paced_client(client: AnyClient) -> AnyClient:
     from flwr.client import NumPyClient
 
     memory: Memory = {}
+    kept: Memory = {}
     for name in ("fit", "evaluate"):
         method = getattr(client, name)
-        paced = functools.partial(_call_client, method, isinstance(client, NumPyClient), memory)
+        paced = functools.partial(_call_client, method, isinstance(client, NumPyClient), memory, kept)
         setattr(client, name, functools.wraps(method)(paced))
     return client
 
 
-def _call_client(method: Callable[..., Any], on_arrays: bool, memory: Memory, /, *args: Any, **kwargs: Any) -> Any:
+def _call_client(
+    method: Callable[..., Any], on_arrays: bool, memory: Memory, kept: Memory, /, *args: Any, **kwargs: Any
+) -> Any:
     """Pass a call on as it is. A NumPyClient takes arrays and a config, and a Client one object that holds both."""
     from flwr.common import Code, FitRes, Parameters, Status
 
@@ -71,8 +81,9 @@ def _call_client(method: Callable[..., Any], on_arrays: bool, memory: Memory, /,
         return method(*args, **kwargs)
     text, arrays = config.pop(messages.KEY), first if on_arrays else []
     metrics_of = _tuple_metrics if on_arrays else result_metrics
+    compressor = functools.partial(Compressor, received=first, kept=kept, own_mod=pace_mod)
     try:
-        result, report = handle(text, memory, arrays, lambda: method(*args, **kwargs), metrics_of)
+        result, report = handle(text, memory, arrays, lambda: method(*args, **kwargs), metrics_of, None, compressor)
     except StaleError:
         skipped: dict[str, Any] = {messages.KEY: messages.SKIPPED}
         return ([], 0, skipped) if on_arrays else FitRes(Status(Code.OK, ""), Parameters([], ""), 0, skipped)

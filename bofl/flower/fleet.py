@@ -9,8 +9,10 @@ from typing import Any, Callable, Mapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.accounts import JobAccounts
+from bofl.flower.compression.choice import CodecChoice
 from bofl.flower.deadlines import Deadline, DeadlineRule
 from bofl.flower.identities import Identities
+from bofl.flower.links import Upload
 from bofl.flower.planner import Planner
 from bofl.flower.report import FleetReport, Node, NodeRound, Outcome, how_many_paced, why_no_update
 from bofl.flower.rounds import EVALUATE, TRAIN, Readings, ServerRound
@@ -39,14 +41,15 @@ class Fleet:
         self._policy, self._run = arguments.checked_policy(policy), uuid.uuid4().hex
         self._planners = {TRAIN: Planner(TRAIN, self.deadline_rule)}  # these two by the type of message
         self._relays: dict[str, CostRelay] = defaultdict(CostRelay)
-        self._identities, self._compress = Identities(), compress
+        self._identities = Identities()
+        self.codecs = CodecChoice(compress, self._planners[TRAIN].statistics)
         self.selector = Selector(select, self._planners[TRAIN].statistics)
         self._slack: float | None = None  # that was chosen with the coming round's nodes
         self.rounds: list[ServerRound] = []
         self._without_update: list[ServerRound] = []  # the latest rounds, if they used none
         self._unpaced: dict[Node, str | None] = {}  # why, as each node last replied; None for one that is paced
         self._logged = ""
-        self.shares_costs = True
+        self.private = False  # the strategy promises central differential privacy
         self.job: str | None = None  # its id at the collector, if there is one
         self.on_row: Callable[[str, NodeRound], None] | None = None  # gets the stage and the row of each outcome
 
@@ -83,8 +86,11 @@ class Fleet:
     ) -> tuple[ServerRound, list[str]]:
         """The round and each node's instruction. With `wait_for_all`, a deadline paces the nodes and drops no reply."""
         slack, self._slack = self._slack, None
+        if message_type == TRAIN:
+            self.codecs.plan(nodes, poll_seconds, self.private)
         round_ = self._planner(message_type).begin(number, nodes, poll_seconds, rounds_left, slack)
         if message_type == TRAIN:
+            self.codecs.fit_to(round_)
             self.selector.begin(nodes, now)
         self.rounds.append(round_)
         return round_, self.instruct(round_, now, wait_for_all=wait_for_all)
@@ -99,6 +105,8 @@ class Fleet:
             "stage": round_.stage,
             "pace_evaluation": round_.stage == EVALUATE,
         }
+        for node, own in zip(round_.nodes, times):
+            own["compress"] = self.codecs.ask(node) if round_.stage == TRAIN else None
         return [
             messages.encode(messages.Instruction(self._run, **common, **own, **self._label(round_, node), costs=costs))
             for node, own, costs in zip(round_.nodes, times, offers)
@@ -115,26 +123,41 @@ class Fleet:
         just_now: bool = True,
         upload_bytes: int | None = None,
         metrics: Mapping[str, Any] | None = None,
+        malformed: str | None = None,
     ) -> None:
-        """A reply came, with `text` under BoFL's key. Without `just_now`, it may have arrived long before `now`."""
+        """A reply came, with `text` under BoFL's key. Without `just_now`, it may have arrived long before `now`.
+
+        `malformed` says why its update could not be decoded, and was set aside.
+        """
         if text == messages.SKIPPED:
             if used:  # it was wrong, so this clock has stood still, as in a laptop's sleep
                 self._run = uuid.uuid4().hex
             self.missed(round_, node, "skipped", "the deadline had passed when the node got the message")
             return
         seconds, report = now - round_.sent_at, messages.decode_report(text)
+        if packing := report.packing if report else None:
+            packing = packing._replace(seconds=min(packing.seconds, seconds))
         if report is not None and report.possible_in(seconds):
             figures = _figures(report)
             if (old := self._identities.earlier_id(node, report.board, report.client, round_.nodes)) is not None:
                 self._rename(old, node)
             round_.readings[node] = Readings(*(getattr(report, name) for name in Readings._fields))
-            if self.shares_costs:
+            if not self.private:
                 self._relays[round_.message_type].add(node, report.costs)
         else:
             figures, report = {"reason": _why_set_aside(text, report, round_.stage)}, None
+        outcome: Outcome = "used" if used else "late"
+        if malformed is not None:
+            outcome, used, figures["reason"] = "failed", False, plain_text(f"its update was set aside: {malformed}")
+            self.codecs.distrust(node, plain_text(malformed))
+        upload = Upload(None, upload_bytes or 0)
+        if round_.stage == TRAIN:
+            upload = self.codecs.learn(node, packing, upload, used)
         figures.update(seconds=seconds if just_now else None, wasted_joules=0.0 if used else figures.get("joules"))
-        row = self._add_row(round_, node, "used" if used else "late", upload_bytes=upload_bytes, **figures)
-        self._planners[round_.message_type].learn(round_, node, report, now if just_now else None, used)
+        row = self._add_row(round_, node, outcome, upload_bytes=upload_bytes, codec=upload.codec, **figures)
+        trip = self._planners[round_.message_type].learn(round_, node, report, now if just_now else None, used, upload)
+        if trip and upload_bytes and (trained := self._planners[TRAIN].statistics.get(node)):
+            trained.link.add(trip, round_.poll_seconds)
         if round_.stage == TRAIN:
             self.selector.learn(node, report, metrics or {})
             # Of a node's reasons, the first says why it is not paced. The others have figures that change each round.
@@ -157,6 +180,7 @@ class Fleet:
         statistics = self._planners[round_.message_type].statistics
         round_.close(now, {node: statistics[node].idle_watts for node in round_.rows})
         if round_.stage == TRAIN:
+            self.codecs.end(round_.nodes)
             self.selector.end(now)
             self._log_training(round_, now)
 
@@ -172,6 +196,7 @@ class Fleet:
             "relays": {message_type: relay.state() for message_type, relay in self._relays.items()},
             "identities": self._identities.state(),
             "selector": self.selector.state(),
+            "codecs": self.codecs.state(),
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
@@ -182,6 +207,7 @@ class Fleet:
             self._relays[message_type].restore(own)
         self._identities.restore(state["identities"])
         self.selector.restore(state["selector"])
+        self.codecs.restore(state["codecs"])
 
     def _planner(self, message_type: str) -> Planner:
         if message_type not in self._planners:  # an evaluation: it lasts as long as its slowest node, and loses none
@@ -192,6 +218,7 @@ class Fleet:
         """Move all that is known of a node to its new id."""
         self._unpaced.pop(old, None)
         self.selector.rename(old, new)
+        self.codecs.rename(old, new)
         for planner in self._planners.values():
             planner.rename(old, new)
         for relay in self._relays.values():

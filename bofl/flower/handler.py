@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import math
 import os
@@ -13,6 +14,7 @@ from bofl.figures import sum_if_all_known
 from bofl.figures.coverage import Coverage
 from bofl.flower import messages
 from bofl.flower.call import Call
+from bofl.flower.compression import Ask, Packing
 from bofl.flower.messages import Instruction, NodeReport, RoundTimes
 from bofl.hook.budget import Terms, current_budget
 from bofl.hook.evaluation import EvaluationRound
@@ -116,8 +118,12 @@ def handle(
     handler: Callable[[], Result],
     metrics_of: Callable[[Result], Mapping[str, Any]],
     node_config: Mapping[str, Any] | None = None,
+    compressor: Callable[[Ask], Callable[[Result], tuple[Result, Packing]]] | None = None,
 ) -> tuple[Result, str | None]:
-    """Run `handler` under the instruction in `text`. Returns its result and the encoded report, if one is due."""
+    """Run `handler` under the instruction in `text`. Returns its result and the encoded report, if one is due.
+
+    `compressor` is called before the handler if the server asks for that, and what it returns is given the result.
+    """
     instruction = messages.decode_instruction(text)
     if instruction is None:
         warn_once("the server's deadline is not understood: give server and node the same release of BoFL")
@@ -125,6 +131,7 @@ def handle(
     entered_at, training = time.monotonic(), instruction.stage == "train"
     if training and is_stale(instruction, memory, entered_at):
         raise StaleError
+    compress = compressor(instruction.compress) if compressor and instruction.compress else None
     budget, call = HandlerBudget(instruction, entered_at, memory, arrays), Call(instruction)
     try:
         result = _train(budget, handler) if training else _evaluate(budget, handler, instruction.pace_evaluation)
@@ -134,7 +141,11 @@ def handle(
     call.leave(time.monotonic() - entered_at, metrics_of(result) if instruction.job else {})
     if not (training or instruction.pace_evaluation):
         return result, None
-    return result, messages.encode(budget.node_report(time.monotonic(), call, _client_name(node_config)))
+    report = budget.node_report(time.monotonic(), call, _client_name(node_config))
+    if compress:  # after `returned_at`, so that the server counts this time with the upload's and allows for it
+        result, packing = compress(result)
+        report = dataclasses.replace(report, packing=packing)
+    return result, messages.encode(report)
 
 
 def _client_name(node_config: Mapping[str, Any] | None) -> str | None:

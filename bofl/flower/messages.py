@@ -15,6 +15,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 from bofl import protocol
 from bofl.figures import MOST_WATTS
 from bofl.figures.coverage import is_covers
+from bofl.flower.compression import BYTES_A_WEIGHT, Ask, Packing
 from bofl.protocol import is_count, is_flag, is_name, is_seconds, is_text, list_of, number_within, optional
 
 KEY = "bofl"
@@ -86,6 +87,7 @@ class Instruction:
     node: str | None = None
     pace_evaluation: bool = False  # without it, the server would pass an evaluation's report on to its strategy
     costs: Sequence[SharedCosts] = ()  # of like nodes
+    compress: Ask | None = None
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class NodeReport:
     client: str | None = None  # tells it from the other nodes on that board
     device: str | None = None  # the board's type
     front: Sequence[FrontPoint] = ()  # fastest first
+    packing: Packing | None = None  # if the node was asked to compress
 
     @property
     def top_seconds(self) -> float:
@@ -147,6 +150,8 @@ _COSTS = (
     optional(lambda text: is_text(text) and len(text) <= LONGEST_COSTS and text.isascii() and text.isprintable()),
     _is_amount,
 )
+_ASK = (is_name, optional(is_name), optional(is_name))
+_PACKING = (list(BYTES_A_WEIGHT).__contains__, _is_amount, is_count, is_count, optional(is_text))
 _FRONT_POINT = (number_within(0.01, 100),) * 2
 _COVERS, _NAMES = ("covers", "counts_cover"), ("board", "client", "device")
 _INSTRUCTION = {
@@ -160,14 +165,14 @@ _INSTRUCTION = {
     "seconds": optional(is_seconds),
     "expected": _is_round_times,
     "pace_evaluation": optional(is_flag),
-    "costs": _is_anything,
+    **dict.fromkeys(("costs", "compress"), _is_anything),
 }
 _REPORT = {
     **dict.fromkeys(("handler_seconds", "train_seconds", "share"), _is_amount),
     **dict.fromkeys(("joules", "top_joules", "idle_watts", "unused_watts"), optional(_is_amount)),
     **dict.fromkeys(("governors_seconds", "governors_joules"), optional(_is_amount)),
     **dict.fromkeys(("phase", "reason"), optional(is_text)),
-    **dict.fromkeys(("counts", "costs", "front", *_COVERS, *_NAMES), _is_anything),
+    **dict.fromkeys(("counts", "costs", "front", "packing", *_COVERS, *_NAMES), _is_anything),
     "fixed_schedule": optional(is_flag),
     "returned_at": _is_time,
     "paced": is_flag,
@@ -175,7 +180,7 @@ _REPORT = {
 }
 # Sent only when they say something.
 _SPARSE = {"pace_evaluation", "costs", "governors_seconds", "governors_joules", "fixed_schedule", "counts"}
-_SPARSE |= {"unused_watts", "front", *_COVERS, *_NAMES}
+_SPARSE |= {"unused_watts", "front", "compress", "packing", *_COVERS, *_NAMES}
 
 
 def encode(message: Instruction | NodeReport) -> str:
@@ -193,6 +198,7 @@ def decode_instruction(text: Any) -> Instruction | None:
         return None
     fields["pace_evaluation"] = bool(fields["pace_evaluation"])
     fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, OFFERS_A_KIND * MOST_KINDS)
+    fields["compress"] = next(iter(_sound([fields["compress"]], Ask, _ASK, 1)), None)
     return Instruction(expected=[RoundTimes(*pair) for pair in fields.pop("expected")], **fields)
 
 
@@ -208,6 +214,7 @@ def decode_report(text: Any) -> NodeReport | None:
     fields["front"] = tuple(sorted(_sound(fields["front"], FrontPoint, _FRONT_POINT, MOST_FRONT_POINTS)))
     fields["counts"] = _sound(fields["counts"], EnergyCount, _COUNT, 2)
     fields["costs"] = _sound(fields["costs"], SharedCosts, _COSTS, MOST_KINDS)
+    fields["packing"] = next(iter(_sound([fields["packing"]], Packing, _PACKING, 1)), None)
     return NodeReport(rounds=[RoundTimes(*pair) for pair in fields.pop(_ROUNDS_KEY)], **fields)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.deadlines import DEFAULT_SLACK, DeadlineRule
+from bofl.flower.links import RoundTrip, Upload
 from bofl.flower.node_statistics import NodeStatistics
 from bofl.flower.report import Node
 from bofl.flower.rounds import ServerRound
@@ -78,19 +79,30 @@ class Planner:
         return instructions
 
     def learn(
-        self, round_: ServerRound, node: Node, report: messages.NodeReport | None, arrived_at: float | None, used: bool
-    ) -> None:
-        """Take in a reply's times. `arrived_at` is None if the transport does not show it."""
+        self,
+        round_: ServerRound,
+        node: Node,
+        report: messages.NodeReport | None,
+        arrived_at: float | None,
+        used: bool,
+        upload: Upload,
+    ) -> RoundTrip | None:
+        """Take in a reply's times, and return its round trip. `arrived_at` is None if the transport hides it."""
         known = self.statistics[node]
         known.answering |= used
-        known.add_report(report, round_.sent_at, arrived_at)
+        trip = (
+            None if report is None or arrived_at is None else RoundTrip.of(report, round_.sent_at, arrived_at, upload)
+        )
+        known.add_report(report, trip)
         if arrived_at is not None:
             taken = arrived_at - round_.sent_at
         elif report is not None:
             taken = report.handler_seconds
         else:
-            return
-        known.add_need(taken, report, node in round_.given_time and taken <= (round_.deadline or 0.0), round_.firm)
+            return None
+        could_slow = node in round_.given_time and taken <= (round_.deadline or 0.0)
+        known.add_need(taken, upload, report, could_slow, round_.firm)
+        return trip
 
     def rename(self, old: Node, new: Node) -> None:
         """The same node has a new id."""

@@ -209,7 +209,7 @@ class Paced:
     def _keep_guarantees(self, *strategies: Any) -> bool:
         """Returns whether no reply may be left out. Says why, once, if the options would have left some out."""
         # Costs depend a little on a node's data, and would reach the other nodes with no noise on them.
-        self._fleet.shares_costs = not any(map(guarantees.adds_noise, strategies))
+        self._fleet.private = any(map(guarantees.adds_noise, strategies))
         why = next(filter(None, map(guarantees.why_every_reply_is_needed, strategies)), None)
         if why and self._fleet.deadline_rule.firm and not self._said_why:
             self._said_why = True

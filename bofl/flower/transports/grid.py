@@ -9,6 +9,8 @@ import threading
 import time
 from typing import Any, Collection, Iterable, NamedTuple
 
+from bofl.flower.compression import MalformedUpdate
+from bofl.flower.compression.replies import Model, model_in, restored
 from bofl.flower.fleet import Fleet
 from bofl.flower.messages import ERROR_CODE, KEY
 from bofl.flower.records import reply_metrics
@@ -123,6 +125,7 @@ class PacedGrid:
         self._grid, self._inbox, self._fleet = grid, inbox, fleet
         self._round, self._rounds, self._wait_for_all = rounds_done, rounds, wait_for_all
         self._overdue: dict[str, tuple[ServerRound, int]] = {}  # by message
+        self._models: dict[str, Model] = {}  # as sent, by message of the open round whose reply may be compressed
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)
@@ -154,7 +157,9 @@ class PacedGrid:
         round_.download_bytes = {message.metadata.dst_node_id: payload_bytes(message.content) for message in sent}
         for node in set(nodes).difference(waiting.values()):
             self._fleet.missed(round_, node, "failed", "Flower could not send the message")
-        replies = self._collect(round_, waiting, round_.patience_seconds(timeout))
+        if message_type == TRAIN and self._fleet.codecs.compress:
+            self._models = {message.metadata.message_id: model_in(message) for message in sent}
+        replies, self._models = self._collect(round_, waiting, round_.patience_seconds(timeout)), {}
         self._fleet.end(round_, time.monotonic())
         if replies or message_type != TRAIN:
             return replies
@@ -204,7 +209,7 @@ class PacedGrid:
                 raise arrival.error
             else:
                 self._record(round_, node := waiting.pop(arrival.message_id), arrival, used=True)
-                if round_.rows[node].outcome != "skipped":
+                if round_.rows[node].met or arrival.reply.has_error():
                     replies.append(arrival.reply)
         return replies
 
@@ -220,9 +225,13 @@ class PacedGrid:
         else:
             size = payload_bytes(reply.content)
             text = reply.content.pop(KEY).get(KEY, "") if KEY in reply.content else None
-            self._fleet.replied(
-                round_, node, text, arrival.at, used=used, upload_bytes=size, metrics=reply_metrics(reply)
-            )
+            told: dict[str, Any] = {"upload_bytes": size, "metrics": reply_metrics(reply)}
+            if (sent := self._models.get(arrival.message_id)) is not None:
+                try:
+                    restored(sent, reply, text)
+                except MalformedUpdate as error:
+                    told["malformed"] = str(error)
+            self._fleet.replied(round_, node, text, arrival.at, used=used, **told)
 
 
 def _paced_type(messages: Collection[Any]) -> str | None:

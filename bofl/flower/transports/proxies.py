@@ -16,6 +16,7 @@ from types import FrameType
 from typing import Any, Callable, Mapping, MutableMapping, Sequence
 
 from bofl.flower import messages
+from bofl.flower.compression import MalformedUpdate, replies
 from bofl.flower.fleet import Fleet
 from bofl.flower.records import result_metrics
 from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
@@ -78,6 +79,16 @@ class Request:
     arrived_at: float = math.inf
     overdue: bool = False
     upload_bytes: int | None = None
+    model: replies.Model | None = None  # as it was sent, if the reply may be compressed
+    malformed: str | None = None  # why its update could not be decoded
+
+    def restored(self, result: Any) -> Any:
+        """The result with its model whole again. Raises MalformedUpdate."""
+        try:
+            return result if self.model is None else replies.restored(self.model, result, self.report)
+        except MalformedUpdate as error:
+            self.malformed = str(error)
+            raise
 
     def send(self, ins: Any, /, *args: Any, **kwargs: Any) -> None:
         """Call the proxy's own method, unless the reply is cancelled while the client is busy."""
@@ -111,6 +122,10 @@ class PacedProxies:
         """The strategy's `pairs`, with an instruction in each. `server` is the one that will send them, if known."""
         self.end_round()  # a server may aggregate for itself
         self.collect_overdue()
+        if compressed := self._stage == TRAIN and self._fleet.codecs.compress:
+            replies.refuse_secure_aggregation()
+            if server is None:
+                replies.refuse_wrapper()
         streams = all(hasattr(proxy, "bridge") for proxy, _ in pairs)
         nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
         # Only a workflow uses these instructions. It sends for itself, and can take no reply but an update.
@@ -118,8 +133,9 @@ class PacedProxies:
             number, nodes, time.monotonic(), poll_seconds, None, wait_for_all=True, message_type=self._stage
         )
         self._round, self._wait_for_all, self._sending = round_, wait_for_all, False
-        for (proxy, _), instruction in zip(pairs, instructions):
+        for (proxy, ins), instruction in zip(pairs, instructions):
             self._requests.append(request := Request(round_, proxy.cid, CallQueue.of(proxy), instruction))
+            request.model = replies.model_in(ins) if compressed else None
             request.calls.paced[self._stage] = functools.partial(self._call, request)
             self._undo.callback(request.calls.paced.pop, self._stage, None)
         if server is not None:  # with fewer threads, some clients would begin only when others had used up the time
@@ -128,15 +144,33 @@ class PacedProxies:
             server.set_max_workers(max(len(pairs), threads or 0))
         return [(proxy, with_instruction(ins, text)) for (proxy, ins), text in zip(pairs, instructions)]
 
-    def receive(self, results: Sequence[Any], failures: Sequence[Any]) -> None:
-        """End the round. What a workflow has collected still holds the reports, which are taken out."""
+    def receive(self, results: Any, failures: Any) -> None:
+        """End the round. What a workflow has collected still holds the reports, which are taken out.
+
+        Its updates are restored in place, and a malformed one moves to the failures.
+        """
         if (round_ := self._round) and not self._sending:
             for _, result in (failure for failure in failures if isinstance(failure, tuple)):
                 _take_report(result)
-            for proxy, result in results:
-                report = _take_report(result)
-                now, metrics = time.monotonic(), result_metrics(result)
-                self._fleet.replied(round_, proxy.cid, report, now, used=True, just_now=False, metrics=metrics)
+            requests = {request.cid: request for request in self._requests}
+            for pair in list(results):
+                proxy, result = pair
+                request = requests.get(proxy.cid) or Request(round_, proxy.cid, CallQueue.of(proxy), "")
+                size, request.report = payload_bytes(result) if request.model else None, _take_report(result)
+                try:
+                    if (whole := request.restored(result)) is not result:
+                        result.parameters = whole.parameters
+                except MalformedUpdate as error:
+                    results[:] = [other for other in results if other is not pair]
+                    failures.append(error)
+                told: dict[str, Any] = {
+                    "upload_bytes": size,
+                    "metrics": result_metrics(result),
+                    "malformed": request.malformed,
+                }
+                self._fleet.replied(
+                    round_, proxy.cid, request.report, time.monotonic(), used=True, just_now=False, **told
+                )
             for node in round_.nodes:
                 if node not in round_.rows:
                     self._fleet.missed(round_, node, "failed", "the workflow passed on no reply from the node")
@@ -175,16 +209,18 @@ class PacedProxies:
                 self._sending, options = True, {"wait_for_all": self._wait_for_all, "hurry": self._staggered}
                 for one, instruction in zip(self._requests, self._fleet.instruct(round_, request.called_at, **options)):
                     one.instruction = instruction
+        if request.model is not None:  # a server of the user's own may send another model than the strategy chose
+            request.model = replies.model_in(ins)
         args = (with_instruction(ins, request.instruction), timeout and timeout + (round_.deadline or 0.0), *args)
         threading.Thread(target=request.send, args=args, kwargs=kwargs, daemon=True).start()
         patience = round_.patience_seconds(None)
         seconds_left = patience and max(0.0, round_.sent_at + patience - time.monotonic())
         if not concurrent.futures.wait([request.reply], timeout=seconds_left).done:
             request.reply.cancel()
-            request.overdue = True
+            request.overdue, request.model = True, None
         if request.overdue or request.report == messages.SKIPPED:
             raise TimeoutError(f"client {request.cid} sent no update by the deadline")
-        return request.reply.result()
+        return request.restored(request.reply.result())
 
     def _record(self, request: Request, used: bool) -> None:
         if request.reply.cancelled() or request.report == messages.SKIPPED:
@@ -193,9 +229,8 @@ class PacedProxies:
             self._fleet.missed(request.round, request.cid, "failed", f"the node failed: {failure}", request.arrived_at)
         else:
             at, size, metrics = request.arrived_at, request.upload_bytes, result_metrics(request.reply.result())
-            self._fleet.replied(
-                request.round, request.cid, request.report, at, used=used, upload_bytes=size, metrics=metrics
-            )
+            told: dict[str, Any] = {"upload_bytes": size, "metrics": metrics, "malformed": request.malformed}
+            self._fleet.replied(request.round, request.cid, request.report, at, used=used, **told)
 
     def _check_staggering(self, round_: ServerRound, called: Sequence[Request]) -> None:
         """See whether the server called its clients one by one. Time given to one must not keep another waiting."""
