@@ -1,6 +1,5 @@
 """Headless Chromium, which reaches only loopback and files. SCREENSHOTS names a folder to keep pictures in."""
 
-import base64
 import os
 import shutil
 from pathlib import Path
@@ -40,7 +39,7 @@ class Browser:
         """Go to an address, or to a file's path, on a desktop's screen or on a phone's touch screen."""
         if self.screen != (screen := PHONE if phone else DESKTOP):
             self.screen = screen
-            self.devtools("Emulation.setDeviceMetricsOverride", **screen, deviceScaleFactor=1, mobile=phone)
+            self._resize()
             self.devtools("Emulation.setTouchEmulationEnabled", enabled=phone)
             self.driver.get("about:blank")
         self.driver.get(url.as_uri() if isinstance(url, Path) else url)
@@ -52,8 +51,9 @@ class Browser:
         return self.driver.execute_script(script, *arguments)
 
     def texts(self, selector):
-        """The text of each element that matches, with no break between its parts."""
-        return self.js("return [...document.querySelectorAll(arguments[0])].map((one) => one.textContent)", selector)
+        """The text of each element that matches, with no break between its parts and only plain spaces."""
+        found = self.js("return [...document.querySelectorAll(arguments[0])].map((one) => one.textContent)", selector)
+        return [text.replace("\N{NO-BREAK SPACE}", " ") for text in found]
 
     def text(self, selector="body"):
         return "\n".join(self.texts(selector))
@@ -84,6 +84,10 @@ class Browser:
     def screenshot(self, name):
         """Keep a picture of the whole page."""
         if folder := os.environ.get("SCREENSHOTS"):
-            clip = {**self.devtools("Page.getLayoutMetrics")["cssContentSize"], "scale": 1}
-            picture = self.devtools("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-            Path(folder, f"{name}.png").write_bytes(base64.b64decode(picture["data"]))
+            self._resize(height=self.js("return document.documentElement.scrollHeight"))
+            self.driver.save_screenshot(Path(folder, f"{name}.png"))
+            self._resize()
+
+    def _resize(self, **size):
+        look = {**self.screen, **size, "deviceScaleFactor": 1, "mobile": self.screen == PHONE}
+        self.devtools("Emulation.setDeviceMetricsOverride", **look)

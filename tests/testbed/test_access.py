@@ -67,7 +67,9 @@ def engine(tmp_path):
     return store.open_database(str(tmp_path / "collector.db"), create=True)
 
 
-@pytest.mark.parametrize("path", ["/", "/api/fleet", "/api/about", "/metrics", "/app.js", "/plotly.min.js"])
+@pytest.mark.parametrize(
+    "path", ["/", "/api/fleet", "/page/jobs", "/api/about", "/metrics", "/app.js", "/plotly.min.js"]
+)
 def test_with_a_token_every_path_needs_it(engine, path):
     client = TestClient(make_app(engine, "right", {}), "http://lab")
     assert [client.get(path, params={"token": "wröng"}).status_code, client.get(path).status_code] == [401, 401]

@@ -1,123 +1,333 @@
-"""The pages in headless Chromium, and /metrics in Prometheus. SCREENSHOTS names a folder to keep pictures in."""
+"""The dashboard's pages in headless Chromium. SCREENSHOTS names a folder to keep pictures in."""
 
-import contextlib
-import json
-import os
-import re
-import shutil
-import subprocess
+import csv
+import signal
+import socket
+import threading
 import time
-import urllib.request
+import urllib.error
+import urllib.parse
 
-from selenium.common.exceptions import WebDriverException
+import pytest
+import uvicorn
+from selenium.webdriver import ActionChains, Keys
 
+import dashboard_rigs as lab
 from benchmarks.agents import wait_for
 from benchmarks.collector import rig
-from bofl.testbed.launch.machine import free_ports
-from bofl.testbed.processes import Processes
-from rigs import needs
+from bofl.testbed import store
+from bofl.testbed.web.app import make_app
+from dashboard_rigs import NASTY
 
-NASTY = '<img src=x onerror=alert(1)><a href="x">"\\&amp;%{x}'
+PAGES = {
+    "jobs": "jobs",
+    "job": "job?id=lossy&target=95&hold=2",
+    "round": "round?id=first&round=2",
+    "compare": "compare?id=sweep&id=first&target=90&hold=2",
+    "fleet": "fleet",
+    "board": f"board?{urllib.parse.urlencode({'name': NASTY})}",
+}
+DASH = "\N{EN DASH}"
 
 
-def test_every_page_draws_live_and_names_stay_text(collector, report_job, report, browser):
-    browser = browser.driver
+@pytest.fixture(scope="module")
+def seeded(tmp_path_factory):
+    collector = rig.Collector(tmp_path_factory.mktemp("dashboard"))
+    try:
+        lab.seed(collector)
+        wait_for(lambda: collector.view("job", id="mixed")["joules"])
+        yield collector
+    finally:
+        collector.stop()
+    assert "Traceback" not in collector.log.read_text(), collector.log.read_text()
 
-    def shows(*words):
-        def found():
-            with contextlib.suppress(WebDriverException):
-                main = browser.find_element("css selector", "main[data-updates]")
-                return all(word in main.get_property("textContent") for word in words)
 
-        wait_for(found, 30)
-        assert browser.find_elements("css selector", "main img, main svg a") == []
-        if folder := os.environ.get("SCREENSHOTS"):
-            page = re.sub(r"\W+", "-", browser.current_url.partition("#")[2])[:20]
-            browser.save_screenshot(f"{folder}/{page or 'empty'}.png")
+@pytest.fixture
+def visit(seeded, browser):
+    """Opens a page, and waits for the words. No test may leave markup from a name, or an error, behind."""
 
-    def click(selector, text=""):
-        browser.execute_script(
-            "[...document.querySelectorAll(arguments[0])].filter((one) => one.textContent.includes(arguments[1]))"
-            ".forEach((one) => one.click())",
-            selector,
-            text,
+    def go(page, *words, phone=False):
+        browser.open(f"{seeded.url}/#{page}", phone)
+        refresh(browser)
+        browser.shows(*words)
+        assert browser.texts("main img, main svg a, a[href=x]") == []
+
+    yield go
+    assert [error for error in browser.errors() if "Failed to load resource" not in error] == []
+
+
+def refresh(browser):
+    """Wait for an answer that is asked for after now. A tab that is shown again asks at once."""
+    count = 'return Number(document.querySelector("main").dataset.updates ?? 0)'
+    before = browser.js(f'document.dispatchEvent(new Event("visibilitychange")); {count}')
+    wait_for(lambda: browser.js(count) not in (0, before), 30)
+
+
+def rows(browser, section):
+    script = """return [...document.querySelectorAll(`section[key="${arguments[0]}"] tbody tr`)]
+        .map((row) => [...row.cells].map((cell) => cell.innerText.replace(/\\s+/g, " ").trim()))"""
+    return browser.js(script, section)
+
+
+def drawn(browser, plot, what="data"):
+    """What Plotly holds of a plot."""
+    return browser.js(f'return document.querySelector("#{plot} .js-plotly-plot").{what}')
+
+
+def enter(browser, name, text):
+    field = browser.find(f"input[name={name}]")
+    field.send_keys(Keys.CONTROL, "a")
+    field.send_keys(text, Keys.ENTER)
+
+
+def follow(browser, selector, text, *words):
+    browser.find(selector, text).click()
+    browser.shows(*words)
+
+
+def drag(browser, plot):
+    area = browser.find(f"#{plot} .nsewdrag")
+    browser.js('arguments[0].scrollIntoView({ block: "center" })', area)
+    moves = ActionChains(browser.driver, duration=0).move_to_element_with_offset(area, -100, 0).click_and_hold()
+    moves.move_by_offset(60, 0).move_by_offset(60, 0).release().perform()
+
+
+def test_a_healthy_job_shows_its_figures_and_what_it_ran_with(visit, browser):
+    visit("job?id=first", NASTY, "8.0%whole job's saving vs governors15.0%whole job's saving vs top clocks11.1%")
+    browser.shows("5.38 kJwhole energy210 MBtraffic", "learning-rate0.03", "commit0a1b2c3", "torch2.5.1")
+    assert browser.texts(".warning, .marked") == []
+    assert ["validation", "756 J", "14.1%", "21 s", "18.0 W"] in rows(browser, "Energy by stage")
+    assert ["train, reply", "14", "5 MB", "70 MB"] in rows(browser, "Messages")
+    assert [row[:2] for row in rows(browser, "Boards")] == [[NASTY, "orin-nano 15W"], ["b", "tx2 15W"]]
+    assert ["server/loss", "0.69315", "0.061875", "0.061875", "0.69315"] in rows(browser, "Metrics and targets")
+    browser.screenshot("healthy")
+
+
+def test_each_lost_round_has_its_cause_and_leads_to_that_time_on_the_board(visit, browser):
+    visit("job?id=lossy", "Rounds 4 to 10 lost every update.", "7.09 kJwhole energy")
+    browser.screenshot("lossy")
+    listed = rows(browser, "Rounds")
+    assert browser.texts("tr.marked td:first-child") == [f"Round {number}" for number in lab.LOST]
+    assert [row[1] for row in listed] == ["2 of 2"] * 3 + ["0 of 2"] * 7 + ["2 of 2"] * 2
+    assert "slow was still training round 4" in listed[4][-1]
+    assert "its reply never came" in listed[4][-1]
+    assert "8 s" in listed[1][-1], "the gap in one board's samples"
+    assert sum(sum(filter(None, bars["y"])) for bars in drawn(browser, "energy_by_round")) == pytest.approx(7090, abs=5)
+    assert len(drawn(browser, "metric_by_energy")[0]["x"]) == lab.LOSSY_ROUNDS
+    browser.find("input[name=only]").click()
+    wait_for(lambda: len(rows(browser, "Rounds")) == len(lab.LOST))
+
+    follow(browser, "tr[key='8'] a", "slow", "late training", "began to train 13.0 s after its time was up")
+    assert [row[4] for row in rows(browser, "Rounds in this time") if row[0] == "Round 8 lossy"] == ["0 s"]
+    assert "Round 1 lossy" not in [row[0] for row in rows(browser, "Rounds in this time")]
+    follow(browser, "td a", "Round\xa08", "Timeline of round 8", "0 of 2updates used")
+    browser.screenshot("round")
+    names = drawn(browser, "timeline", "layout.yaxis.ticktext")
+    training = next(trace for trace in drawn(browser, "timeline") if trace["name"] == "training")
+    spans = {names[row]: span for row, *span in zip(training["y"], training["base"], training["x"], strict=True)}
+    assert spans == {"slow": pytest.approx([0, 30], abs=0.1), "cut-off": pytest.approx([4.5, 10.5], abs=0.1)}
+    assert drawn(browser, "timeline", "layout.shapes[0].x0") == pytest.approx(22.5, abs=0.1), "the deadline"
+    follow(browser, "a", "Next round", "Timeline of round 9")
+
+
+def test_a_target_is_taken_as_people_write_it_and_a_bad_one_is_named_beside_its_field(visit, browser):
+    visit("job?id=first&target=0.9", "180 stime to the target4.61 kJwhole energy to the target3.17 kJenergy above idle")
+    enter(browser, "hold", "1")
+    for typed, words in [("93", "180 s"), ("91%", "60 s"), ("0.99", "not reached")]:
+        enter(browser, "target", typed)
+        browser.shows(f"{words}time to the target")
+    for typed, words in [("-1", "-1 is no target"), ("high", "'high' is no target")]:
+        enter(browser, "target", typed)
+        browser.shows(words, within=".warning")
+        assert len(rows(browser, "Rounds")) == 7
+    follow(browser, "td a", "server/loss", "server/loss against time")
+    assert [browser.find(f"[name={name}]").get_property("value") for name in ("metric", "target")] == [
+        "server/loss",
+        "",
+    ]
+    enter(browser, "target", "0.08")
+    browser.shows("180 stime to the target")
+
+
+def test_a_sweep_is_compared_by_its_means_and_against_its_baseline(visit, browser):
+    visit("jobs", "digits policy=max", "≥ 1.66 kJ", "unlike meters, 1 left out")
+    assert sum("emulated" in row for row in browser.texts("tbody tr")) == 6
+    follow(browser, "td a", "Compare its sweep", "6 jobs in 2 cases", "paired by seed")
+    # A round costs 60 J and 216 J times the scale, and Student's t for three repeats is 4.303.
+    assert rows(browser, "Whole energy") == [
+        ["policy=max 3 of 3 repeats", "893 J 732 J to 1,050 J", "baseline"],
+        ["policy=adaptive 3 of 3 repeats", "698 J 559 J to 838 J", "-21.8% -30.8% to -12.8%"],
+    ]
+    assert "emulated" in browser.text("h1")
+    bars = next(trace for trace in drawn(browser, "totals") if trace["xaxis"] == "x2" and "error_x" in trace)
+    assert bars["error_x"]["array"] == pytest.approx([161, 139], abs=1)
+    browser.screenshot("compare")
+    browser.find("select[name=baseline] option", "policy=adaptive").click()
+    browser.shows("+27.8%")
+
+
+def test_ticked_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(visit, browser):
+    visit("jobs")
+    for job in ("first", "second"):
+        browser.find(f"input[value={job}]").click()
+    browser.shows("Compare the 2 ticked jobs")
+    follow(browser, "a.button", "", "Accuracy against time")
+    assert browser.texts("#metric_by_time .legend button") == [f"{NASTY} (first)", f"{NASTY} (second)"]
+    visit("compare?id=second&id=mixed&id=nonesuch", '"nonesuch"', "a sum over unlike meters")
+    visit("job?id=nonesuch", "No job 'nonesuch' has reported")
+    visit("nonesuch", "no such page")
+
+
+def test_boards_without_a_meter_or_with_other_knobs_show_what_they_have(seeded, visit, browser):
+    visit("job?id=mixed", "1 for the processor package and a card), and leaves out vm")
+    assert ["vm", "pc", "no meter", "3", "0", "54 s", DASH] in [row[:7] for row in rows(browser, "Boards")]
+    follow(browser, "td a", "vm", "It has no meter", "CPU load")
+    assert "Power (W)" not in browser.text()
+    knobs = {"cpu_little_hz": 10**9, "gpu_hz": None, "npu_hz": 8 * 10**8, "limit_watts": 250}
+    samples = [{**rig.sample(time.time() + ahead, 17.5), "knobs": knobs} for ahead in (-0.3, 0)]
+    lab.push(seeded, "odd", samples)
+    visit("board?name=odd", "CPU little clock", "npu clock", "Clocks (MHz)", "Knobs (watts)")
+    assert "GPU clock" not in browser.text()
+    browser.open(f"{seeded.url}/#fleet?state=reporting")
+
+    def listed():
+        lab.push(seeded, "odd", [{**samples[0], "at": time.time()}])
+        refresh(browser)
+        return "CPU little 1000 MHz, npu 800 MHz, limit 250 watts" in browser.text("tbody")
+
+    wait_for(listed)
+    lab.push(seeded, "odd", [{"kind": "stop", "at": time.time()}])
+    visit("fleet?search=odd", "stopped", f"{DASH}their power")
+    assert "17.5 W" not in browser.text()
+
+
+def test_a_long_list_says_how_long_it_is_and_leads_to_the_rest(visit, browser):
+    visit("board?name=veteran&seconds=3600", "1 to 25 of 60 rounds")
+    follow(browser, ".pager a", "Last", "51 to 60 of 60 rounds")
+    assert len(rows(browser, "Rounds in this time")) == 10
+    visit("fleet?boards_from=25", "26 to ")
+    browser.find("input[type=search]").send_keys("spare")
+    browser.shows("1 to 25 of 30 boards")
+
+
+def test_a_refresh_keeps_the_focus_typed_text_a_click_the_scroll_and_a_zoom(seeded, visit, browser):
+    def grow(number):
+        """Have the job end another round, which changes every figure and plot."""
+        records = list(lab.server_records("live", "live", began_at, [0.5 + one / 100 for one in range(number)]))
+        lab.push(
+            seeded, "server", [one for one in records if one.get("round", 1) == number and one["kind"] != "end"], None
         )
 
-    browser.get(collector.url)
-    shows("No job has reported yet")
-    report_job(collector, "first", (NASTY, "b"), name=NASTY, task=NASTY, ago=500)
-    report_job(collector, "second", (NASTY, "b"), scale=0.8, task=NASTY, ago=215)
-    click("nav a", "Jobs")
-    shows(NASTY, "second", "5.38 kJ", "94.0%", "8.0% / 15.0%11.1% / 20.0%", "210 MB")
-    click("input[type=checkbox]")
-    click("button")
-    shows("side by side", "Accuracy against time", "8.0% / 15.0%", "2.65 kJ")
-    assert NASTY in [one.get_property("textContent") for one in browser.find_elements("css selector", ".legendtext")]
-    browser.get(f"{collector.url}/#job?id=first&target=0.9")
-    shows("3 mintime to accuracy", "3.17 kJenergy to accuracy", "3,890")
-    shows("8.0%whole job's saving vs governors15.0%whole job's saving vs top clocks11.1%training's")
-    shows("validation756 J14.1%21 s18.0 W", "train, reply145 MB70 MB")
-    assert len(browser.find_elements("css selector", ".bars .point")) == (8 + 1 + 2) * 7
-    click("td a", NASTY)
-    shows(NASTY, "Pareto front", "top clocks", "GPU clock", "VDD_SOC", "evaluateused3.0 s24 J5 MB300 B")
-    assert len(browser.find_elements("css selector", ".shapelayer path")) == 2 * 7
-    click("nav a", "Fleet")
-    shows(NASTY, "2 of 2boards", "exploitation", "0 of 14")
-    report(collector, "new", [rig.sample(time.time(), 17.5)])
-    shows("3 of 3boards", "17.5 W")
-    five = {"cpu_big_hz": 2 * 10**9, "cpu_little_hz": 10**9, "gpu_hz": None, "mem_hz": 10**9, "limit_watts": 250}
-    for name, knobs in {"two": {"cpu_hz": 10**9, "npu_hz": 8 * 10**8}, "five": five}.items():
-        report(collector, name, [{**one, "knobs": knobs} for one in rig.board_records("third", time.time() - 60, 2)])
-    shows(*(words.replace(" ", "\xa0") for words in ("npu 800 MHz", "CPU little 1000 MHz", "limit 250 watts")))
-    click("td a", "two")
-    shows("CPU clock", "npu clock")
-    assert "GPU clock" not in browser.find_element("css selector", "main").get_property("textContent")
-    click("nav a", "Fleet")
-    shows("5 of 5boards")
-    click("td a", "five")
-    shows("CPU little clock", "Clocks (MHz)", "Knobs (watts)")
+    began_at = time.time() - 200
+    grow(1), grow(2)
+    visit("job?id=live", "2rounds")
+    drag(browser, "metric_by_time")
+    zoom = drawn(browser, "metric_by_time", "layout.xaxis.range")
+    assert zoom[1] - zoom[0] < 15
+    browser.find("#time_by_round .legend button", "the rest").click()
+    (field := browser.find("input[name=target]")).send_keys("9")
+    place = browser.js("return arguments[0].getBoundingClientRect().top", field)
+    grow(3)
+    refresh(browser)
+    browser.shows("3rounds")
+    ActionChains(browser.driver).send_keys("5").perform()
+    assert field.get_property("value") == "95"
+    assert browser.js("return arguments[0].getBoundingClientRect().top", field) == pytest.approx(place, abs=1)
+    assert drawn(browser, "metric_by_time", "layout.xaxis.range") == zoom
+    assert "the rest" not in [trace["name"] for trace in drawn(browser, "time_by_round")]
 
-    began_at = time.time() - 95
-    report(collector, "server", rig.server_records("mixed", "mixed", began_at, [0.9] * 3, 3), None)
-    for node, (name, covers) in enumerate({"orin": "board", "desk": "package+card", "vm": None}.items()):
-        records = rig.with_meter(rig.board_records("mixed", began_at, 3, node=node), covers)
-        report(collector, name, records, "orin-nano" if covers == "board" else "pc")
-    click("nav a", "Fleet")
-    shows("unlike meters", "leaves out vm, whose power", "no meter3.0%")
-    click("nav a", "Jobs")
-    shows("≥ 1.66 kJ", "unlike meters, 1 left out")
-    browser.get(f"{collector.url}/#compare?id=second&id=mixed")
-    shows("second: Energy covers the board. mixed: Energy is a sum over unlike meters")
-    browser.get(f"{collector.url}/#job?id=mixed")
-    shows(
-        "1 for the processor package and a card), and leaves out vm",
-        "vmpcno meter3054 s\N{EN DASH}",
-        "training756 J45.7%32 s12.0 W",
-    )
-    click("td a", "vm")
-    shows("It has no meter", "CPU load", "evaluateused3.0 s\N{EN DASH}")
-    assert "Power (W)" not in browser.find_element("css selector", "main").get_property("textContent")
-    assert browser.get_log("browser") == []
-    collector.stop()
-    wait_for(lambda: "does not answer" in browser.find_element("id", "trouble").text)
+    visit("jobs")
+    ActionChains(browser.driver, duration=0).click_and_hold(browser.find("td a", "lossy")).perform()
+    lab.push(seeded, "server", [lab.launch("newest", "newest", time.time())], None)  # which would push that row down
+    asked = 'return performance.getEntriesByType("resource").length'
+    before = browser.js(f'document.dispatchEvent(new Event("visibilitychange")); {asked}')
+    wait_for(lambda: browser.js(asked) > before)
+    ActionChains(browser.driver).release().perform()
+    browser.shows("Rounds 4 to 10 lost every update.")
 
 
-@needs(shutil.which("prometheus"), "Prometheus")
-def test_prometheus_scrapes_the_metrics(collector, report_job, report, tmp_path):
-    report_job(collector, boards=(NASTY, "b"))
-    report(collector, NASTY, [rig.sample(time.time(), 17.5)])
-    subprocess.run(["promtool", "check", "metrics"], input=collector.get("/metrics"), check=True)
-    port, scrape = next(free_ports(1)), {"job_name": "bofl", "static_configs": [{"targets": [collector.url[7:]]}]}
-    (tmp_path / "config.yml").write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [scrape]}))
+def test_a_drag_on_a_boards_history_asks_for_that_time(visit, browser):
+    visit(PAGES["board"], "300 s up to", "Pareto front", "top clocks", "GPU clock", "VDD_SOC")
+    browser.screenshot("board")
+    assert len(drawn(browser, "history", "layout.shapes")) == 2 * 7
+    drag(browser, "history")
+    asked = wait_for(lambda: urllib.parse.parse_qs(browser.driver.current_url.partition("?")[2]).get("seconds"))
+    assert 25 < float(asked[0]) < 40
 
-    def query(name):
-        with contextlib.suppress(OSError):
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            results = json.load(opener.open(f"http://127.0.0.1:{port}/api/v1/query?query={name}"))["data"]["result"]
-            return {one["metric"].get("board"): float(one["value"][1]) for one in results}
 
-    with Processes(tmp_path, {}) as processes:
-        flags = ["--config.file=config.yml", "--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{port}"]
-        processes.start("prometheus", ["prometheus", *flags], cwd=str(tmp_path))
-        assert wait_for(lambda: query("bofl_board_power_watts")) == {NASTY: 17.5}, "b has gone quiet"
-        assert query("bofl_board_rounds_total") == {NASTY: 7, "b": 7}
+@pytest.mark.parametrize("page", PAGES)
+def test_on_a_phone_all_is_on_the_screen_and_a_swipe_on_a_plot_scrolls(visit, browser, page):
+    visit(PAGES[page], phone=True)
+    browser.screenshot(f"{page}-phone")
+    assert browser.overflow() == []
+    if plot := {"job": "energy_by_round", "board": "history"}.get(page):
+        area, shown = browser.find(f"#{plot} .nsewdrag"), drawn(browser, plot, "layout.xaxis.range")
+        before = browser.js('arguments[0].scrollIntoView({ block: "center" }); return scrollY', area)
+        for kind, points in [("Start", [0]), *(("Move", [step]) for step in range(1, 5)), ("End", [])]:
+            touches = [{"x": 200 + 5 * step, "y": 420 - 20 * step} for step in points]
+            browser.devtools("Input.dispatchTouchEvent", type=f"touch{kind}", touchPoints=touches)
+        wait_for(lambda: browser.js("return scrollY") > before + 30, 30)
+        assert drawn(browser, plot, "layout.xaxis.range") == shown
+
+
+def test_a_plots_links_give_what_it_shows_as_csv_and_as_a_pdf_with_truetype_fonts(seeded, visit, browser):
+    def download(plot, kind):
+        link = urllib.parse.urlsplit(browser.find(f"#{plot} header a", kind).get_property("href"))
+        return seeded.get(link.path, **dict(urllib.parse.parse_qsl(link.query)))
+
+    visit("job?id=first&metric=loss")
+    assert browser.texts("figure header a") == ["PDF", "CSV"] * len(browser.texts(".js-plotly-plot"))
+    table = list(csv.DictReader(download("metric_by_round", "CSV").decode("utf-8-sig").splitlines()))
+    assert [float(row["value"]) for row in table] == pytest.approx(drawn(browser, "metric_by_round")[0]["y"])
+    assert table[0]["quantity"] == "server/loss"
+    for page, plots in {"round": ["timeline"], "board": ["history", "front"]}.items():
+        visit(PAGES[page])
+        for plot in plots:
+            assert download(plot, "CSV").count(b"\n") > 10
+            assert b"/FontFile2" in (document := download(plot, "PDF"))
+            assert b"/Type3" not in document
+    with pytest.raises(urllib.error.HTTPError) as refusal:
+        seeded.get("/plot/round/history.pdf", id="first", round=1)
+    assert b"its plots, as pdf or csv, are timeline" in refusal.value.read()
+
+
+def test_a_hung_collector_shows_as_such_until_it_answers_again(seeded, visit, browser):
+    visit("fleet", "boards reporting")
+    seeded.process.send_signal(signal.SIGSTOP)
+    try:
+        browser.shows("The collector does not answer. These figures are from", within="body.stale #trouble")
+        browser.screenshot("hung")
+    finally:
+        seeded.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: browser.texts("body.stale, #trouble:not(:empty)") == [])
+
+
+def test_the_token_signs_in_by_link_or_by_form_and_leads_to_the_page_that_was_asked_for(seeded, browser):
+    engine, problems = store.open_database(seeded.database, create=False), [None]
+    server = uvicorn.Server(uvicorn.Config(make_app(engine, "right", {}, lambda: problems[-1]), log_level="error"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url, thread = (
+            f"http://127.0.0.1:{listener.getsockname()[1]}/",
+            threading.Thread(target=server.run, args=([listener],)),
+        )
+        thread.start()
+        try:
+            browser.open(f"{url}#fleet")
+            enter(browser, "token", "wrong")
+            wait_for(lambda: browser.texts("[role=alert]:not([hidden])"))
+            enter(browser, "token", " right ")
+            browser.shows("boards reporting")
+            assert (browser.driver.current_url, browser.js("return document.cookie")) == (f"{url}#fleet", "")
+            problems.append("The collector has stored nothing for 9 s.")
+            refresh(browser)
+            assert browser.text("body.stale #trouble") == problems[-1]
+            browser.driver.delete_all_cookies()
+            browser.shows("You are signed out")
+            browser.open(f"{url}?token=right#jobs")
+            browser.shows("digits policy=max")
+            assert browser.driver.current_url == f"{url}#jobs"
+        finally:
+            browser.driver.delete_all_cookies()
+            server.should_exit = True
+            thread.join()
+            engine.dispose()
