@@ -16,12 +16,14 @@ FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 800}
-# The text that lies outside the screen's width, whether the page or a box within it would have to be scrolled.
+# The text that lies outside the screen's width, and that of any box which would have to be scrolled sideways.
 OFF_SCREEN = """
     return [...document.querySelectorAll("body *")].filter((one) => {
       const { left, right, width } = one.getBoundingClientRect();
       const hasText = [...one.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
-      return hasText && width > 1 && !one.closest("#js-plotly-tester") && (left < -1 || right > arguments[0] + 1);
+      const scrolls = /auto|scroll/.test(getComputedStyle(one).overflowX) && one.scrollWidth > one.clientWidth + 1;
+      const outside = hasText && width > 1 && (left < -1 || right > arguments[0] + 1);
+      return (scrolls || outside) && !one.closest("#js-plotly-tester");
     }).map((one) => one.textContent)"""
 
 

@@ -164,14 +164,15 @@ def test_a_sweep_is_compared_by_its_means_and_against_its_baseline(visit, browse
     browser.screenshot("compare")
     browser.find("select[name=baseline] option", "policy=adaptive").click()
     browser.shows("+27.8%")
+    visit("compare?id=sweep&baseline=policy%3Dmin&target=90&hold=2", "No case is 'policy=min'", "-21.8%")
+    assert rows(browser, "Each job to the target")[0] == ["policy=max, seed 0", "3", "90 s", "828 J", "468 J"]
 
 
 def test_ticked_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(visit, browser):
     visit("jobs")
     for job in ("first", "second"):
         browser.find(f"input[value={job}]").click()
-    browser.shows("Compare the 2 ticked jobs")
-    follow(browser, "a.button", "", "Accuracy against time")
+    follow(browser, "a.button", "Compare the 2 ticked jobs", "Accuracy against time")
     assert browser.texts("#metric_by_time .legend button") == [f"{NASTY} (first)", f"{NASTY} (second)"]
     visit("compare?id=second&id=mixed&id=nonesuch", '"nonesuch"', "a sum over unlike meters")
     visit("job?id=nonesuch", "No job 'nonesuch' has reported")
@@ -304,7 +305,9 @@ def test_a_hung_collector_shows_as_such_until_it_answers_again(seeded, visit, br
 
 def test_the_token_signs_in_by_link_or_by_form_and_leads_to_the_page_that_was_asked_for(seeded, browser):
     engine, problems = store.open_database(seeded.database, create=False), [None]
-    server = uvicorn.Server(uvicorn.Config(make_app(engine, "right", {}, lambda: problems[-1]), log_level="error"))
+    server = uvicorn.Server(
+        uvicorn.Config(make_app(engine, "right", {}, lambda: problems[-1]), log_config=None, ws="none")
+    )
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url, thread = (
             f"http://127.0.0.1:{listener.getsockname()[1]}/",

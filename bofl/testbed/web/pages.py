@@ -6,8 +6,9 @@ A list is paged by a parameter of its own, such as `rounds_from`. static/pages/ 
 import itertools
 from collections.abc import Callable, Sequence
 
-from bofl.testbed import views
+from bofl.testbed import store, views
 from bofl.testbed.comparison import compare
+from bofl.testbed.errors import TestbedError
 from bofl.testbed.plots import STAGE_STYLES, compare_plots, job_plots
 from bofl.testbed.store import Row
 from bofl.testbed.targets import Curve, Target, metric_names, to_target
@@ -23,6 +24,10 @@ STAGES = [
     {"name": name, "colour": look["colour"], **{unit: column(name, unit) for unit in ("joules", "seconds")}}
     for name, look in STAGE_STYLES.items()
 ]
+_NEIGHBOURS = """
+    SELECT MAX(CASE WHEN round < :round THEN round END) AS earlier,
+        MIN(CASE WHEN round > :round THEN round END) AS later
+    FROM rounds WHERE job = :job"""
 
 
 def jobs_page(asked: Question) -> Row:
@@ -58,12 +63,16 @@ def job_page(asked: Question) -> Row:
 def round_page(asked: Question) -> Row:
     round_ = views.job_round(asked.connection, asked.text("id"), asked.count("round"), asked.count("nodes_from"), ROWS)
     round_["nodes"]["limit"] = ROWS
+    round_.update(store.rows(asked.connection, _NEIGHBOURS, job=round_["job"], round=round_["round"])[0])
     return {"round": round_, "plots": {"timeline": plots.timeline(round_)}}
 
 
 def compare_page(asked: Question) -> Row:
     target, refusal = _target(asked)
-    comparison = compare(asked.connection, asked.texts("id"), target, asked.text("baseline"))
+    try:
+        comparison = compare(asked.connection, asked.texts("id"), target, asked.text("baseline"))
+    except TestbedError as error:  # an unknown baseline, which the page lets its reader choose again
+        comparison, refusal = compare(asked.connection, asked.texts("id"), target), str(error)
     jobs = [{**job, "by_round": None, "provenance": None, "traffic": None} for job in comparison["jobs"]]
     return {
         **comparison,
@@ -86,14 +95,16 @@ def fleet_page(asked: Question) -> Row:
 def board_page(asked: Question) -> Row:
     board = board_view(asked)
     span = (board["name"], board["since"], board["until"])
+    trainings = _paged(asked, "rounds", views.board_trainings, *span)
+    history = plots.history(board, trainings["total"])
     fronts = {f"{one['task']} ({one['policy']})": one for one in board["fronts"]}
     front = fronts.get(asked.text("front")) or next(iter(fronts.values()), None)
     return {
         "board": {name: value for name, value in board.items() if not isinstance(value, list)},
-        "trainings": _paged(asked, "rounds", views.board_trainings, *span),
+        "trainings": trainings,
         "messages": _paged(asked, "messages", views.board_messages, *span),
         "fronts": list(fronts),
-        "plots": {"history": plots.history(board), **({"front": plots.front(board, front)} if front else {})},
+        "plots": {"history": history, **({"front": plots.front(board, front)} if front else {})},
     }
 
 

@@ -42,12 +42,15 @@ def timeline(round_: Row) -> Plot:
     note = "Each row has all that a board did in this time, whichever round that work was for."
     if nodes["total"] > len(nodes["rows"]):
         note += f" These are {len(nodes['rows'])} of the round's {nodes['total']:,} nodes, as in the table."
+    end = 1.01 * (max(round_["ended_at"], round_["deadline_at"] or start) - start)
     panel = Panel("", [one for one in series if one.x], rules)
-    return Plot(f"Timeline of round {round_['round']}", "Time since the round began (s)", [panel], note=note)
+    return Plot(
+        f"Timeline of round {round_['round']}", "Time since the round began (s)", [panel], note=note, x_range=(0, end)
+    )
 
 
-def history(board: Row) -> Plot:
-    """Power, then the knobs of each unit, then load, over the time of a board from `views.board`."""
+def history(board: Row, rounds: int) -> Plot:
+    """Power, then the knobs of each unit, then load, of a board from `views.board` that ran so many `rounds`."""
     lines = dict[str, list[Series]]()
     for panel, line in _lines(board):
         if any(value is not None for value in line.y):  # a board may have no meter, GPU or thermometer
@@ -59,8 +62,10 @@ def history(board: Row) -> Plot:
         Shade("evaluation", "#f7dfa8", _spans(board["evaluations"])),
     ]
     panels = [Panel(label, series) for label, series in lines.items()]
-    span = (board["since"], board["until"])
-    return Plot("History", "", panels, "time", shades=[one for one in shades if one.spans], x_range=span)
+    note = f"Only the last {len(trainings)} of these {rounds:,} rounds are shaded." * (len(trainings) < rounds)
+    return Plot(
+        "History", "", panels, "time", note, [one for one in shades if one.spans], (board["since"], board["until"])
+    )
 
 
 def _lines(board: Row) -> Iterator[tuple[str, Series]]:

@@ -15,7 +15,7 @@ const REFRESH = 2000, PATIENCE = 4000, GIVE_UP = 60000, LONGEST_PRESS = 10000;
 const REST = 4;  // a slow page waits so many times as long as its answer took, to leave the collector time for storing
 const main = document.querySelector("main"), trouble = document.getElementById("trouble");
 const scrolls = new Map();  // by subject, so that going back leads to the same place
-let subject, answeredAt, following;
+let subject, answeredAt, following, layOut;
 
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
@@ -47,7 +47,8 @@ async function released() {
 }
 
 function show(parts) {
-  holdingStill(() => morph(main, h("main", { "data-updates": Number(main.dataset.updates ?? 0) + 1 }, parts)));
+  layOut = parts;
+  holdingStill(() => morph(main, h("main", { "data-updates": Number(main.dataset.updates ?? 0) + 1 }, parts())));
   document.title = `${main.querySelector("h1").firstChild.textContent} · BoFL`;
   if (!answeredAt) scrollTo(0, scrolls.get(subject) ?? 0);
   answeredAt = Date.now() / 1000;
@@ -55,7 +56,7 @@ function show(parts) {
 
 async function refresh(signal) {
   const { page, query } = here();
-  if (!Object.hasOwn(PAGES, page)) return show(h("h1", {}, "There is no such page"));
+  if (!Object.hasOwn(PAGES, page)) return show(() => h("h1", {}, "There is no such page"));
   const reply = await ask({ page, query }, signal);
   await released();
   if (signal.aborted) return;
@@ -64,7 +65,7 @@ async function refresh(signal) {
   if (reply.status >= 500) return tell(sentence(reply.body) + age());
   const answer = reply.status === 200 ? JSON.parse(reply.body) : null;
   tell(answer?.problem ?? "");
-  show(answer ? PAGES[page](answer, query) : [h("h1", {}, "Nothing to show"), h("p", {}, sentence(reply.body))]);
+  show(() => answer ? PAGES[page](answer, here().query) : [h("h1", {}, "Nothing to show"), h("p", {}, sentence(reply.body))]);
 }
 
 async function follow() {
@@ -97,6 +98,7 @@ function choose({ target: control }) {
   const others = here().query.getAll(control.name).filter((value) => value !== control.value);
   const value = control.type !== "checkbox" ? control.value : control.checked ? [...others, control.value] : others;
   history.replaceState(null, "", ("filters" in control.dataset ? addressAfresh : addressWith)({ [control.name]: value }));
+  morph(main, h("main", { "data-updates": main.dataset.updates }, layOut()));  // the links, before a click can follow an old one
   follow();
 }
 

@@ -8,7 +8,7 @@ import { toPlotly } from "./to-plotly.js";
 const NARROWEST_PIXELS = 240;
 
 // The page's plot of that name. `pinned` are parameters that hold a download to what is on the screen.
-export function plot(plots, name, { pinned = {}, controls, empty = "Nothing to plot yet." } = {}) {
+export function plot(plots, name, { pinned = {}, controls, captioned = true, empty = "Nothing to plot yet." } = {}) {
   const shown = plots[name];
   if (!shown) return null;
   const { page, query } = here(), subject = [query.get("id") ?? query.get("name"), query.get("round"), name].filter(Boolean).join("-");
@@ -20,7 +20,7 @@ export function plot(plots, name, { pinned = {}, controls, empty = "Nothing to p
   return h("figure", { key: name, id: name },
     h("header", {}, h("h2", {}, shown.title), drawable && [download("pdf"), download("csv")]), controls,
     drawable ? h("bofl-plot", { description: JSON.stringify(shown) }) : note(empty),
-    drawable && shown.note && h("figcaption", { class: "note" }, shown.note));
+    drawable && captioned && shown.note && h("figcaption", { class: "note" }, shown.note));
 }
 
 // Draws its `description`, and again only when that or its width changes. It sends "zoom" when a time axis is zoomed.

@@ -1,10 +1,10 @@
-// Tables. On a narrow screen each row of a wide one becomes a block, in which every figure has its heading.
+// Tables. Where one has too little room, each row becomes a block, in which every figure has its heading.
 import { addressWith } from "./address.js";
 import { h } from "./dom.js";
 import { count } from "./format.js";
 import { note } from "./parts.js";
 
-const MOST_NARROW_COLUMNS = 5;
+const FIGURE_REM = 5.6, WORDS_REM = 8.6;  // the room that a column needs
 
 // Marks a column of words, which is set to the left and may wrap.
 export const words = (cellOf) => Object.assign((row) => cellOf(row), { isWords: true });
@@ -18,7 +18,8 @@ export function table(rows, columns, { key, marked, empty } = {}) {
   const heading = ([lines, cellOf]) => h("th", { class: kind(cellOf) }, lines.split("\n").map((line, index) => (index ? h("small", {}, line) : line)));
   const line = (row) => h("tr", { key: key?.(row), class: marked?.(row) ? "marked" : null },
     shown.map(([lines, cellOf]) => h("td", { "class": kind(cellOf), "data-heading": lines.replace("\n", " ") }, cellOf(row))));
-  return h("div", { class: shown.length > MOST_NARROW_COLUMNS ? "table wide" : "table" },
+  const room = shown.reduce((sum, [, cellOf]) => sum + (cellOf.isWords ? WORDS_REM : FIGURE_REM), 0);
+  return h("div", { class: "table", style: `--room: ${room.toFixed(1)}rem` },
     h("table", {}, h("thead", {}, h("tr", {}, shown.map(heading))), h("tbody", {}, rows.map(line))));
 }
 

@@ -62,12 +62,13 @@ export function toPlotly(plot, width, hidden) {
 }
 
 function sharedAxis(plot, letters, across) {
-  const xs = new Set(plot.panels.flatMap((panel) => panel.series.flatMap((series) => series.x)));
-  return axis(plot.x_label, letters - 10, {
-    type: plot.x_kind === "time" ? "date" : "linear",
-    ...(plot.x_range && { range: plot.x_range.map(across) }),
-    ...(plot.x_kind === "integer" && xs.size <= 12 && Math.max(...xs) - Math.min(...xs) <= 12 && { dtick: 1 }),  // or it would count halves
-  });
+  const more = { type: plot.x_kind === "time" ? "date" : "linear", ...(plot.x_range && { range: plot.x_range.map(across) }) };
+  if (plot.x_kind === "integer") {  // no tick for half a round, or for one past the ends
+    const xs = [...new Set(plot.panels.flatMap((panel) => panel.series.flatMap((series) => series.x)))];
+    const [least, most] = [Math.min(...xs), Math.max(...xs)], margin = Math.max(0.6, (most - least) / 100);
+    Object.assign(more, { minallowed: least - margin, maxallowed: most + margin }, most - least <= 12 && { dtick: 1 });
+  }
+  return axis(plot.x_label, letters - 10, more);
 }
 
 const hoverText = (series) => series.labels?.map((label) => wrapped(label ?? "", 45));

@@ -39,6 +39,7 @@ export function boardPage({ board, trainings, messages, fronts, plots }) {
         note(board.thinned_until > since && `Samples before ${fmt.moment(board.thinned_until)} have been thinned.`),
       ],
     }),
+    plot(plots, "front", { controls: fronts.length > 1 && controls("front", select("Task", "front", fronts.map((name) => [name, name]))) }),
     section("Rounds in this time", pagedTable("rounds", trainings, {
       "Round\nand its job": inJob,
       "Ended": (row) => fmt.moment(row.ended_at),
@@ -60,6 +61,5 @@ export function boardPage({ board, trainings, messages, fronts, plots }) {
       "Message": (row) => fmt.bytes(row.download_bytes),
       "Reply": (row) => [fmt.bytes(row.upload_bytes), small(row.codec)],
     }, { key: (row) => row.ended_at, empty: "No Flower message in this time." })),
-    plot(plots, "front", { controls: fronts.length > 1 && controls("front", select("Task", "front", fronts.map((name) => [name, name]))) }),
   ];
 }

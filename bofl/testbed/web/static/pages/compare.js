@@ -1,6 +1,6 @@
 // Jobs side by side, and the cases of a sweep against their baseline.
 import { h } from "../dom.js";
-import { covers, energy, jobLink, savingColumn, targetControls, toTarget } from "../figures.js";
+import { covers, energy, jobLink, savingColumn, targetControls, toTarget, traffic } from "../figures.js";
 import * as fmt from "../format.js";
 import { badIf, emulated, grid, link, note, section, select, small, state, warning } from "../parts.js";
 import { plot } from "../plot.js";
@@ -8,7 +8,6 @@ import { stagesSideBySide } from "../stages.js";
 import { pagedTable, table, words } from "../table.js";
 
 const FORMATS = { "s": fmt.duration, "J": fmt.joules, "%": (value) => `${value.toFixed(2)}%`, "": (value) => fmt.metric(Number(value.toPrecision(4))) };
-const MEANS = ["to_target", "totals", "differences"];  // the plots that repeat the tables
 
 export function comparePage(answer) {
   const { jobs, cases, plots, stages, unknown } = answer;
@@ -25,19 +24,25 @@ export function comparePage(answer) {
     targetControls(answer.metrics, answer.metric, answer.hold, answer.refusal, cases.length > 1 && select("Baseline", "baseline", baselines)),
     h("ul", { class: "note" }, answer.notes.map((line) => h("li", {}, line))),
     grid("figures", answer.figures.map((figure) => section(figure.label, byCase(cases, figure)))),
-    grid("plots", Object.keys(plots).map((one) => plot(MEANS.includes(one) ? { [one]: { ...plots[one], note: "" } } : plots, one))),
+    grid("plots", Object.keys(plots).map((one) => plot(plots, one, { captioned: plots[one].note !== answer.notes.join(" ") }))),
     section("Jobs", pagedTable("jobs", jobs, {
-      "Job": words((job) => [name(job), emulated(job), small(job.job)]),
-      "State": (job) => state(job),
+      "Job": words((job) => [name(job), small(job.job)]),
+      "State": words((job) => [state(job), emulated(job)]),
       ...savingColumn("job"),
+      ...savingColumn("training"),
       "Rounds": (job) => fmt.count(job.rounds),
       "Accuracy": (job) => fmt.accuracy(job.accuracy),
       "Time": (job) => fmt.duration(job.seconds),
       "Whole energy": (job) => [energy(job), covers(job)],
+      "Traffic": traffic,
       "Updates lost": (job) => badIf(job.lost_updates, fmt.count(job.lost_updates)),
-      "Time\nto the target": answer.target && ((job) => toTarget(job.to_target).time),
-      "Whole energy\nto the target": answer.target && ((job) => toTarget(job.to_target).whole),
-      "Energy above idle\nto the target": answer.target && ((job) => toTarget(job.to_target).aboveIdle),
+    }, { key })),
+    answer.target && section("Each job to the target", table(jobs.rows, {
+      "Job": words(name),
+      "Round": (job) => fmt.text(job.to_target.round),
+      "Time": (job) => toTarget(job.to_target).time,
+      "Whole energy": (job) => toTarget(job.to_target).whole,
+      "Energy above idle": (job) => toTarget(job.to_target).aboveIdle,
     }, { key })),
     section("Energy by stage", stagesSideBySide(stages, jobs.rows, "Job", name, key)),
   ];

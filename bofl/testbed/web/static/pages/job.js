@@ -92,11 +92,11 @@ function metrics({ plots, metrics: page, metric_names: names, target, refusal })
       cards("target", { "time to the target": time, "whole energy to the target": whole, "energy above idle to the target": aboveIdle }),
       note(target.words),
     ],
-    grid("metrics", ["round", "time", "energy", "energy_above_idle"].map((across) => plot(plots, `metric_by_${across}`))),
     pagedTable("metrics", page, {
       "Metric": words((row) => h("a", { href: addressWith({ metric: row.name, target: null }) }, row.name)),
       ...Object.fromEntries(["First", "Last", "Least", "Greatest"].map((name) => [name, (row) => fmt.text(row[name.toLowerCase()])])),
-    }, { key: (row) => row.name }));
+    }, { key: (row) => row.name }),
+    grid("metrics", ["round", "time", "energy", "energy_above_idle"].map((across) => plot(plots, `metric_by_${across}`))));
 }
 
 // A row for each kind of message, over all rounds.

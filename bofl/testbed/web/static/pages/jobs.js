@@ -1,7 +1,7 @@
 // The list of jobs.
 import { address } from "../address.js";
 import { h } from "../dom.js";
-import { covers, energy, jobLink, savingColumn } from "../figures.js";
+import { covers, energy, jobLink, savingColumn, traffic } from "../figures.js";
 import * as fmt from "../format.js";
 import { badIf, checkbox, controls, emulated, link, search, small, state } from "../parts.js";
 import { legend, shareBar } from "../stages.js";
@@ -30,6 +30,7 @@ export function jobsPage({ jobs, stages }, query) {
       "Accuracy": (job) => fmt.accuracy(job.accuracy),
       "Time": (job) => fmt.duration(job.seconds),
       "Energy\nby stage": (job) => [energy(job), shareBar(stages, job), covers(job)],
+      "Traffic": traffic,
       "Updates lost": (job) => badIf(job.lost_updates, fmt.count(job.lost_updates)),
     }, {
       key: (job) => job.job,
