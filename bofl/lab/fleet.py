@@ -13,6 +13,7 @@ from bofl.flower.handler import HandlerBudget
 from bofl.lab.conditions import CONDITIONS, Conditions
 from bofl.lab.replay import Outcome, Replay, Work
 from bofl.lab.trial import Scorer, new_pacer
+from bofl.pacing import Cost
 from bofl.tables import Table, top_cost
 from bofl_sysfs.emulator import idle_watts
 
@@ -92,32 +93,40 @@ class ReplayedNode:
         self._clock_offset = random.Random(seed).uniform(1, CLOCK_SPREAD_SECONDS)
         self._scorers = [Scorer(table, replace(conditions, count_idle=count)) for count in (False, subtract_idle)]
 
-    def train(self, text: str, part: NodeWork, now: float) -> tuple[Outcome, str]:
-        """Run a round under the instruction `text`, sent at `now`. Returns what it took, and the encoded report."""
-        instruction, entered_at = messages.decode_instruction(text), now + self._clock_offset
-        assert instruction is not None
+    def train(
+        self, instruction: messages.Instruction, part: NodeWork, now: float
+    ) -> tuple[Outcome, messages.NodeReport]:
+        """Run a round under an instruction that arrives `now`. Returns what it took, and what the node says of it."""
+        entered_at = now + self._clock_offset
         terms = HandlerBudget(instruction, entered_at, {}).next_terms(entered_at)
         self.deadline = 0.0 if terms.why_top_clocks or terms.deadline is None or part.share < 1 else terms.deadline
         subtracted_watts = self._subtracted_watts if terms.count_wait else 0.0
         for offer in instruction.costs:
             with contextlib.suppress(ValueError):
                 self._pacer.take_shared_costs(json.loads(offer.costs or ""))
-        outcome = self.replay.run(replace(part.work, deadline=self.deadline), terms.rounds_left, subtracted_watts)
+        outcome = self.pace(replace(part.work, deadline=self.deadline), terms.rounds_left, subtracted_watts)
         report = messages.NodeReport(
             returned_at=entered_at + outcome.seconds,
             handler_seconds=outcome.seconds,
             rounds=[messages.RoundTimes(outcome.top_seconds or outcome.seconds, 0.0)],
             train_seconds=outcome.seconds,
             joules=outcome.joules,
-            top_joules=None,
+            top_joules=outcome.reported.top_joules,
             idle_watts=self.idle_watts,
             paced=True,
             phase=outcome.phase,
             reason=terms.why_top_clocks,
             share=part.share,
             costs=[self.shared_costs(self._shares_as)] if self._shares_as else (),
+            front=[messages.FrontPoint(*cost) for cost in self.front()],
         )
-        return outcome, messages.encode(report)
+        return outcome, report
+
+    def pace(self, work: Work, rounds_left: int | None, subtracted_watts: float) -> Outcome:
+        return self.replay.run(work, rounds_left, subtracted_watts)
+
+    def front(self) -> list[Cost]:
+        return self._pacer.front(self._subtracted_watts)
 
     def shared_costs(self, kind: str) -> messages.SharedCosts:
         if (costs := self._pacer.shared_costs()) is None:
@@ -142,9 +151,11 @@ class ReplayedFleet:
         round_, texts = self._planner.begin(self._round, [part.node for part in chosen], self._now, 0.0, rounds_left)
         outcomes = {}
         for part, text in zip(chosen, texts, strict=True):
-            node = self._nodes[part.node]
-            outcomes[node], report = node.train(text, part, self._now)
-            self._planner.replied(round_, part.node, report, self._now + outcomes[node].seconds, used=True)
+            node, instruction = self._nodes[part.node], messages.decode_instruction(text)
+            assert instruction is not None
+            outcomes[node], report = node.train(instruction, part, self._now)
+            arrived_at = self._now + outcomes[node].seconds
+            self._planner.replied(round_, part.node, messages.encode(report), arrived_at, used=True)
         self._now += round_cost(outcomes).seconds
         self._planner.end(round_, self._now)
         self._now += BETWEEN_ROUNDS_SECONDS

@@ -1,5 +1,8 @@
-"""Chooses each round's nodes. `selector` keeps what is known of them, `candidate` predicts a node's time and energy
-at any deadline, and `programme` is the choice that `select="energy"` makes.
+"""Chooses each round's nodes.
+
+`selector` keeps what is known of them, `candidate` predicts a node's time and energy at any deadline, and `directions`
+tells whose data is alike. `energy` is the choice that `select="energy"` makes: `floor` names the nodes that it must
+take, and `programme` finds the others and the deadline.
 """
 
 from bofl.flower.selection.candidate import Candidate, Prediction

@@ -32,6 +32,7 @@ class Candidate:
     front: Sequence[FrontPoint] = ()  # fastest first
     examples: float | None = None  # these two: from the metrics of its latest training
     loss: float | None = None
+    direction: Sequence[float] = ()  # of its updates, beside the others'; nodes with like data have like directions
     answering: bool = True  # its latest update was used
     rounds_chosen: int = 0
     rounds_waited: int = 0  # that it could have been chosen for, since it last was

@@ -29,7 +29,13 @@ class Selector:
         self._available: Sequence[Node] = ()  # for the coming round
         self._ended_at: float | None = None
         self._between_seconds = 0.0  # from one round of training to the next, in which the whole fleet waits too
+        self._sketches: dict[Node, Any] = {}  # of the open round's updates
         self._said_no_choice = False
+
+    @property
+    def reads_updates(self) -> bool:
+        """Whether it has a use for `learn_update`."""
+        return self._select is not None
 
     def candidate(self, node: Node) -> Candidate:
         known, timed = self.known.get(node) or Candidate(node), self._statistics.get(node)
@@ -50,7 +56,7 @@ class Selector:
             self._said_no_choice = True
             advice = "lower its fraction_train or fraction_fit"
             _log.warning("BoFL has no nodes to choose among, since the strategy asks for all %d: %s", count, advice)
-        from bofl.flower.selection.programme import least_energy  # it needs NumPy and OR-Tools
+        from bofl.flower.selection.energy import least_energy  # it needs NumPy and OR-Tools
 
         return least_energy(candidates, min(count, len(available)), deadline, slack, self._between_seconds)
 
@@ -79,9 +85,22 @@ class Selector:
         told = {name: one for name, one in found.items() if one is not None}
         self.known[node] = dataclasses.replace(self.known.get(node) or Candidate(node), **told)
 
+    def learn_update(self, node: Node, sent: Mapping[Any, Any], trained: Mapping[Any, Any]) -> None:
+        """Take in the open round's model as a node was sent it and as it came back, both as NumPy's arrays by name."""
+        from bofl.flower.selection.directions import sketch
+
+        pairs = [(place, array, trained[name]) for place, (name, array) in enumerate(sent.items()) if name in trained]
+        if (found := sketch(pairs)) is not None:
+            self._sketches[node] = found
+
     def end(self, now: float) -> None:
         """The round of training has ended."""
-        self._ended_at = now
+        self._ended_at, sketches, self._sketches = now, self._sketches, {}
+        if sketches:
+            from bofl.flower.selection.directions import settle
+
+            for known in settle([self.known[node] for node in sketches], list(sketches.values())):
+                self.known[known.node] = known
 
     def rename(self, old: Node, new: Node) -> None:
         """The same node has a new id. The rounds under both ids are its own."""
@@ -100,10 +119,10 @@ class Selector:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._between_seconds, self._ended_at = state["between_seconds"], None
-        self.known = {
-            one["node"]: Candidate(**{**one, "front": tuple(messages.FrontPoint(*point) for point in one["front"])})
-            for one in state["nodes"]
-        }
+        self.known = {}
+        for one in state["nodes"]:
+            front, direction = tuple(messages.FrontPoint(*point) for point in one["front"]), tuple(one["direction"])
+            self.known[one["node"]] = Candidate(**{**one, "front": front, "direction": direction})
 
 
 def _checked(chosen: Iterable[Any], available: Sequence[Node], count: int) -> list[Node]:
