@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.as_agent import AgentReplay
-from benchmarks.job.network import Update
+from benchmarks.job.network import Update, Weights
 from benchmarks.jobs import RATIOS, published_job
 from bofl.flower import messages
 from bofl.flower.fleet import Fleet
@@ -41,6 +42,10 @@ class OracleNode(ReplayedNode):
         return replace(best, reported=Summary(best.seconds, best.joules, None, {"top": more}))
 
     def front(self) -> list[Cost]:
+        return self._front
+
+    @functools.cached_property
+    def _front(self) -> list[Cost]:
         hull = (self.replay.table[one] for one in lower_hull(above_idle(self.replay.table, self.idle_watts)))
         return [Cost(seconds / self.top.seconds, joules / self.top.joules) for seconds, joules in hull]
 
@@ -65,7 +70,7 @@ class Boards:
         """What the round would cost with no pacer."""
         return self._spent([self._at_top(node, number) for node in chosen])
 
-    def paced(self, number: int, rounds_left: int, updates: dict[int, Update]) -> Spent:
+    def paced(self, number: int, rounds_left: int, sent: Weights, updates: dict[int, Update]) -> Spent:
         """Run the round in which these nodes make these updates."""
         round_, texts = self._planner.begin(number, list(updates), self._now, 0.0, rounds_left)
         parts = []
@@ -77,6 +82,8 @@ class Boards:
             metrics = {"num-examples": update.losses.shape[1], "train_loss": float(update.losses.mean())}
             arrived_at = self._now + parts[-1][0]
             self._planner.replied(round_, node, messages.encode(report), arrived_at, used=True, metrics=metrics)
+            if self._planner.selector.reads_updates:
+                self._planner.selector.learn_update(node, dict(enumerate(sent)), dict(enumerate(update.weights)))
         spent = self._spent(parts)
         self._planner.end(round_, self._now + spent.seconds)
         self._now += spent.seconds + BETWEEN_ROUNDS_SECONDS

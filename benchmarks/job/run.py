@@ -66,12 +66,13 @@ def run_job(case: Case) -> History:
     samples = np.array([len(data.labels) for data in task.nodes], np.float32)
     rival = RIVALS[case.choice](samples, boards.top_seconds(), case.seed) if case.choice in RIVALS else None
     weights, history = task.network.first_weights(case.seed), History(task.target, [], [], [], [], [])
+    available = np.random.default_rng(case.seed).permutation(NODES).tolist()  # Flower lists them in no order
     for number in range(1, ROUNDS + 1):
-        chosen = rival.choose(number, CHOSEN) if rival else list(map(int, planner.choose(number, range(NODES), CHOSEN)))
+        chosen = rival.choose(number, CHOSEN) if rival else list(map(int, planner.choose(number, available, CHOSEN)))
         draws = {node: np.random.default_rng([case.seed, number, node]) for node in chosen}
         updates = {node: task.network.train(weights, task.nodes[node], draws[node]) for node in chosen}
         if not (rival and history.rounds_to_target):
-            history.paced.append(boards.paced(number, ROUNDS - number, updates))
+            history.paced.append(boards.paced(number, ROUNDS - number, weights, updates))
         for node in chosen if rival else ():
             rival.learn(number, node, updates[node].losses)
         layers = zip(*(update.weights for update in updates.values()), strict=True)

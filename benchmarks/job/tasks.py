@@ -37,7 +37,7 @@ class Task(NamedTuple):
 
 
 def fashion(seed: int, rare_classes: int = 0) -> Task:
-    """Fashion-MNIST at 14 x 14. Only slow boards hold the `rare_classes`, and so much of them that all are as common."""
+    """Fashion-MNIST at 14 x 14. Only slow boards hold the `rare_classes`, which stay as common as the others."""
     draw, (train, test) = np.random.default_rng(seed), _fashion_mnist()
     rare = draw.permutation(CLASSES) < rare_classes
     fast = ~rare / (CLASSES - rare_classes)
@@ -86,6 +86,9 @@ def _fashion_mnist() -> tuple[Data, Data]:
     for name in ("train", "t10k"):
         pixels, labels = (read_idx(FASHION_MNIST, f"{name}-{kind}") for kind in ("images-idx3", "labels-idx1"))
         halved = sum(pixels[:, row::2, column::2].astype(np.float32) for row in (0, 1) for column in (0, 1)) / 510 - 1
-        inputs, order = np.c_[np.reshape(halved, (len(labels), -1)), np.ones(len(labels))], labels.argsort(kind="stable")
+        inputs, order = (
+            np.c_[np.reshape(halved, (len(labels), -1)), np.ones(len(labels))],
+            labels.argsort(kind="stable"),
+        )
         parts.append(Data(inputs.astype(np.float32)[order], labels[order]))
     return parts[0], parts[1]
