@@ -9,7 +9,8 @@ from pathlib import Path
 from benchmarks.fedcore.selection import selection
 from benchmarks.jobs import FASHION_MNIST, RATIOS, published_job
 from benchmarks.targets import Scoreboard
-from bofl.lab.experiment.stragglers import HEADINGS, compare_methods
+from bofl.lab.experiment.stragglers import compare_methods
+from bofl.lab.sources import Source
 from bofl.testbed.launch.job import Board, Collector, Job
 from bofl.testbed.launch.machine import free_ports
 from bofl.testbed.launch.run import Watcher, launch
@@ -32,19 +33,18 @@ def images(scores: Scoreboard, folder: Path) -> None:
 
 def _compare(scores: Scoreboard, folder: Path, task: str, title: str) -> None:
     table = published_job(folder, "AGX/CIFAR10", RATIOS[0]).table
-    report = compare_methods(task, table, "replayed from AGX/CIFAR10", SHARES, SEEDS, None)
-    summaries, costs, rows = report.sheets["summary"].rows, report.sheets["to_accuracy"], []
-    accuracy = {one[:2]: one.accuracy for one in summaries}
-    late, mean = HEADINGS.index("Late rounds"), HEADINGS.index("Accuracy")
-    for one in summaries:
-        rows.append(cells := one.cells())
+    report = compare_methods(task, Source(table, "AGX/CIFAR10"), SHARES, SEEDS, None)
+    sheet, costs = report.sheets
+    accuracy, rows = {one[:2]: one.accuracy for one in sheet.rows}, sheet.cells()
+    late, mean = sheet.headings.index("Late"), sheet.headings.index("Accuracy")
+    for one, cells in zip(sheet.rows, rows, strict=True):
         if one.method == "FedCore":
             cells[late] = scores.check(one.late_rounds == 0, f"{cells[late]} (0)")
             if task == "synthetic":
                 full, dropped = (accuracy[one.stragglers, method] for method in ("FedAvg", "FedAvg-DS"))
                 least = max(full - MOST_BELOW_FEDAVG, dropped + LEAST_ABOVE_DROPPING)
                 cells[mean] = scores.check(one.accuracy >= least, f"{cells[mean]} ({least:.1%})")
-    scores.table(title, HEADINGS, rows)
+    scores.table(title, sheet.headings, rows)
     print("", *report.findings, sep="\n")
     scores.table(f"{title}: to accuracy", costs.headings, costs.cells())
     print(f"\nFigures are {report.source}.")

@@ -15,15 +15,17 @@ from benchmarks.as_agent import AgentReplay
 from benchmarks.fleet.live import run_live
 from benchmarks.jobs import RATIOS, published_job
 from benchmarks.targets import Scoreboard
+from bofl.figures import drawing
 from bofl.flower import messages
 from bofl.flower.deadlines import DEFAULT_SLACK
 from bofl.flower.fleet import Fleet
-from bofl.lab.experiment.slack import HEADINGS, slack_figure, summarise
+from bofl.lab.experiment.sheets import Sheet
+from bofl.lab.experiment.slack import COLUMNS, DETAILS, round_figures, slack_plot, summarise
 from bofl.lab.fleet import FleetCase, FleetJob, replay_fleet
 from bofl.lab.progress import run_parallel
 
 SLACKS, SEEDS = (0.0, DEFAULT_SLACK, 0.05, 0.1, 0.2), 3
-MOST_ENERGY_PERCENT, MOST_TIME_PERCENT = -19.0, 1.0
+LEAST_TRAINING_SAVING_PERCENT, MOST_TIME_PERCENT = 19.0, 1.0
 NODES_PLANNED = 10_000
 BOARDS, BATCHES, ROUNDS, DEADLINE = ("agx-orin", "agx-xavier", "xavier-nx"), 50, 30, 30.0
 _OF_A_LOST_UPDATE = ("round", "outcome", "seconds", "train_seconds", "top_seconds", "reason")
@@ -36,14 +38,19 @@ def replayed(scores: Scoreboard, folder: Path) -> None:
     aims = [*((slack, True) for slack in SLACKS), (DEFAULT_SLACK, False)]
     cases = [FleetCase(*aim, seed) for aim in aims for seed in range(SEEDS)]
     job = FleetJob(tables, replay=AgentReplay)
-    summaries = summarise(run_parallel(functools.partial(replay_fleet, job), cases, "fleets"))
-    rows = [one.cells() for one in summaries]
-    for one, row in zip(summaries, rows, strict=True):
-        if one.slack == DEFAULT_SLACK and one.subtract_idle:
-            row[HEADINGS.index("Round time")] = scores.at_most(one.time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
-            row[HEADINGS.index("Training energy")] = scores.at_most(one.training_percent, MOST_ENERGY_PERCENT)
-    scores.table("A replayed fleet", HEADINGS, rows)
-    slack_figure(summaries).savefig(PLOT, dpi=100)
+    summaries = summarise(round_figures(job, run_parallel(functools.partial(replay_fleet, job), cases, "fleets")))
+    paced, default = summaries[: len(SLACKS)], SLACKS.index(DEFAULT_SLACK)
+    sheet, details = Sheet(COLUMNS, paced), Sheet(DETAILS, summaries)
+    rows, detail_rows = sheet.cells(), details.cells()
+    time_cell = scores.at_most(paced[default].time_percent, MOST_TIME_PERCENT, "+{:.2f}%")
+    rows[default][sheet.headings.index("Extra time")] = time_cell
+    saving, least = -paced[default].training_percent, LEAST_TRAINING_SAVING_PERCENT
+    saving_cell = scores.check(saving >= least, f"{saving:.1f}% ({least:g}%)")
+    detail_rows[default][details.headings.index("Training's saving")] = saving_cell
+    scores.table("A replayed fleet", sheet.headings, rows)
+    scores.table("Parts of that saving", details.headings, detail_rows)
+    with drawing.settings():
+        drawing.figure(slack_plot(paced, SEEDS), width_inches=4.5).savefig(PLOT, dpi=140)
     row = [f"Planning a round for {NODES_PLANNED:,} known nodes", scores.at_most(_planning_seconds(), 1.0, "{:.2f} s")]
     scores.table("The planner", ["Figure", "Measured"], [row])
 

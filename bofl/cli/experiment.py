@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
+import sys
+import textwrap
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Callable
+from typing import TYPE_CHECKING, Callable, Iterator
 
 from bofl.cli import agent, values
 from bofl.cli.errors import CommandError, lab_errors
 from bofl.cli.output import results_folder, table
-from bofl.figures.coverage import in_words
+from bofl.cli.redaction import short_path, without_secrets
 from bofl.flower.deadlines import DEFAULT_SLACK, MOST_SLACK
 from bofl.hook.arguments import POLICIES
 
 if TYPE_CHECKING:
     from bofl.lab.experiment.report import Report
-    from bofl.tables import Table
+    from bofl.lab.sources import Source
 
 EXTRA = "lab"
 PACED = [policy for policy in POLICIES if policy != "governor"]
 FROM_A_TABLE = ["oracle", "best-single"]
-WRITTEN = ["report.html", "summary.csv", "rounds.csv", "to_accuracy.csv", "training.log"]  # by any kind
+WRITTEN = ["report.html", "report-plots", "summary.csv", "rounds.csv", "to_accuracy.csv", "training.log"]  # by any kind
+TEXT_COLUMNS = 118  # of the terminal
 LARGEST_JOB = 10**8  # minibatches
 # The options that each kind of experiment takes, with their defaults.
 KINDS: dict[str, dict[str, object]] = {
@@ -69,7 +73,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("--fleet and --fedcore").add_argument
     add("--nodes", type=values.whole(1, 1000), metavar="N", help="of the fleet; default: 20")
     add("--chosen", type=values.whole(1, 1000), metavar="N", help="of those in each round; default: half")
-    add("--slacks", nargs="+", type=values.number(0, MOST_SLACK), metavar="S", help="default: 0.01 0.05 0.1 0.2")
+    slacks = "shares by which a round may outlast its slowest node at top clocks; default: 0.01 0.05 0.1 0.2"
+    add("--slacks", nargs="+", type=values.number(0, MOST_SLACK), metavar="S", help=slacks)
     add("--stragglers", nargs="+", type=values.number(0.01, 1), metavar="S", help="client shares; default: 0.1 0.3")
     agent.add_socket_argument(parser)
 
@@ -86,25 +91,51 @@ def run(options: argparse.Namespace) -> None:
         experiment = prepare(options)  # bad options and files are refused here, before any earlier result is moved
         with results_folder(options.out, WRITTEN):
             report = experiment()
-            report.write(options.out)
+            report.write(options.out, command := _command(options, kind))
     if options.json:
-        sheets = {name: [row._asdict() for row in sheet.rows] for name, sheet in report.sheets.items()}
-        print(json.dumps({"source": report.source, **sheets}, indent=2))
-        return
-    for sheet in report.sheets.values():
-        print(table(sheet.headings, sheet.cells(), text_columns=[1]), end="\n\n")
-    print(*report.findings, f"Figures are {report.source}.", f"Report: {options.out / 'report.html'}", sep="\n")
-    print("CSV: " + ", ".join(str(options.out / f"{name}.csv") for name in (*report.sheets, "rounds")))
+        summaries = {name: [row._asdict() for row in rows] for name, rows in report.summaries.items()}
+        print(json.dumps({"source": report.source, **report.about(command), **summaries}, indent=2))
+    else:
+        print(*_lines(report, options.out), sep="\n")
+
+
+def _lines(report: Report, out: Path) -> Iterator[str]:
+    explained = set()
+    for sheet in report.sheets:
+        yield table(sheet.headings, sheet.cells(), sheet.text_columns) + "\n"
+        for heading, meaning, *_ in sheet.columns:
+            if heading not in explained:
+                yield textwrap.fill(f"{heading}: {meaning}.", TEXT_COLUMNS, subsequent_indent="  ")
+        explained.update(sheet.headings)
+        yield ""
+    yield from [*report.findings, f"Figures are {report.source}.", f"Report: {out / 'report.html'}"]
+    yield "CSV: " + ", ".join(str(out / f"{name}.csv") for name in (*report.summaries, "rounds"))
+    yield f"Plots, as PDF and CSV: {out / 'report-plots'}"
+
+
+def _command(options: argparse.Namespace, kind: str) -> str:
+    """The command with its defaults written out, as a report that will be passed on may state it."""
+    words = ["bofl", "experiment", *([] if kind == "a replay" else [kind])]
+    words += [short_path(word) for word in (options.fedcore, *([] if options.live else options.words)) if word]
+    for name in KINDS[kind]:
+        if value := getattr(options, name):
+            listed = [] if value is True else value if isinstance(value, list) else [value]
+            words += [
+                f"--{name}",
+                *(short_path(one) if name == "table" else str(one).removesuffix(".0") for one in listed),
+            ]
+    return shlex.join([*words, "--", *without_secrets(options.words)] if options.live else words)
 
 
 def _replayed(options: argparse.Namespace) -> Callable[[], Report]:
+    from bofl.lab.experiment.cases import all_cases
     from bofl.lab.experiment.replayed import Job, compare_replayed, default_batches
-    from bofl.lab.experiment.results import all_cases
 
     if "governor" in (options.policies or ()):
         raise CommandError("a table does not say what the governors would do: measure them with --live")
-    costs, source = _one_table(options)
-    job = Job(costs, options.batches or default_batches(costs), options.rounds, options.conditions, bool(options.vary))
+    source = _one_table(options)
+    batches = options.batches or default_batches(source.costs)
+    job = Job(source.costs, batches, options.rounds, options.conditions, bool(options.vary))
     if job.batches * job.rounds > LARGEST_JOB:
         raise CommandError(f"a job may have at most {LARGEST_JOB:,} minibatches: lower --batches or --rounds")
     cases = all_cases(options.ratios, options.policies or [*PACED, *FROM_A_TABLE], options.seeds)
@@ -112,8 +143,9 @@ def _replayed(options: argparse.Namespace) -> Callable[[], Report]:
 
 
 def _live(options: argparse.Namespace) -> Callable[[], Report]:
+    from bofl.lab.experiment.cases import all_cases
     from bofl.lab.experiment.live import compare_live
-    from bofl.lab.experiment.results import all_cases
+    from bofl.lab.sources import Source
     from bofl.tables import read_table
 
     if not options.words:
@@ -121,49 +153,46 @@ def _live(options: argparse.Namespace) -> Callable[[], Report]:
     policies = options.policies or [*PACED, "governor", *(FROM_A_TABLE if options.table else ())]
     if not options.table and set(policies) & set(FROM_A_TABLE):
         raise CommandError("oracle and best-single need --table, which bofl sweep can measure")
-    costs = read_table(options.table) if options.table else None
+    source = Source.of_file(options.table, read_table(options.table)) if options.table else None
     cases = all_cases(options.ratios, policies, options.seeds)
-    return partial(compare_live, options.words, options.socket, options.out, costs, cases, options.rounds)
+    return partial(compare_live, options.words, options.socket, options.out, source, cases, options.rounds)
 
 
 def _fleet(options: argparse.Namespace) -> Callable[[], Report]:
     from bofl.lab.experiment.slack import compare_slacks
     from bofl.lab.fleet import FleetJob
+    from bofl.lab.sources import Source
     from bofl.tables import read_full_table
-    from bofl.tables.formulas import formula_table
 
     if (chosen := options.chosen or (options.nodes + 1) // 2) > options.nodes:
         raise CommandError(f"{chosen} nodes cannot be chosen from {options.nodes}: raise --nodes")
     if options.conditions in ("brief", "idle"):
         raise CommandError("a fleet's --conditions are exact, board or rough")
-    tables = [read_full_table(Path(word)) for word in options.words]
-    source = f"replayed from the tables {', '.join(str(Path(*Path(word).parts[-2:])) for word in options.words)}"
-    if not tables:
-        tables = [formula_table(board, "resnet50") for board in ("agx-xavier", "tx2")]
-        source = "emulated from a formula, for AGX Xaviers and TX2s"
-    job = FleetJob(tables, options.nodes, chosen, options.rounds, options.conditions)
-    return partial(compare_slacks, job, source, options.slacks, options.seeds)
+    if len(options.words) > options.nodes:
+        unused = ", ".join(options.words[options.nodes :])
+        print(f"No node is left for {unused}: raise --nodes to use every table.", file=sys.stderr)
+    tables = [Source.of_file(Path(word), read_full_table(Path(word))) for word in options.words]
+    tables = tables or [Source.of_formula(board, "resnet50") for board in ("agx-xavier", "tx2")]
+    options.words = options.words[: options.nodes]
+    job = FleetJob([one.costs for one in tables], options.nodes, chosen, options.rounds, options.conditions)
+    return partial(compare_slacks, job, tables, options.slacks, options.seeds)
 
 
 def _fedcore(options: argparse.Namespace) -> Callable[[], Report]:
     from bofl.lab.experiment.stragglers import compare_methods
     from bofl.lab.fedcore import load_task
 
-    costs, source = _one_table(options)
+    source = _one_table(options)
     load_task(options.fedcore)  # to refuse bad files now
-    return partial(compare_methods, options.fedcore, costs, source, options.stragglers, options.seeds, options.rounds)
+    return partial(compare_methods, options.fedcore, source, options.stragglers, options.seeds, options.rounds)
 
 
-def _one_table(options: argparse.Namespace) -> tuple[Table, str]:
-    """The table to replay, and the words for where its figures come from."""
-    from bofl.tables import read_covers, read_full_table
-    from bofl.tables.formulas import formula_table
+def _one_table(options: argparse.Namespace) -> Source:
+    from bofl.lab.sources import Source
+    from bofl.tables import read_full_table
 
     if len(options.words) + bool(options.table) > 1:
         raise CommandError("pass one table, or --live before a command")
     if path := Path(options.words[0]) if options.words else options.table:
-        costs, covers = read_full_table(path), read_covers(path)
-        return costs, f"replayed from the table {path.name}" + f", whose energy covers {in_words(covers)}" * bool(
-            covers
-        )
-    return formula_table("agx-xavier", "vit"), "emulated from a formula, for an AGX Xavier"
+        return Source.of_file(path, read_full_table(path))
+    return Source.of_formula("agx-xavier", "vit")

@@ -9,9 +9,12 @@ import os
 import sys
 import tempfile
 from pathlib import Path
-from typing import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 from bofl.cli.errors import CommandError
+
+if TYPE_CHECKING:
+    from bofl.pacing import Setting
 
 EARLIER = "earlier"
 # How a knob's unit is written for people. Clocks are shown in MHz, and a plain number has no unit.
@@ -21,6 +24,21 @@ UNIT_SYMBOLS = {"hz": "MHz", "w": "W", "mw": "mW", "uw": "uW", "mv": "mV", "uv":
 def figure(value: float | None, pattern: str) -> str:
     """Format a figure. An unknown one is a dash, never 0."""
     return "-" if value is None else pattern.format(value)
+
+
+def knob_headings(setting: Setting) -> list[str]:
+    """The headings of a setting's levels in a table, such as "GPU MHz"."""
+    return [
+        f"{name.upper()} {UNIT_SYMBOLS.get(unit, unit)}".strip() for name, unit in zip(setting.names, setting.units)
+    ]
+
+
+def knob_levels(setting: Setting) -> list[str]:
+    """The cells under `knob_headings`."""
+    return [
+        figure(level / 1e6 or None, "{:.0f}") if unit == "hz" else str(level)
+        for level, unit in zip(setting, setting.units)
+    ]
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]], text_columns: Sequence[int] = ()) -> str:

@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator
 
 from bofl.cli import agent, dependencies, values
 from bofl.cli.errors import CommandError
-from bofl.cli.output import UNIT_SYMBOLS, figure, table
+from bofl.cli.output import figure, knob_headings, knob_levels, table
+from bofl.cli.redaction import short_path
 from bofl.figures.coverage import in_words
 
 if TYPE_CHECKING:
+    from bofl.lab.sources import Source
     from bofl.pacing import Setting
     from bofl.tables import Table
     from bofl.tables.profiles import LearntProfile
 
 EXTRA = "agent"
 STANDARD_OUTPUT = Path("-")
+PLOT_DATA_START = b"quantity,series,"
+DOTS_PER_INCH = 300
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,48 +31,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="SOURCE", help="a table (JSON or CSV), a profile, or a task's name as bofl status shows it")
     add("--deadline", type=values.number(0.001, 1e8), metavar="S", help="plan a round that is due in S seconds")
     add("--batches", type=values.whole(1, 10**9), metavar="N", help="the round's minibatches")
-    add("--plot", type=Path, metavar="FILE", help="draw the front, as PNG, SVG or PDF")
+    plots = "draw the front, as PNG, SVG or PDF, or save what is drawn as CSV; pass it again for another file"
+    add("--plot", type=Path, action="append", default=[], metavar="FILE", help=plots)
     add("--csv", type=Path, nargs="?", const=STANDARD_OUTPUT, metavar="FILE", help="save the front as CSV, or print it")
     agent.add_socket_argument(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    from bofl.lab.sources import Source
     from bofl.pacing import Space
     from bofl.pacing.planner import lower_hull, pareto_front
-    from bofl.tables import covers_note, read_covers, spreadsheet
+    from bofl.tables import covers_note, spreadsheet
 
     if (options.deadline is None) != (options.batches is None):
         raise CommandError("a plan needs both --deadline and --batches")
     if options.json and options.csv == STANDARD_OUTPUT:
         raise CommandError("--json and --csv cannot both be printed: give --csv a file")
-    (costs, profile), source = _read(options), Path(options.source)
-    outputs = [path for path in (options.csv, options.plot) if path and path.exists()]
-    if source.exists() and any(map(source.samefile, outputs)):
-        raise CommandError(f"that would overwrite {source}: choose another name")
-    if options.csv in outputs and _holds_more_than_a_front(options.csv):
-        raise CommandError(f"that would overwrite {options.csv}, which is not just a front: choose another name")
+    (costs, profile), path = _read(options), Path(options.source)
+    _refuse_to_overwrite(options)
+    source = Source.of_file(path, costs) if path.exists() else Source(costs, f"the learnt task {options.source}")
+    counts = _counts(costs, options.batches, options.deadline) if options.deadline else {}
     front, hull, top = pareto_front(costs), lower_hull(costs), Space.spanning(costs).top
     result: dict[str, Any] = {
         "source": options.source,
-        "board": profile and profile.board,
+        "board": profile.board if profile else source.board,
         "measured_on": profile and profile.measured_on,
-        "covers": profile.covers if profile else read_covers(source),
+        "covers": profile.covers if profile else source.covers,
         "knobs": dict(zip(top.names, top.units)),
         "settings": len(costs),
         "top": _row(costs, top) if top in costs else None,
         "front": [{**_row(costs, setting), "on_hull": setting in hull} for setting in front],
-        "plan": options.deadline and _plan(costs, options.batches, options.deadline),
+        "plan": options.deadline and _plan(costs, counts, options.deadline),
     }
     if options.plot:
-        _plot(costs, result, "\n".join([source.name, *_origin(result)]), options.plot)
+        _plot(options, source, counts, result)
     notes = {"first_measured_on": profile.measured_on} if profile and profile.measured_on else {}
-    notes.update(covers_note(result["covers"]))
+    notes.update({"board": source.board} if source.board else {}, **covers_note(result["covers"]))
     if options.csv == STANDARD_OUTPUT:
         print(spreadsheet.render(front, **notes), end="")
         return
     if options.csv:
         options.csv.write_text(spreadsheet.render(front, **notes), "utf-8")
-    print(json.dumps(result, indent=2) if options.json else "\n".join(_text_lines(result)))
+    print(json.dumps(result, indent=2) if options.json else "\n".join(_text_lines(result, costs, counts)))
 
 
 def _read(options: argparse.Namespace) -> tuple[Table, LearntProfile | None]:
@@ -82,6 +87,21 @@ def _read(options: argparse.Namespace) -> tuple[Table, LearntProfile | None]:
         raise CommandError(error) from error
     except CommandError as error:
         raise CommandError(f"{options.source!r} is neither a file nor a known task: {error}") from error
+
+
+def _refuse_to_overwrite(options: argparse.Namespace) -> None:
+    source, outputs = Path(options.source), [path for path in (options.csv, *options.plot) if path and path.exists()]
+    if source.exists() and any(map(source.samefile, outputs)):
+        raise CommandError(f"that would overwrite {source}: choose another name")
+    if options.csv in outputs and _holds_more_than_a_front(options.csv):
+        raise CommandError(f"that would overwrite {options.csv}, which is not just a front: choose another name")
+    for path in options.plot:
+        if options.csv and path.resolve() == options.csv.resolve():
+            raise CommandError(f"--csv and --plot cannot both write {path}: choose another name for one")
+        if path.suffix.lower() == ".csv" and path.is_file():
+            with path.open("rb") as stream:
+                if stream.read(len(PLOT_DATA_START)) not in (b"", PLOT_DATA_START):
+                    raise CommandError(f"that would overwrite {path}, which is not a plot's data: choose another name")
 
 
 def _holds_more_than_a_front(path: Path) -> bool:
@@ -115,64 +135,84 @@ def _row(costs: Table, setting: Setting) -> dict[str, Any]:
     return {**{column.rpartition("_")[0]: level for column, level in levels.items()}, **costs[setting]._asdict()}
 
 
-def _plan(costs: Table, batches: int, deadline: float) -> dict[str, Any]:
+def _counts(costs: Table, batches: int, deadline: float) -> dict[Setting, int]:
+    """The minibatches at each setting, in the plan of least energy."""
     from bofl.pacing.planner import plan
 
     counts = plan(costs, batches, deadline)
     if counts is None:
         least = batches * min(costs.values()).seconds
         raise CommandError(f"no plan meets {deadline:g} s: {batches} minibatches take at least {least:.6g} s")
+    return counts
+
+
+def _plan(costs: Table, counts: dict[Setting, int], deadline: float) -> dict[str, Any]:
     return {
         "deadline": deadline,
-        "batches": batches,
+        "batches": sum(counts.values()),
         "seconds": sum(count * costs[setting].seconds for setting, count in counts.items()),
         "joules": sum(count * costs[setting].joules for setting, count in counts.items()),
         "steps": [{**_row(costs, setting), "batches": count} for setting, count in counts.items()],
     }
 
 
-def _plot(costs: Table, result: dict[str, Any], title: str, path: Path) -> None:
+def _plot(options: argparse.Namespace, source: Source, counts: dict[Setting, int], result: dict[str, Any]) -> None:
+    """The plot names its table and board. The command and the version are among its file's properties."""
     if lack := dependencies.lacking("plots"):
         raise CommandError(lack)
-    from bofl.lab.plots import front_figure
+    from bofl.figures import drawing
+    from bofl.figures.plot import to_csv
+    from bofl.lab.pareto_plot import ParetoPlot
+    from bofl.version import version
 
-    plan = result["plan"]
-    mean = plan and (plan["seconds"] / plan["batches"], plan["joules"] / plan["batches"])
-    try:
-        front_figure(costs, title, mean).savefig(path, dpi=130)
-    except ValueError as error:
-        raise CommandError(f"cannot draw {path}: {error}") from error
+    about = [f"Table: {source.table_in_words()}", *[f"Board: {source.board_in_words()}"] * (not result["board"])]
+    words = ["bofl", "pareto", short_path(options.source)]
+    if plan := result["plan"]:
+        about.insert(0, f"Plan: {plan['batches']} minibatches due in {plan['deadline']:g} s take {_plan_cost(result)}")
+        words += ["--deadline", f"{plan['deadline']:g}", "--batches", str(plan["batches"])]
+    plot = ParetoPlot(source.costs, [*about, *_origin(result)], counts)
+    drawn, made = plot.figure(), ". ".join([*plot.about, f"Command: {shlex.join(words)}", f"Version: {version()}"])
+    for path in options.plot:
+        if (kind := path.suffix.lower()) == ".csv":
+            path.write_bytes(to_csv(plot.description()).encode())
+        elif kind == ".pdf":
+            path.write_bytes(drawing.pdf(drawn, Title="Pareto front", Subject=made))
+        else:
+            try:
+                with drawing.settings():
+                    properties = {"Description": made} if kind in (".png", ".svg") else None
+                    drawn.savefig(path, dpi=DOTS_PER_INCH, metadata=properties)
+            except ValueError as error:
+                raise CommandError(f"cannot draw {path}: {error}") from error
 
 
-def _text_lines(result: dict[str, Any]) -> Iterator[str]:
-    top, plan, knobs = result["top"], result["plan"], result["knobs"].items()
+def _plan_cost(result: dict[str, Any]) -> str:
+    top, plan = result["top"], result["plan"]
+    change = f" ({plan['joules'] / plan['batches'] / top['joules'] - 1:+.1%} against top clocks)" if top else ""
+    return f"{plan['seconds']:.2f} s and {plan['joules']:.1f} J{change}"
 
-    def levels(row: dict[str, Any]) -> list[object]:
-        return [figure(row[name] / 1e6 or None, "{:.0f}") if unit == "hz" else row[name] for name, unit in knobs]
 
-    def against_top(row: dict[str, Any], name: str, batches: int = 1) -> str:
-        return figure(top and row[name] / batches / top[name] - 1, "{:+.1%}")
+def _text_lines(result: dict[str, Any], costs: Table, counts: dict[Setting, int]) -> Iterator[str]:
+    from bofl.pacing import Space
+    from bofl.pacing.planner import lower_hull, pareto_front
 
-    headings = [f"{name.upper()} {UNIT_SYMBOLS.get(unit, unit)}".strip() for name, unit in knobs]
-    off_front = [top] if top and not any(top.items() <= row.items() for row in result["front"]) else []
+    front, hull, top = pareto_front(costs), lower_hull(costs), Space.spanning(costs).top
+
+    def cells(setting: Setting) -> list[str]:
+        seconds, joules = costs[setting]
+        changes = (costs[setting][axis] / costs[top][axis] - 1 if top in costs else None for axis in (0, 1))
+        time, energy = (figure(change, "{:+.1%}") for change in changes)
+        return [*knob_levels(setting), f"{1000 * seconds:.1f}", time, f"{joules:#.4g}", energy, "*" * (setting in hull)]
+
+    off_front = [top] if top in costs and top not in front else []
     yield from (f"{line}." for line in _origin(result))
-    yield f"{result['settings']} settings, {len(result['front'])} on the front. Costs of one minibatch:\n"
-    yield table(
-        [*headings, "Time ms", "vs top", "Energy J", "vs top", "Hull"],
-        [
-            [
-                *levels(row),
-                *(f"{1000 * row['seconds']:.1f}", against_top(row, "seconds")),
-                *(f"{row['joules']:#.4g}", against_top(row, "joules")),
-                "*" if row.get("on_hull") else "",
-            ]
-            for row in [*off_front, *result["front"]]
-        ],
-    )
+    yield f"{result['settings']} settings, {len(front)} on the front. Costs of one minibatch:\n"
+    headings = [*knob_headings(top), "Time ms", "Time vs top", "Energy J", "Energy vs top", "Hull"]
+    yield table(headings, [*map(cells, [*off_front, *front])])
+    yield '\n"vs top" is the change from top clocks. * marks the hull: the settings that no mix of two others beats.'
     if off_front:
-        yield "\nThe first row is top clocks, which is off the front."
-    if plan:
+        yield "The first row is top clocks, which is off the front."
+    if plan := result["plan"]:
         yield f"\nPlan for {plan['batches']} minibatches in {plan['deadline']:g} s:\n"
-        yield table([*headings, "Minibatches"], [[*levels(step), step["batches"]] for step in plan["steps"]])
-        saving = f" ({against_top(plan, 'joules', plan['batches'])} against top clocks)" if top else ""
-        yield f"\n{plan['seconds']:.2f} s and {plan['joules']:.1f} J{saving}"
+        yield table([*knob_headings(top), "Minibatches"], [[*knob_levels(one), counts[one]] for one in counts])
+        yield f"\n{_plan_cost(result)}"

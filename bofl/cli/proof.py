@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Iterator
 
 from bofl import protocol
-from bofl.cli import agent, values
+from bofl.cli import agent, dependencies, values
 from bofl.cli.errors import CommandError
 from bofl.cli.output import results_folder, table
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bofl_sysfs import Files
 
 EXTRA = "agent"
-WRITTEN = ["report.html", "proof.json", "rounds.csv", "bundle.json"]
+WRITTEN = ["report.html", "proof.json", "rounds.csv", "bundle.json", "report-plot.csv", "report-plot.pdf"]
 MINUTES = 14  # which leaves one for a slow device to load Python's libraries and write the report
 
 
@@ -32,10 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--password-file", type=Path, metavar="FILE", help="holds the password of the plug that --meter names")
     device("--root", type=Path, metavar="DIR", help="try the files under DIR, with an agent of its own")
     device("--emulate", metavar="BOARD[:WORKLOAD]", help="try an emulated device, such as orin-nano, pi5 or pc-gpu")
+    device("--draw", type=Path, metavar="DIR", help="try nothing, and draw the plot of the proof in DIR as a PDF")
     agent.add_socket_argument(parser)
 
 
 def run(options: argparse.Namespace) -> None:
+    if options.draw:
+        return _draw(options)
     began_at = time.monotonic()
     import signal
 
@@ -69,6 +72,23 @@ def run(options: argparse.Namespace) -> None:
         raise KeyboardInterrupt
     if result["problems"]:
         raise SystemExit(1)
+
+
+def _draw(options: argparse.Namespace) -> None:
+    """For a proof from a board whose agent is installed without Matplotlib."""
+    if lack := dependencies.lacking("plots"):
+        raise CommandError(lack)
+    from bofl.doctor.proof.plot import rounds_plot
+    from bofl.figures.drawing import to_pdf
+    from bofl_sysfs.storage import write_atomically
+
+    figures, path = options.draw / "proof.json", options.draw / "report-plot.pdf"
+    try:
+        drawn = to_pdf(rounds_plot(json.loads(figures.read_bytes())["rounds"]))
+    except (ValueError, LookupError, TypeError, StopIteration, RecursionError):
+        raise CommandError(f"{figures} holds no measured round of a proof") from None
+    write_atomically(path, drawn)
+    print(json.dumps({"plot": str(path)}) if options.json else f"Plot: {path}")
 
 
 @contextlib.contextmanager
@@ -107,7 +127,7 @@ def _write(result: dict[str, Any], files: Files | None, out: Path) -> list[Path]
     from bofl_sysfs.bundle import write_bundle
 
     with tempfile.TemporaryDirectory(dir=out) as folder:
-        page, figures, rounds, bundle = drafts = [Path(folder, name) for name in WRITTEN]
+        page, figures, rounds, bundle, *_ = drafts = [Path(folder, name) for name in WRITTEN]
         report.write_page(result, page)
         figures.write_text(json.dumps(result, indent=1) + "\n")
         write_csv(rounds, Round._fields, (one.values() for one in result["rounds"]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 from pathlib import Path
 
 from bofl.cli import agent, values
@@ -33,5 +34,6 @@ def run(options: argparse.Namespace) -> None:
         return
     print(f"{result['table']} has {result['measured']} of the {result['settings']} settings of this {result['board']}.")
     print(f"Its energy covers {in_words(result['covers'])}.")
+    print(f"To draw it: bofl pareto {shlex.quote(result['table'])} --plot front.pdf")
     if result["failed"]:
         print(f"{len(result['failed'])} were too slow to measure, or their clocks did not hold. Run it again to retry.")

@@ -34,6 +34,9 @@ class FleetJob:
     conditions: str = "board"
     replay: type[Replay] = Replay
 
+    def table_of(self, node: int) -> int:
+        return node % len(self.tables)
+
 
 class FleetCase(NamedTuple):
     """One replay of the fleet."""
@@ -162,21 +165,27 @@ class ReplayedFleet:
         return outcomes
 
 
+def draws(job: FleetJob, seed: int) -> list[list[int]]:
+    """The nodes of each round."""
+    draw = random.Random(seed)
+    return [draw.sample(range(job.nodes), job.chosen) for _ in range(job.rounds)]
+
+
 def replay_fleet(job: FleetJob, case: FleetCase) -> list[FleetRound]:
     """Replay each round. Every case with the same seed has the same draws of nodes and of minibatches."""
-    conditions, draw = CONDITIONS[job.conditions], random.Random(case.seed)
+    conditions = CONDITIONS[job.conditions]
     nodes, works = [], []
     for number in range(job.nodes):
         seed = job.nodes * case.seed + number
-        which = number % len(job.tables)
+        which = job.table_of(number)
         nodes.append(
             ReplayedNode(job.tables[which], conditions, case.subtract_idle, seed, job.replay, f"table {which}")
         )
         batches = FIRST_BATCHES + MORE_BATCHES * number
         works.append(list(conditions.rounds(batches, nodes[-1].top.seconds, [0.0] * job.rounds, seed)))
     fleet, rounds = ReplayedFleet(Fleet(slack=case.slack), nodes), []
-    for round_ in range(job.rounds):
-        chosen = [NodeWork(node, works[node][round_]) for node in draw.sample(range(job.nodes), job.chosen)]
+    for round_, drawn in enumerate(draws(job, case.seed)):
+        chosen = [NodeWork(node, works[node][round_]) for node in drawn]
         paced = fleet.run(chosen, job.rounds - round_ - 1)
         top = {nodes[node]: nodes[node].at_top(work) for node, work, _ in chosen}
         longest = round_cost(top).seconds

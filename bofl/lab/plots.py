@@ -1,62 +1,94 @@
-"""What the lab's plots share, and the plot of a front."""
+"""What the lab's plots share. These are descriptions, and need no Matplotlib."""
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-
-from bofl.lab.page import COLOURS as COLOURS
-from bofl.pacing import Space
-from bofl.pacing.planner import lower_hull, pareto_front
+from bofl.figures.plot import Panel, Plot, Series, Shade
+from bofl.pacing import Setting
+from bofl.pacing.planner import pareto_front
 from bofl.tables import Table
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct with colour blindness. In grey, the dash and marker tell lines apart.
+LOOKS: dict[str, dict[str, Any]] = {
+    "adaptive": {"colour": "#0072b2", "marker": "circle"},
+    "paper": {"colour": "#d55e00", "marker": "square"},
+    "gpu-only": {"colour": "#009e73", "marker": "triangle"},
+    "max": {"colour": "#777777", "dash": "dot"},
+    "governor": {"colour": "#cc79a7", "dash": "dashdot"},
+    "oracle": {"colour": "#000000", "dash": "dash"},
+    "best-single": {"colour": "#e69f00", "dash": "dash", "marker": "diamond"},
+}
+OTHER_LOOK = {"colour": "#56b4e9", "marker": "diamond"}  # for a policy that has none of its own
+COLOURS = {policy: look["colour"] for policy, look in LOOKS.items()}
 PHASE_SHADES = {"exploration": "#fdebd0", "construction": "#e8e2f4", "exploitation": "#dff0e0"}
-OTHER_COLOUR = "#56b4e9"  # for a policy that has none of its own
+TIME_LABEL, ENERGY_LABEL = "Time of a minibatch (s)", "Energy of a minibatch (J)"
 
 
-def shade_phases(panel: Axes, phases: Sequence[str | None]) -> None:
-    """Shade each round, counted from 1, by its phase."""
-    first, named = 0.5, set()
+def look_of(policy: str) -> dict[str, Any]:
+    return LOOKS.get(policy, OTHER_LOOK)
+
+
+def curve(name: str, x: Sequence[float], y: Sequence[float | None], **look: Any) -> Series:
+    """A line, or a mark where there is only one point to join."""
+    return Series(name, "line" if len(x) > 1 else "tick", x, y, **look)
+
+
+def as_bars(plot: Plot, x_label: str, where: str) -> Plot:
+    """A plot whose lines have one point each, as a bar for each line. `where` names that point."""
+
+    def bar(line: Series) -> Series:
+        return Series("", "bar", [line.name], line.y, line.low, line.high, colour=_lighter(line.colour))
+
+    panels = [Panel(f"{panel.y_label}, at {where}", [*map(bar, panel.series)]) for panel in plot.panels]
+    return replace(plot, x_label=x_label, x_kind="category", panels=panels, x_range=None)
+
+
+def by_round(title: str, note: str, panels: Sequence[Panel], phases: Sequence[str | None] = ()) -> Plot:
+    """A plot over a job's rounds, counted from 1."""
+    last = max(max(series.x, default=1) for panel in panels for series in panel.series)
+    return Plot(title, "Round", panels, "integer", note, phase_shades(phases), x_range=(0.5, last + 0.5))
+
+
+def phase_shades(phases: Sequence[str | None]) -> list[Shade]:
+    """A shade for each phase that occurs, from the phase of each round."""
+    first, spans = 0.5, dict[str, list[tuple[float, float]]]()
     for phase, group in itertools.groupby(phases):
         last = first + len(list(group))
         if phase in PHASE_SHADES:
-            label = None if phase in named else phase
-            panel.axvspan(first, last, color=PHASE_SHADES[phase], zorder=0, lw=0, label=label)
-            named.add(phase)
+            spans.setdefault(phase, []).append((first, last))
         first = last
+    return [Shade(phase, PHASE_SHADES[phase], stretches) for phase, stretches in spans.items()]
 
 
-def frame_front(panel: Axes, costs: Table) -> None:
-    """Zoom in on the front: the slowest settings of a board are ten times further out."""
-    seconds, joules = zip(*pareto_front(costs).values(), costs[max(costs)], strict=True)
-    width = max(max(seconds) - min(seconds), 0.1 * min(seconds))
-    height = max(max(joules) - min(joules), 0.1 * min(joules))
-    panel.set_xlim(min(seconds) - 0.06 * width, max(seconds) + 0.35 * width)
-    panel.set_ylim(min(joules) - 0.08 * height, max(joules) + 0.15 * height)
-    panel.locator_params("x", nbins=5)
-    panel.set(xlabel="Time of a minibatch (s)", ylabel="Energy of a minibatch (J)")
+def shade_phases(panel: "Axes", phases: Sequence[str | None]) -> None:
+    """Shade each round of a Matplotlib panel by its phase."""
+    for shade in phase_shades(phases):
+        for place, span in enumerate(shade.spans):
+            panel.axvspan(*span, color=shade.colour, zorder=0, lw=0, label=None if place else shade.name)
 
 
-def draw_costs(panel: Axes, costs: Table, style: str, **options: object) -> None:
-    panel.plot(*zip(*costs.values(), strict=True), style, **options)  # type: ignore[arg-type]
+def near_front(costs: Table, around: Table) -> Table:
+    """Those of `costs` that lie near the front of `around`: a board's slowest settings are ten times further out."""
+    seconds, joules = zip(*pareto_front(around).values(), around[max(around)], strict=True)
+    right, ceiling = (max(axis) + 0.25 * max(max(axis) - min(axis), 0.1 * min(axis)) for axis in (seconds, joules))
+    return {setting: cost for setting, cost in costs.items() if cost.seconds <= right and cost.joules <= ceiling}
 
 
-def front_figure(costs: Table, title: str, plan: tuple[float, float] | None = None) -> Figure:
-    """Plot a table with its front and hull. `plan` is the mean seconds and joules of a plan's minibatches."""
-    figure = Figure(figsize=(7.5, 5.2), layout="constrained")
-    panel, top = figure.subplots(), Space.spanning(costs).top
-    frame_front(panel, costs)
-    (_, right), (_, ceiling) = panel.get_xlim(), panel.get_ylim()
-    beyond = sum(seconds > right or joules > ceiling for seconds, joules in costs.values())
-    label = f"settings measured ({len(costs)}" + (f", {beyond} off the plot)" if beyond else ")")
-    draw_costs(panel, costs, ".", color="#b0b0b0", label=label)
-    draw_costs(panel, pareto_front(costs), "o", color=COLOURS["adaptive"], markersize=5, label="Pareto front")
-    draw_costs(panel, lower_hull(costs), "-", color=COLOURS["adaptive"], label="hull: the best mixes")
-    if top in costs:
-        panel.plot(*costs[top], "*", color=COLOURS["paper"], markersize=14, label="top clocks")
-    if plan:
-        panel.plot(*plan, "D", color=COLOURS["gpu-only"], markersize=8, label="the plan's mean")
-    panel.set_title(title, parse_math=False)
-    figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    return figure
+def cost_series(name: str, kind: Any, costs: Table, **look: Any) -> Series:
+    """Settings by their time and energy, each labelled with its levels."""
+    seconds, joules = ([cost[axis] for cost in costs.values()] for axis in (0, 1))
+    return Series(name, kind, seconds, joules, labels=[*map(_levels, costs)], **look)
+
+
+def _levels(setting: Setting) -> str:
+    return " ".join(f"{column}={level}" for column, level in setting.columns().items())
+
+
+def _lighter(colour: str | None) -> str | None:
+    """An error bar would not show on a black bar."""
+    return "#bbbbbb" if colour == COLOURS["oracle"] else colour

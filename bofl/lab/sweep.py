@@ -37,6 +37,7 @@ def sweep(
     path = path or Path("table.csv" if notes or authors.misfits(space.settings) else "table.json")
     table = _table_so_far(path, space)
     stamp, origin = path.with_name(f".{path.name}.sweep"), _origin(command, status["title"], *notes.values())
+    notes = {"board": status["title"], **notes}
     if table and not resume and not (stamp.exists() and stamp.read_text() == origin):
         fix = "choose another --out, or pass --resume if it is the same workload"
         raise TableError(f"{path} was not measured with this command on this board and its meter: {fix}")

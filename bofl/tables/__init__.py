@@ -12,6 +12,7 @@ from pathlib import Path
 from bofl.figures.coverage import is_covers
 from bofl.pacing import Cost, Space
 from bofl.pacing.space import MOST_SETTINGS
+from bofl.protocol import is_name
 from bofl.tables import authors, profiles, spreadsheet
 from bofl.tables.rows import Table as Table
 from bofl.tables.rows import TableError as TableError
@@ -60,11 +61,19 @@ def read_full_table(path: Path) -> Table:
 
 def read_covers(path: Path) -> str | None:
     """What the energy in a readable table covers, if it is a CSV file whose column `covers` says so."""
+    return covers if is_covers(covers := _read_note(path, "covers")) else None
+
+
+def read_board(path: Path) -> str | None:
+    """The board that a readable table was measured on, if it is a CSV file whose column `board` says so."""
+    return board if is_name(board := (_read_note(path, "board") or "").strip()) else None
+
+
+def _read_note(path: Path, column: str) -> str | None:
     if not path.is_file():  # a pipe can be read only once
         return None
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as stream, contextlib.suppress(csv.Error):
-        if is_covers(covers := next(csv.DictReader(stream), dict[str, str]()).get("covers")):
-            return covers
+        return next(csv.DictReader(stream), dict[str, str]()).get(column)
     return None
 
 

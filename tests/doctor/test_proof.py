@@ -1,5 +1,6 @@
 """`bofl proof`: what it claims, what it leaves behind, and that it ends well however it is stopped."""
 
+import csv
 import itertools
 import json
 import subprocess
@@ -19,6 +20,7 @@ from bofl.doctor.proof.rounds import Round
 from bofl.tables import write_table
 from bofl_sysfs.bundle import read_bundle
 from bofl_sysfs.meters import Meter
+from report_rigs import check_on_a_phone, pdf_text
 from rigs import command, formula_table, put
 
 BOFL = Path(sys.executable).with_name("bofl")
@@ -119,7 +121,7 @@ def test_a_slow_meters_lag_is_when_it_shows_the_step_and_its_energy_is_unknown_a
     assert (recording.joules(8, 13), recording.joules(8, 21)) == (150, None)
 
 
-def test_a_board_is_tried_beside_a_running_agent_and_an_external_meter(start_agent, tmp_path, monkeypatch):
+def test_a_board_is_tried_beside_a_running_agent_and_an_external_meter(start_agent, browser, tmp_path, monkeypatch):
     monkeypatch.setenv("BOFL_POLICY", "paper")
     write_table(tmp_path / "table.json", formula_table("orin-nano", scale=0.25))
     agent = start_agent("--emulate", f"orin-nano:{tmp_path}/table.json")
@@ -144,6 +146,12 @@ def test_a_board_is_tried_beside_a_running_agent_and_an_external_meter(start_age
     page = (tmp_path / "report.html").read_text()
     for words in ("say nothing of hardware", "bofl &lt;proof&gt;", "1 of the 3 turns", "times the agent", "svg+xml"):
         assert words in page
+    check_on_a_phone(browser, tmp_path / "report.html")
+    assert "Energy (J)" in pdf_text(tmp_path / "report-plot.pdf")
+    drawn = csv.DictReader((tmp_path / "report-plot.csv").read_text().splitlines())
+    assert {row["series"]: float(row["value"]) for row in drawn} == {
+        one["policy"]: one["joules"] for one in result["rounds"]
+    }
 
 
 def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_followed(tmp_path, monkeypatch):
@@ -160,6 +168,12 @@ def test_a_machine_with_no_knob_and_no_meter_gets_a_report_and_no_link_is_follow
     assert (result["command"], result["comparisons"]) == ("bofl proof --minutes 1 --root ...", [])
     assert read_bundle(out / "bundle.json") == {"/proc/sys/kernel/osrelease": "6.1.0"}
     assert ("smart plug" in (out / "report.html").read_text(), (tmp_path / "precious").exists()) == (True, False)
+    assert ("proof --draw" in (out / "report.html").read_text(), list(out.glob("*.pdf"))) == (True, [])
+    monkeypatch.delenv("PYTHONPATH")  # as on the machine that the folder is copied to
+    command("bofl", "proof", "--draw", out, check=True)
+    assert "Time (s)" in pdf_text(out / "report-plot.pdf")
+    (out / "proof.json").write_text('{"rounds": []}')
+    assert "holds no measured round" in command("bofl", "proof", "--draw", out).stderr
 
 
 @pytest.mark.parametrize(

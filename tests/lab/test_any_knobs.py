@@ -6,6 +6,7 @@ import pytest
 
 from bofl.pacing import Cost, Knob, Space
 from bofl.tables import read_table, write_table
+from report_rigs import pdf_text
 from rigs import command
 
 RATES = [400_000_000, 700_000_000, 1_000_000_000]
@@ -30,11 +31,13 @@ def table(request, tmp_path):
 
 def test_pareto_names_each_knob(table, tmp_path):
     top = max(read_table(table))
-    options = ["--deadline", 23, "--batches", 100, "--csv", tmp_path / "front.csv", "--plot", tmp_path / "front.png"]
+    options = ["--deadline", 23, "--batches", 100, "--csv", tmp_path / "front.csv", "--plot", tmp_path / "front.pdf"]
     header = command("bofl", "pareto", table, *options, check=True).stdout.splitlines()[2]
     assert header.startswith(
         {1: "GPU MHz  Time", 5: "CPU_BIG MHz  CPU_LITTLE MHz  NPU MHz  MEM MHz  FAN level"}[len(top)]
     )
+    key = [line.split()[: 1 + len(top)] for line in pdf_text(tmp_path / "front.pdf").splitlines()]
+    assert {1: "1 1000", 5: "1 1000 1000 1000 1000 2"}[len(top)].split() in key
     assert max(read_table(tmp_path / "front.csv")).columns() == top.columns()
     row = json.loads(command("bofl", "pareto", table, "--json").stdout)["top"]
     absent = {"cpu": 0, "emc": 0} if len(top) == 1 else {}
@@ -48,7 +51,7 @@ def test_a_replay_saves_most_of_what_the_oracle_does(table, tmp_path):
     adaptive, gpu_only, oracle = json.loads(result.stdout)["summary"]
     assert oracle["saving_percent"] > adaptive["saving_percent"] > 0.8 * oracle["saving_percent"] > 20
     assert (gpu_only["saving_percent"] > 0, adaptive["late_rounds"]) == (True, 0)
-    assert (tmp_path / "report.html").read_text().count("<img") == 4
+    assert (tmp_path / "report.html").read_text().count("<img") == 5
 
 
 @pytest.mark.parametrize("table", [FIVE], indirect=True)

@@ -10,6 +10,7 @@ from bofl.figures import percent_text
 from bofl.lab.fedcore.images import Images
 from bofl.lab.fedcore.training import Case, run_job
 from bofl.tables import write_table
+from report_rigs import check_on_a_phone, pdf_text, tables
 from rigs import command, formula_table
 
 TRAIN = [sys.executable, "-c", "import bofl\nfor _ in range(2): list(bofl.paced(range(150), deadline=0.1))"]
@@ -38,8 +39,9 @@ def test_a_replay_ranks_the_policies_and_writes_a_report_that_stands_alone(tmp_p
         rows = list(csv.DictReader(stream))
     assert (len(rows), {row["late"] for row in rows}) == (2 * 6 * 15, {"False"})
     page = (out / "report.html").read_text()
-    assert page.count('src="data:image/svg+xml') == page.count("src=") == 4
-    assert "&lt;b&gt;&amp;$x$.json" in page
+    assert page.count('src="data:image/svg+xml') == page.count("src=") == 7
+    assert "&lt;b&gt;&amp;$x$.json&#x27; --ratios 1.1 2 --seeds 1 --rounds 15 --conditions board</li>" in page
+    assert ("No round was late, of 180." in page, str(tmp_path) in page) == (True, False)
 
 
 def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emulated_agent, quick_table, tmp_path):
@@ -54,6 +56,9 @@ def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emul
         paced = [row for row in csv.DictReader(stream) if row["policy"] == "adaptive"]
     assert [(float(row["deadline"]) > 5, row["late"]) for row in paced] == [(True, "False")] * 3
     assert "from a Jetson AGX Xavier (emulated)" in (tmp_path / "report.html").read_text()
+    about = json.loads(result.stdout)
+    assert about["board"].startswith("Jetson AGX Xavier (emulated), with the levels cpu")
+    assert ("quick.json, with" in about["table"], about["command"].partition(" -- ")[2]) == (True, "python -c ...")
     assert emulated_agent.status()["tasks"] == []
 
 
@@ -74,21 +79,28 @@ def test_the_command_is_found_on_the_users_own_path(emulated_agent, tmp_path, mo
     assert "the users own" in command("bofl", "sweep", "--", "python", cwd=tmp_path).stderr
 
 
-def test_a_replayed_fleet_saves_energy_in_the_same_time_and_more_with_slack(tmp_path):
-    for board in ("agx-xavier", "tx2"):
+def test_a_replayed_fleet_saves_energy_in_the_same_time_and_more_with_slack(browser, tmp_path):
+    for board in ("agx-xavier", "tx2", "nano"):
         write_table(tmp_path / f"{board}.json", formula_table(board, every=2))
+    files = [tmp_path / f"{board}.json" for board in ("agx-xavier", "tx2", "agx-xavier", "tx2", "nano")]
     options = ["--nodes", 4, "--chosen", 3, "--rounds", 12, "--slacks", 0, 0.2, "--out", tmp_path, "--json"]
-    result = command("bofl", "experiment", "--fleet", *sorted(tmp_path.glob("*.json")), *options)
+    result = command("bofl", "experiment", "--fleet", *files, *options)
     assert result.returncode == 0, result.stderr
-    none, none_idle, some, _ = json.loads(result.stdout)["summary"]
+    none, none_idle, some, some_idle = json.loads(result.stdout)["summary"]
     assert (none["time_percent"] < 0.2, 10 < some["time_percent"] < 20) == (True, True)
     assert some["oracle_training_percent"] < some["training_percent"] < none["training_percent"] < -8
     assert none_idle["whole_percent"] < none["whole_percent"] < 0
     assert len((tmp_path / "rounds.csv").read_text().splitlines()) == 1 + 4 * 12
-    assert "Energy against slack" in (tmp_path / "report.html").read_text()
+    check_on_a_phone(browser, tmp_path / "report.html")
+    leading, _ = tables(browser)
+    savings = [percent_text(one["job_saving_top_percent"]) for one in (none_idle, some_idle)]
+    assert [[cell for name, cell in row.items() if "saving" in name] for row in leading] == [[one] for one in savings]
+    assert ("tx2.json" in browser.text(), "nano" in browser.text() + result.stdout) == (True, False)
+    assert "No node is left for" in result.stderr
+    assert "Whole job's saving" in pdf_text(tmp_path / "report-plots/slack.pdf")
 
 
-def test_fedcore_keeps_its_deadline_and_the_stragglers_data(tmp_path):
+def test_fedcore_keeps_its_deadline_and_the_stragglers_data(browser, tmp_path):
     write_table(table := tmp_path / "table.json", formula_table(every=3))
     options = ["--stragglers", 0.3, "--seeds", 1, "--rounds", 8, "--out", tmp_path, "--json"]
     result = command("bofl", "experiment", "--fedcore", "synthetic", table, *options)
@@ -102,6 +114,9 @@ def test_fedcore_keeps_its_deadline_and_the_stragglers_data(tmp_path):
     assert "Time and energy to accuracy" in page
     accuracy, rival = max((rows[name]["accuracy"], name) for name in ("FedProx", "random subset", "one epoch"))
     assert f"its strongest rival, {rival}, {accuracy:.1%}." in page
+    check_on_a_phone(browser, tmp_path / "report.html")
+    assert [len(table) for table in tables(browser)] == [6, 4]
+    assert "FedCore" in pdf_text(tmp_path / "report-plots/accuracy-30.pdf")
 
 
 def test_fedcore_trains_a_cnn_on_idx_files_and_names_a_broken_one(tmp_path):

@@ -42,4 +42,4 @@ def test_an_experiment_shows_the_rounds_that_top_clocks_miss_too(tmp_path):
     (summary,) = csv.DictReader((tmp_path / "summary.csv").read_text().splitlines())
     assert (summary["late_rounds"], summary["avoidable_late_rounds"]) == (str(sum(past)), "0")
     assert [line.split()[-2:] for line in shown.splitlines()[:2]] == [["Late", "Avoidable"], [f"{sum(past)}/20", "0"]]
-    assert f"<td>{sum(past)}/20</td><td>0</td>" in (tmp_path / "report.html").read_text()
+    assert f"{sum(past)} of 20 rounds were late, none of them avoidably." in shown

@@ -85,4 +85,5 @@ def test_a_pcs_table_says_what_its_meter_covers_and_may_name_the_cards_memory_un
     assert "Its energy covers the processor package and a card." in swept.stdout
     front = json.loads(command("bofl", "pareto", tmp_path / "table.csv", "--json").stdout)
     assert (list(front["knobs"]), front["covers"]) == (["cpu", "gpu", "mem"], "package+card")
+    assert f"of this {front['board']}." in swept.stdout
     assert tuple(min(read_table(tmp_path / "table.csv").items())[1]) == pytest.approx((0.03, 4.5), rel=0.15)

@@ -17,6 +17,18 @@ from bofl.lab import page
 Result = dict[str, Any]
 BASELINES = {"governor": "the governors", "max": "top clocks"}
 VERDICTS = {"saving": "a saving", "loss": "a loss", "undecided": "none shown"}
+PLOT = "report-plot"  # the name of its files
+ROUND_TERMS = {
+    "Seconds, Joules": "a round's time, and its energy by the agent's meter",
+    "External joules": "its energy by the meter that --meter names, if any",
+}
+SAVING_TERMS = {
+    "Energy of": "what the meter covers",
+    "Against": "the baseline: the device's own governors, or every clock at its highest",
+    "Turns": "how many times each policy ran a round",
+    "Saving": "the energy that adaptive saved against the baseline; more is better",
+    "Verdict": "what is claimed, for the one meter that decides",
+}
 RULE = (
     f"The margin is half of the {CONFIDENCE:.0%} confidence interval, by Student's t over the turns, and leaves out "
     f"the meter's calibration. A saving or a loss is claimed only from {LEAST_TURNS} turns or more, if it exceeds both "
@@ -51,6 +63,7 @@ def findings(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def write_page(result: Result, path: Path) -> None:
+    """Write the page and, beside it, its plot's data and PDF."""
     device, source = result["device"], "from an emulated device, and say nothing of hardware"
     parts = [page.paragraph("", f"Figures are {source if result['emulated'] else 'measured on this device'}.")]
     parts += [page.bullets(findings(result)), page.heading("What failed")]
@@ -63,12 +76,13 @@ def write_page(result: Result, path: Path) -> None:
     parts += [page.heading("What was run"), page.bullets(facts)]
     if result["rounds"]:
         parts += [page.heading("Rounds"), page.paragraph(_method(result)), page.table(*policy_table(result), [0])]
-        parts.append(page.picture(_plot(result["rounds"]), "each round"))
+        parts += [page.bullets(ROUND_TERMS.items()), _saved_plot(result, path.parent)]
     if result["comparisons"]:
         parts += [
             page.heading("The saving of adaptive"),
             page.paragraph(RULE),
             page.table(*_savings(result), [0, 1, 5]),
+            page.bullets(SAVING_TERMS.items()),
         ]
     if device["pins"]:
         method = "Each knob was pinned at three levels, with the others at their top, while the model was timed."
@@ -108,12 +122,12 @@ def _method(result: Result) -> str:
     )
 
 
-def _plot(rounds: Sequence[Result]) -> bytes:
-    keys = {"joules": "Energy (J)", "external_joules": "Energy by the external meter (J)", "seconds": "Time (s)"}
-    key, series = next(key for key in keys if any(one[key] for one in rounds)), dict[str, list[tuple[float, float]]]()
-    for one in (one for one in rounds if one[key]):
-        series.setdefault(one["policy"], []).append((one["began_at"] / 60, one[key]))
-    return plot.dots(series, "Start of the round (minutes)", keys[key])
+def _saved_plot(result: Result, folder: Path) -> str:
+    files = plot.files(drawn := plot.rounds_plot(result["rounds"]))
+    for kind in files.keys() - {"svg"}:
+        (folder / f"{PLOT}.{kind}").write_bytes(files[kind])
+    lack = " For a PDF, copy this folder to a machine with BoFL's extra plots, and run bofl proof --draw FOLDER."
+    return page.plot(PLOT, drawn.title, drawn.note + lack * ("pdf" not in files), files)
 
 
 def _covered(result: Result, basis: str) -> str:

@@ -7,13 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from bofl import protocol
+from bofl.cli.agent import shown_levels
 from bofl.figures import percent_text, saving_percent
 from bofl.figures.coverage import in_words
 from bofl.lab.conditions import CONDITIONS
+from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report
-from bofl.lab.experiment.results import Case, policy_report
+from bofl.lab.experiment.results import policy_report
+from bofl.lab.experiment.sheets import counted
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
+from bofl.lab.sources import Source
 from bofl.lab.training import NO_HURRY_SECONDS, Reports, covered_by_meter, scratch_task, train_until
 from bofl.lab.trial import ORACLES, Score, Scorer, Trial, lateness, lateness_in_words
 from bofl.tables import Table, TableError, profiles, top_cost
@@ -24,7 +28,7 @@ ALLOWANCE = CONDITIONS["board"].allowance  # two runs of one round at top clocks
 
 
 def compare_live(
-    command: Sequence[str], socket: str, folder: Path, table: Table | None, cases: Sequence[Case], rounds: int
+    command: Sequence[str], socket: str, folder: Path, table: Source | None, cases: Sequence[Case], rounds: int
 ) -> Report:
     """Run `rounds` rounds of the command for each case, with its log in `folder`. The oracles need `table`."""
     covers = covered_by_meter(status := protocol.ask_once(socket, "status"))
@@ -57,26 +61,26 @@ def compare_live(
             top_seconds = statistics.median(report["seconds"] for report in runs[first][0])
 
     baseline = runs[first][0]
-    trials = {}
+    trials, costs = {}, table.costs if table else None
     for case in cases:
         reports, found = runs.get(job_of(case), (baseline, {}))
-        scores = [_score(case, case.ratio * top_seconds, table, *pair) for pair in zip(reports, baseline, strict=True)]
+        scores = [_score(case, case.ratio * top_seconds, costs, *pair) for pair in zip(reports, baseline, strict=True)]
         beside = zip(scores, runs[governed][0], strict=True)
         trials[case] = Trial([score._replace(governors_joules=report["joules"]) for score, report in beside], found)
     covered = in_words(baseline[0].get("covers") or covers)  # a round is charged only the cards that it uses
     source = f"{'from' if status['emulated'] else 'measured on'} a {status['title']}, and energy covers {covered}"
     method = (
-        f"Each job is {rounds} rounds of one training command from a cold start. Deadlines are the stated multiple of "
-        f"the median round at top clocks, {top_seconds:.1f} s. Energy is the meter's during the rounds; what "
-        f"the search used between them is added to round 1. {lateness_in_words(ALLOWANCE)} Their time is that of the "
-        "same round in the job at top clocks."
+        f"Each job is {counted(rounds, 'round')} of one training command from a cold start. "
+        f"Deadlines are the stated multiple of the median round at top clocks, {top_seconds:.1f} s. Energy is the "
+        "meter's during the rounds; what the search used between them is added to round 1. "
+        f"{lateness_in_words(ALLOWANCE)} Their time is that of the same round in the job at top clocks."
     )
     if table:
         method += " The oracle and best-single are computed from the table."
     report = policy_report(source, method, table, trials)
+    report.board = f"{status['title']}, with the levels {shown_levels(status['levels'], status['units'])}"
     if missed_watts := status.get("missed_watts"):
-        report.findings = [_with_allowance({job: reports for job, (reports, _) in runs.items()}, missed_watts)]
-        report.method += f" {report.findings[0]}"
+        report.findings.insert(0, _with_allowance({job: reports for job, (reports, _) in runs.items()}, missed_watts))
     return report
 
 

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bofl.lab.conditions import CONDITIONS
+from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report
-from bofl.lab.experiment.results import Case, policy_report
+from bofl.lab.experiment.results import policy_report
+from bofl.lab.experiment.sheets import counted
 from bofl.lab.progress import run_parallel
+from bofl.lab.sources import Source, origin
 from bofl.lab.trial import ORACLES, Scorer, Trial, lateness_in_words, new_pacer, run_trial
 from bofl.tables import Table, top_cost
 
@@ -30,17 +33,19 @@ def default_batches(table: Table) -> int:
     return max(LEAST_BATCHES, round(ROUND_SECONDS / top_cost(table).seconds))
 
 
-def compare_replayed(job: Job, source: str, cases: Sequence[Case]) -> Report:
-    """Replay the job for each case. `source` says where the table is from."""
+def compare_replayed(job: Job, source: Source, cases: Sequence[Case]) -> Report:
+    """Replay the job for each case. `source` is that of its table."""
     deadlines = "drawn between 1 and the stated multiple of" if job.vary else "the stated multiple of"
     method = (
-        f"Each job is {job.rounds} rounds of {job.batches} minibatches from a cold start. "
+        f"Each job is {counted(job.rounds, 'round')} of {job.batches} minibatches from a cold start. "
         f"Seeds: {cases[-1].seed + 1}. "
         f"Deadlines are {deadlines} a round at top clocks. Conditions: {CONDITIONS[job.conditions].summary}. "
         f"The search is instant and free. {lateness_in_words(CONDITIONS[job.conditions].allowance)} "
-        "A late round is charged at least what top clocks use."
+        "A late round is charged at least what top clocks use. Energy is the training's"
+        f"{', with the wait until the deadline' if CONDITIONS[job.conditions].count_idle else ' alone'}."
     )
-    return policy_report(source, method, job.table, run_parallel(functools.partial(_replay, job), cases, "jobs"))
+    trials = run_parallel(functools.partial(_replay, job), cases, "jobs")
+    return policy_report(origin([source]), method, source, trials)
 
 
 def _replay(job: Job, case: Case) -> Trial:

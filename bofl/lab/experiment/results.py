@@ -1,46 +1,78 @@
-"""The results of comparing policies, replayed or live: the jobs, their summary over seeds, and the report's plots."""
+"""The results of comparing policies, replayed or live: the jobs, their summary over seeds, and the report on them."""
 
 import itertools
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from matplotlib.artist import Artist
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
-
-from bofl.lab.experiment.report import Report, Sheet
-from bofl.lab.plots import COLOURS, OTHER_COLOUR, draw_costs, frame_front, shade_phases
-from bofl.lab.trial import ORACLES, Trial, count_late
-from bofl.pacing.planner import lower_hull
-from bofl.tables import Table
+from bofl.figures.plot import Panel, Plot
+from bofl.lab.experiment import policy_plots
+from bofl.lab.experiment.cases import Case
+from bofl.lab.experiment.late_rounds import late_in_words, late_section
+from bofl.lab.experiment.report import Report, Section
+from bofl.lab.experiment.sheets import Column, Sheet, extra, percent, seeds_note, spread
+from bofl.lab.plots import as_bars, curve, look_of
+from bofl.lab.sources import Source
+from bofl.lab.trial import Trial, count_late
 
 EARLY_ROUNDS = 10
-HEADINGS = ["Deadline", "Policy", "Saving vs governors", "Saving vs top clocks", "Range", "Above oracle"]
-HEADINGS += [f"In rounds 1-{EARLY_ROUNDS}", "Late", "Avoidable"]
 DESCRIPTIONS = {
-    "adaptive": "BoFL's default",
+    "adaptive": "BoFL's default, which measures only the settings that will repay their measuring",
     "paper": "BoFL as published, with a guard on the deadline",
     "gpu-only": "tries each GPU clock and keeps the best, in the manner of Zeus",
-    "max": "top clocks",
-    "governor": "the board's own governors",
+    "max": "top clocks, with every clock at its highest: the BoFL paper's Performant",
+    "governor": "the board's own governors, which choose the clocks when BoFL does not",
     "oracle": "the best mix of settings, knowing the table and each round's work",
-    "best-single": "the best one setting for each round, knowing the same",
+    "best-single": "the best one setting for each round, knowing the table and each round's work",
 }
+INTRODUCTION = (
+    "Each policy trains the same rounds on one board, and begins knowing nothing of it. The later the deadline, the "
+    "lower the clocks can be. A tinted row had late rounds."
+)
 LEARNERS = ("adaptive", "paper", "gpu-only")
-
-
-class Case(NamedTuple):
-    """One job of the comparison."""
-
-    ratio: float  # of the deadline to a round at top clocks
-    policy: str
-    seed: int
-
-
-def all_cases(ratios: Sequence[float], policies: Sequence[str], seeds: int) -> list[Case]:
-    """Every combination, once, with the seeds of a deadline and policy side by side."""
-    return list(dict.fromkeys(itertools.starmap(Case, itertools.product(sorted(ratios), policies, range(seeds)))))
+COLUMNS = [
+    Column(
+        "Deadline",
+        "the time allowed for a round, as a multiple of its time at top clocks",
+        lambda one: f"{one.ratio:g}x",
+    ),
+    Column("Policy", "the rule that chooses the settings", lambda one: one.policy, text=True),
+    Column(
+        "Saving vs governors",
+        "the energy saved against the same rounds under the board's own governors; more is better",
+        lambda one: percent(one.governors_saving_percent),
+    ),
+    Column(
+        "Saving vs top clocks",
+        "the energy saved against the same rounds with every clock at its highest; more is better",
+        lambda one: percent(one.saving_percent),
+    ),
+    Column(
+        "Range over seeds",
+        "the least and the most saving against top clocks; the other percentages are means over the seeds",
+        lambda one: spread(one.least_saving_percent, one.most_saving_percent),
+    ),
+    Column(
+        "Regret",
+        "the extra energy used, above an oracle that knows the table and each round's work; less is better",
+        lambda one: extra(one.regret_percent),
+    ),
+    Column(
+        "Early regret",
+        f"the regret in rounds 1 to {EARLY_ROUNDS} alone, where most of the search is paid for; less is better",
+        lambda one: extra(one.early_regret_percent),
+    ),
+    Column(
+        "Late",
+        "the rounds that ended past their deadline, of all rounds",
+        lambda one: f"{one.late_rounds}/{one.rounds}",
+    ),
+    Column(
+        "Avoidable",
+        "those of the late rounds that top clocks would have met, or missed by clearly less",
+        lambda one: str(one.avoidable_late_rounds),
+    ),
+]
 
 
 class Summary(NamedTuple):
@@ -58,41 +90,26 @@ class Summary(NamedTuple):
     rounds: int
     governors_saving_percent: float | None  # only a board can show it
 
-    def cells(self) -> list[str]:
-        def percent(value: float | None, digits: int) -> str:
-            return "-" if value is None else f"{round(value, digits) + 0.0:.{digits}f}%"
 
-        least, most = percent(self.least_saving_percent, 1), percent(self.most_saving_percent, 1)
-        return [
-            f"{self.ratio:g}x",
-            self.policy,
-            percent(self.governors_saving_percent, 1),
-            percent(self.saving_percent, 1),
-            "" if least == most else f"{least[:-1]} to {most}",
-            percent(self.regret_percent, 2),
-            percent(self.early_regret_percent, 2),
-            f"{self.late_rounds}/{self.rounds}",
-            str(self.avoidable_late_rounds),
-        ]
-
-
-def policy_report(source: str, method: str, table: Table | None, trials: Mapping[Case, Trial]) -> Report:
+def policy_report(source: str, method: str, table: Source | None, trials: Mapping[Case, Trial]) -> Report:
     """Report these jobs. `table` has the true costs, if they are known."""
     summaries, ratios = _summarise(trials), sorted({case.ratio for case in trials})
-    rounds = {case: [score._asdict() for score in trial.rounds] for case, trial in trials.items()}
     terms = {case.policy: DESCRIPTIONS.get(case.policy, "a policy of your own") for case in trials}
-    sheets = {"summary": Sheet(HEADINGS, summaries)}
-    report = Report("Energy against deadline", source, method, terms, sheets, rounds)
-    add, middle = report.sections.append, ratios[len(ratios) // 2]
-    add(("Saving against deadline", "Means over the jobs; bands span the least to the most.", _savings(summaries)))
-    which = f"The first job at {middle:g}x."
-    if shown := {policy: trials[Case(middle, policy, 0)] for policy in LEARNERS if policy in terms}:
-        add(("Energy by round", f"{which} Shades mark the phases.", _rounds(shown)))
-    if found := {policy: trial.found for policy, trial in shown.items() if trial.found}:
-        costs = "at their cost in the table" if table else "as measured; --table adds the true front"
-        add(("The front found", f"{which} Settings are drawn {costs}.", _fronts(found, table or {})))
-    add(("Late rounds", "Over all deadlines. The solid part of a bar was avoidable.", _late_rounds(trials)))
-    return report
+    all_early = all(len(trial.rounds) <= EARLY_ROUNDS for trial in trials.values())
+    columns = [one for one in COLUMNS if not (all_early and one.heading == "Early regret")]
+    sheet = Sheet(columns, summaries, marked=lambda one: one.late_rounds)
+    saving = _saving_plot(summaries, ratios, len(trials) // len(summaries))
+    sections = [Section("Saving against deadline", INTRODUCTION, {"saving": saving}, sheet, terms, printed=True)]
+    sections += late_section(trials)
+    shown = [Case(ratios[len(ratios) // 2], policy, 0) for policy in LEARNERS if policy in terms]
+    if plots := {f"energy-{case.policy}": policy_plots.energy_by_round(case, trials[case]) for case in shown}:
+        sections.append(Section("Energy by round", policy_plots.PHASES, plots))
+    found = {case: trials[case].found for case in shown if trials[case].found}
+    if plots := {f"front-{case.policy}": policy_plots.front(case, found, table and table.costs) for case in found}:
+        sections.append(Section("The front found", policy_plots.FRONTS, plots))
+    rounds = {case: [score._asdict() for score in trial.rounds] for case, trial in trials.items()}
+    tables, findings = [table] if table else [], [late_in_words(trials)]
+    return Report("Energy against deadline", source, tables, method, findings, sections, {"summary": summaries}, rounds)
 
 
 def _summarise(trials: Mapping[Case, Trial]) -> list[Summary]:
@@ -102,9 +119,9 @@ def _summarise(trials: Mapping[Case, Trial]) -> list[Summary]:
         seeds = [trials[case] for case in cases]
         savings = [saving for trial in seeds if (saving := trial.saving_percent()) is not None]
         regret, early = (_mean(trial.regret_percent(rounds) for trial in seeds) for rounds in (None, EARLY_ROUNDS))
-        spread = min(savings, default=None), max(savings, default=None)
+        bounds = min(savings, default=None), max(savings, default=None)
         governors = _mean(trial.governors_saving_percent() for trial in seeds)
-        summaries.append(Summary(ratio, policy, _mean(savings), *spread, regret, early, *count_late(seeds), governors))
+        summaries.append(Summary(ratio, policy, _mean(savings), *bounds, regret, early, *count_late(seeds), governors))
     return summaries
 
 
@@ -113,82 +130,15 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return statistics.fmean(known) if known else None
 
 
-def _savings(summaries: Sequence[Summary]) -> Figure:
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
-    panel = figure.subplots()
+def _saving_plot(summaries: Sequence[Summary], ratios: Sequence[float], seeds: int) -> Plot:
+    lines = []
     for policy in dict.fromkeys(one.policy for one in summaries):
-        ratios, _, means, least, most, *_ = zip(*(one for one in summaries if one.policy == policy), strict=True)
-        panel.plot(
-            ratios,
-            means,
-            ".--" if policy in ORACLES else "o-",
-            color=COLOURS.get(policy, OTHER_COLOUR),
-            label=policy,
-            ms=5,
+        # Rounded, or the last digits of top clocks' saving against themselves could set the axis.
+        rows = ([value and round(value, 6) for value in one[2:5]] for one in summaries if one.policy == policy)
+        means, least, most = zip(*rows, strict=True)
+        lines.append(
+            curve(policy, ratios, means, **look_of(policy), **({"low": least, "high": most} if seeds > 1 else {}))
         )
-        panel.fill_between(ratios, least, most, color=COLOURS.get(policy, OTHER_COLOUR), alpha=0.2, lw=0)
-    panel.set(xlabel="Deadline, as a multiple of a round at top clocks", ylabel="Energy saved against top clocks (%)")
-    panel.grid(alpha=0.3)
-    figure.legend(loc="outside right upper", frameon=False)
-    return figure
-
-
-def _rounds(trials: Mapping[str, Trial]) -> Figure:
-    figure = Figure(figsize=(9, 0.8 + 2 * len(trials)), layout="constrained")
-    panels, legend = figure.subplots(len(trials), sharex=True, sharey=True, squeeze=False), dict[str, Artist]()
-    for (policy, trial), (panel,) in zip(trials.items(), panels, strict=True):
-        rounds, numbers = trial.rounds, range(1, len(trial.rounds) + 1)
-        panel.plot(numbers, [one.top_joules for one in rounds], color=COLOURS["max"], lw=1, label="top clocks")
-        if rounds[0].governors_joules:
-            governed = [one.governors_joules for one in rounds]
-            panel.plot(numbers, governed, color=COLOURS["governor"], lw=1, label="governors")
-        if rounds[0].oracle_joules:
-            panel.plot(numbers, [one.oracle_joules for one in rounds], "k--", lw=1, label="oracle")
-        panel.plot(numbers, [one.joules for one in rounds], ".-", color=COLOURS.get(policy, OTHER_COLOUR), lw=1)
-        for avoidable, mark, label in ((True, "rx", "late, avoidable"), (False, "k+", "late, unavoidable")):
-            late = [(at, one.joules) for at, one in enumerate(rounds, 1) if one.late and one.avoidable == avoidable]
-            if late:
-                panel.plot(*zip(*late, strict=True), mark, ms=9, label=label)
-        shade_phases(panel, [one.phase for one in rounds])
-        panel.set(ylabel="Energy (J)", xlim=(0.5, len(rounds) + 0.5))
-        panel.set_title(policy, loc="left")
-        handles, labels = panel.get_legend_handles_labels()
-        legend.update(zip(labels, handles, strict=True))
-    panel.set_xlabel("Round")
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    figure.legend(list(legend.values()), list(legend), loc="outside right upper", frameon=False)
-    return figure
-
-
-def _fronts(measured: Mapping[str, Table], truth: Table) -> Figure:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
-    panels = figure.subplots(1, len(measured), sharex=True, sharey=True, squeeze=False)[0]
-    for (policy, costs), panel in zip(measured.items(), panels, strict=True):
-        found = {setting: truth.get(setting, cost) for setting, cost in costs.items()}
-        if truth:
-            draw_costs(panel, lower_hull(truth), "k--", lw=1, label="true hull", zorder=3)
-        draw_costs(
-            panel, found, ".", color=COLOURS.get(policy, OTHER_COLOUR), alpha=0.5, label=f"{len(found)} measured"
-        )
-        draw_costs(panel, lower_hull(found), "-", color=COLOURS.get(policy, OTHER_COLOUR), label="their hull")
-        frame_front(panel, truth or {key: cost for costs in measured.values() for key, cost in costs.items()})
-        panel.set_title(policy, loc="left")
-        panel.label_outer()
-        panel.legend(loc="upper right", framealpha=0.9)
-    return figure
-
-
-def _late_rounds(trials: Mapping[Case, Trial]) -> Figure:
-    policies = list(dict.fromkeys(case.policy for case in trials))
-    counts = [count_late(trial for case, trial in trials.items() if case.policy == one) for one in policies]
-    late, avoidable, rounds = zip(*counts, strict=True)
-    colours = [COLOURS.get(policy, OTHER_COLOUR) for policy in policies]
-    figure = Figure(figsize=(9, 0.8 + 0.3 * len(policies)), layout="constrained")
-    panel = figure.subplots()
-    labels = [f"{one.late} late, {one.avoidable} avoidable" for one in counts]
-    panel.bar_label(panel.barh(policies, late, color=colours, alpha=0.35), labels, padding=4)
-    panel.barh(policies, avoidable, color=colours)
-    panel.set(xlabel=f"Late rounds, of {rounds[0]} each", xlim=(0, 1.35 * max(10, *late)))
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
-    panel.invert_yaxis()
-    return figure
+    panel = Panel("Saving vs top clocks (%)", lines, from_zero=False)
+    plot = Plot("Energy saved by each policy", "Deadline / time at top clocks", [panel], note=seeds_note(seeds))
+    return plot if len(ratios) > 1 else as_bars(plot, "Policy", f"a deadline of {ratios[0]:g}x")

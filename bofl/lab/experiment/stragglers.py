@@ -8,24 +8,76 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from bofl.figures import EVALUATIONS_HELD, reached_at
-from bofl.lab.experiment.report import Report, Sheet
+from bofl.figures.plot import Panel, Plot, Rule, style
+from bofl.lab.experiment.report import Report, Section
+from bofl.lab.experiment.sheets import UNKNOWN, Column, Sheet, counted, percent, spread
 from bofl.lab.fedcore import load_task
 from bofl.lab.fedcore.energy import JobCost, job_costs
 from bofl.lab.fedcore.training import CHOSEN, METHODS, Case, FedRound, deadline_of, run_job
-from bofl.lab.plots import COLOURS
+from bofl.lab.plots import by_round, curve
 from bofl.lab.progress import run_parallel
+from bofl.lab.sources import Source, origin
 from bofl.tables import Table
 from bofl_sysfs.emulator.load import JITTER
 
-LAST_ROUNDS = 20
+LAST_ROUNDS, SMOOTHED_ROUNDS = 20, 5
 TARGET_BELOW = 0.05  # the accuracy to reach lies so far below where FedAvg ends
-HEADINGS = ["Stragglers", "Method", "Accuracy", "Range", "Round / deadline", "Late rounds"]
-COST_HEADINGS = ["Stragglers", "With", "Rounds", "Time", "Energy above idle", "Whole energy"]
 WAYS = {"FedAvg": ("FedAvg", "pacing alone"), "FedCore": ("coresets alone", "both")}  # at top clocks, and paced
-PALETTE = [COLOURS[name] for name in ("oracle", "max", "gpu-only", "adaptive", "best-single", "governor")]  # of METHODS
+WAYS_IN_WORDS = {
+    "FedAvg": "waits for every client, at top clocks",
+    "pacing alone": "FedAvg under BoFL: the faster clients slow down to end with the slowest",
+    "coresets alone": "FedCore, at top clocks",
+    "both": "FedCore under BoFL: clients with time to spare slow down to end by the deadline",
+}
+STRAGGLERS = Column(
+    "Stragglers",
+    "the share of the clients that cannot finish their epochs by the deadline, which is set to make it so",
+    lambda one: _share(one.stragglers) if one.stragglers else "any",
+)
+COLUMNS = [
+    STRAGGLERS,
+    Column("Method", "what is done about them", lambda one: one.method, text=True),
+    Column(
+        "Accuracy",
+        f"on all clients' test data, as the mean over the seeds and over the last {LAST_ROUNDS} rounds at most",
+        lambda one: percent(100 * one.accuracy),
+    ),
+    Column(
+        "Range over seeds",
+        "the least and the most accuracy",
+        lambda one: spread(100 * one.least_accuracy, 100 * one.most_accuracy),
+    ),
+    Column("Round time", "the mean round, as a multiple of the deadline", lambda one: f"{one.deadline_share:.2f}x"),
+    Column(
+        "Late",
+        "the rounds that ended past the deadline, of all rounds. FedAvg ignores it, and waits",
+        lambda one: f"{one.late_rounds}/{one.rounds}",
+    ),
+]
+COST_COLUMNS = [
+    STRAGGLERS,
+    Column(
+        "Way", "whether the job uses coresets, BoFL's pacing of the clocks, both or neither", lambda one: one.way, True
+    ),
+    Column(
+        "Rounds",
+        f"until the target accuracy has held for {EVALUATIONS_HELD}; it is not reached if any seed falls short",
+        lambda one: "not reached" if one.rounds is None else f"{round(one.rounds, 1):g}",
+    ),
+    Column("Time", "of those rounds, as the mean over the seeds", lambda one: _amount(one.seconds, 60, "min")),
+    Column(
+        "Whole-round energy",
+        "of the clients chosen, in their training and their wait for each round's end",
+        lambda one: _amount(one.joules, 1000, "kJ"),
+    ),
+    Column(
+        "Energy above idle",
+        "the same, less what those clients would have drawn at rest",
+        lambda one: _amount(one.joules_above_idle, 1000, "kJ"),
+    ),
+]
 Runs = Mapping[Case, Sequence[FedRound]]
 
 
@@ -41,12 +93,6 @@ class Summary(NamedTuple):
     late_rounds: int
     rounds: int
 
-    def cells(self) -> list[str]:
-        least, most = self.least_accuracy, self.most_accuracy
-        spread = f"{100 * least:.1f} to {most:.1%}" if least < most else ""
-        timing = [f"{self.deadline_share:.2f}", f"{self.late_rounds}/{self.rounds}"]
-        return [f"{self.stragglers:.0%}", self.method, f"{self.accuracy:.1%}", spread, *timing]
-
 
 class ToAccuracy(NamedTuple):
     """What it took to reach the target accuracy: means over the seeds, or None if any seed never reached it."""
@@ -58,44 +104,46 @@ class ToAccuracy(NamedTuple):
     joules: float | None
     joules_above_idle: float | None
 
-    def cells(self) -> list[str]:
-        first = [f"{self.stragglers:.0%}" if self.stragglers else "-", self.way]
-        if not (self.rounds and self.seconds and self.joules and self.joules_above_idle):
-            return [*first, "not reached", "-", "-", "-"]
-        energies = (f"{joules / 1000:.0f} kJ" for joules in (self.joules_above_idle, self.joules))
-        return [*first, f"{self.rounds:.0f}", f"{self.seconds / 60:.1f} min", *energies]
 
-
-def compare_methods(
-    name: str, table: Table, source: str, shares: Sequence[float], seeds: int, rounds: int | None
-) -> Report:
-    """Train the task `name` under each method and share of stragglers. Energy follows `table`, from `source`."""
+def compare_methods(name: str, table: Source, shares: Sequence[float], seeds: int, rounds: int | None) -> Report:
+    """Train the task `name` under each method and share of stragglers. Energy follows `table`."""
     task, shares = load_task(name), sorted(set(shares))
     pairs = [("FedAvg", 0.0), *itertools.product(list(METHODS)[1:], shares)]
     cases = [Case(*pair, seed) for pair in pairs for seed in range(seeds)]
     runs = run_parallel(functools.partial(_train, name, rounds or task.rounds), cases, "jobs")
     summaries = [[_summary(name, runs, share, method) for method in METHODS] for share in shares]
     target = math.floor(100 * (summaries[0][0].accuracy - TARGET_BELOW)) / 100
-    costs, findings = Sheet(COST_HEADINGS, _to_accuracy(name, table, runs, target)), [*map(_against_rival, summaries)]
-    source = f"from real training in virtual time, with energy {source}"
+    costs, findings = _to_accuracy(name, table.costs, runs, target), [*map(_against_rival, summaries)]
+    source = f"from real training in virtual time, with energy {origin([table])}"
     source += f"; the accuracy to hold for {EVALUATIONS_HELD} rounds is {target:.0%}"
     method = (
         f"The task is {task.title}: {len(task.clients)} clients, {CHOSEN} in each round, {task.epochs} epochs. "
-        f"Seeds: {seeds}. A minibatch's time varies by {JITTER:.0%}. Accuracy is on all "
-        f"clients' test data together, as the mean of up to {LAST_ROUNDS} last rounds. Every round past the "
-        "deadline counts as late; all methods train at top clocks, so no clock setting could have avoided one."
+        f"Seeds: {seeds}. A minibatch's time varies by {JITTER:.0%}. Each client follows the table, scaled to its own "
+        "speed. All methods train at top clocks, so no clock setting could have avoided a late round."
     )
     rows = {case: [{"accuracy": one.accuracy, "seconds": one.seconds} for one in run] for case, run in runs.items()}
-    sheets = {"summary": Sheet(HEADINGS, [*itertools.chain(*summaries)]), "to_accuracy": costs}
-    report = Report("Stragglers", source, method, METHODS, sheets, rows, findings)
-    caption = " ".join(["Means over the seeds and over five rounds.", *findings])
-    report.sections.append(("Accuracy by round", caption, _accuracy_figure(runs, shares)))
-    caption = (
-        f"Until {target:.0%} has held for three rounds, for the clients chosen, with their waits. The "
-        "baseline waits for every client; the other methods that keep the deadline are not costed."
+    listed = [*itertools.chain(*summaries)]
+    plots = {f"accuracy-{100 * share:g}": _accuracy_plot(runs, share, target, seeds) for share in shares}
+    sheet = Sheet(COLUMNS, listed, marked=lambda one: one.late_rounds)
+    text = (
+        f"The target is {target:.0%}, which is {100 * TARGET_BELOW:g} points below FedAvg's accuracy, rounded down. "
+        "The other methods that keep the deadline are not costed."
     )
-    report.sections.append(("Time and energy to accuracy", caption, costs))
-    return report
+    sections = [
+        Section("Accuracy", "", plots, sheet, METHODS, printed=True),
+        Section("Time and energy to accuracy", text, {}, Sheet(COST_COLUMNS, costs), WAYS_IN_WORDS, printed=True),
+    ]
+    return Report(
+        "Stragglers", source, [table], method, findings, sections, {"summary": listed, "to_accuracy": costs}, rows
+    )
+
+
+def _share(share: float) -> str:
+    return f"{100 * share:g}%"
+
+
+def _amount(value: float | None, per_unit: float, unit: str) -> str:
+    return UNKNOWN if value is None else f"{value / per_unit:,.1f} {unit}"
 
 
 def _seeds_of(runs: Runs, share: float, method: str) -> list[Sequence[FedRound]]:
@@ -123,19 +171,16 @@ def _to_accuracy(name: str, table: Table, runs: Runs, target: float) -> list[ToA
     return rows
 
 
-def _accuracy_figure(runs: Runs, shares: Sequence[float]) -> Figure:
-    figure = Figure(figsize=(9, 4), layout="constrained")
-    panels = figure.subplots(1, len(shares), sharey=True, squeeze=False)[0]
-    for share, panel in zip(shares, panels, strict=True):
-        for method, colour in zip(METHODS, PALETTE, strict=True):
-            means = 100 * np.mean([[one.accuracy for one in run] for run in _seeds_of(runs, share, method)], axis=0)
-            smooth = [means[max(0, end - 5) : end].mean() for end in range(1, len(means) + 1)]
-            panel.plot(range(1, len(means) + 1), smooth, color=colour, label=method)
-        panel.set(xlabel="Round", title=f"{share:.0%} stragglers")
-        panel.grid(alpha=0.3)
-    panels[0].set_ylabel("Test accuracy (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
-    return figure
+def _accuracy_plot(runs: Runs, share: float, target: float, seeds: int) -> Plot:
+    lines = []
+    for place, method in enumerate(METHODS):
+        means = 100 * np.mean([[one.accuracy for one in run] for run in _seeds_of(runs, share, method)], axis=0)
+        numbers = range(1, len(means) + 1)
+        smooth = [float(means[max(0, end - SMOOTHED_ROUNDS) : end].mean()) for end in numbers]
+        lines.append(curve(method, numbers, smooth, **style(place)))
+    panel = Panel("Test accuracy (%)", lines, [Rule("target", y=100 * target)], from_zero=False)
+    note = f"Each point is the mean of {counted(seeds, 'seed')} over the last {SMOOTHED_ROUNDS} rounds."
+    return by_round(f"Accuracy with {_share(share)} stragglers", note, [panel])
 
 
 def _against_rival(summaries: Sequence[Summary]) -> str:
@@ -143,7 +188,7 @@ def _against_rival(summaries: Sequence[Summary]) -> str:
     (ours,) = (one for one in summaries if one.method == "FedCore")
     rival = max((one for one in summaries if one.method not in ("FedCore", "FedAvg")), key=lambda one: one.accuracy)
     return (
-        f"With {ours.stragglers:.0%} stragglers FedCore reaches {ours.accuracy:.1%}, "
+        f"With {_share(ours.stragglers)} stragglers FedCore reaches {ours.accuracy:.1%}, "
         f"and its strongest rival, {rival.method}, {rival.accuracy:.1%}."
     )
 
