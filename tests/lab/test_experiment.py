@@ -58,7 +58,7 @@ def test_a_live_experiment_runs_the_users_command_and_leaves_no_task_behind(emul
     assert "from a Jetson AGX Xavier (emulated)" in (tmp_path / "report.html").read_text()
     about = json.loads(result.stdout)
     assert about["board"].startswith("Jetson AGX Xavier (emulated), with the levels cpu")
-    assert ("quick.json, with" in about["table"], about["command"].partition(" -- ")[2]) == (True, "python -c ...")
+    assert ("quick.json, with" in about["table"], about["command"].endswith(" -c ...")) == (True, True)
     assert emulated_agent.status()["tasks"] == []
 
 

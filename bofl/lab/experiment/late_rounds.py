@@ -78,10 +78,11 @@ def _by_policy(trials: Mapping[Case, Trial]) -> Plot:
     policies = list(dict.fromkeys(case.policy for case in trials))
     counts = [count_late(trial for case, trial in trials.items() if case.policy == one) for one in policies]
     bars, rounds = [], counts[0].rounds
-    for avoidable, look in ((True, {"colour": LATE_MARKS[True][1], "hatch": "/"}), (False, {"colour": "#bbbbbb"})):
+    for avoidable, colour, hatch in ((True, LATE_MARKS[True][1], "/"), (False, "#bbbbbb", "")):
         late = [one.avoidable if avoidable else one.late - one.avoidable for one in counts]
         if any(late):
             shares, labels = [100 * one / rounds for one in late], [f"{one} of {rounds}" for one in late]
-            bars.append(Series(LATE_MARKS[avoidable][0], "bar", policies, shares, labels=labels, **look))
+            name = LATE_MARKS[avoidable][0]
+            bars.append(Series(name, "bar", policies, shares, labels=labels, colour=colour, hatch=hatch))
     note = f"Over all deadlines and seeds, which makes {counted(rounds, 'round')} of each."
     return Plot("Late rounds of each policy", "Policy", [Panel("Late rounds (%)", bars)], "category", note)

@@ -104,8 +104,9 @@ def policy_report(source: str, method: str, table: Source | None, trials: Mappin
     shown = [Case(ratios[len(ratios) // 2], policy, 0) for policy in LEARNERS if policy in terms]
     if plots := {f"energy-{case.policy}": policy_plots.energy_by_round(case, trials[case]) for case in shown}:
         sections.append(Section("Energy by round", policy_plots.PHASES, plots))
+    truth = table.costs if table else None
     found = {case: trials[case].found for case in shown if trials[case].found}
-    if plots := {f"front-{case.policy}": policy_plots.front(case, found, table and table.costs) for case in found}:
+    if plots := {f"front-{case.policy}": policy_plots.front(case, found, truth) for case in found}:
         sections.append(Section("The front found", policy_plots.FRONTS, plots))
     rounds = {case: [score._asdict() for score in trial.rounds] for case, trial in trials.items()}
     tables, findings = [table] if table else [], [late_in_words(trials)]
