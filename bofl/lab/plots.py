@@ -35,7 +35,9 @@ def look_of(policy: str) -> dict[str, Any]:
 
 def curve(name: str, x: Sequence[float], y: Sequence[float | None], **look: Any) -> Series:
     """A line, or a mark where there is only one point to join."""
-    return Series(name, "line" if len(x) > 1 else "tick", x, y, **look)
+    # Rounded, or the last digits of a baseline's change from itself could set the axis.
+    values = [value and round(value, 9) + 0.0 for value in y]
+    return Series(name, "line" if len(x) > 1 else "tick", x, values, **look)
 
 
 def as_bars(plot: Plot, x_label: str, where: str) -> Plot:

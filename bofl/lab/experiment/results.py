@@ -134,9 +134,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _saving_plot(summaries: Sequence[Summary], ratios: Sequence[float], seeds: int) -> Plot:
     lines = []
     for policy in dict.fromkeys(one.policy for one in summaries):
-        # Rounded, or the last digits of top clocks' saving against themselves could set the axis.
-        rows = ([value and round(value, 6) for value in one[2:5]] for one in summaries if one.policy == policy)
-        means, least, most = zip(*rows, strict=True)
+        means, least, most = zip(*(one[2:5] for one in summaries if one.policy == policy), strict=True)
         lines.append(
             curve(policy, ratios, means, **look_of(policy), **({"low": least, "high": most} if seeds > 1 else {}))
         )
