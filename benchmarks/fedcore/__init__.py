@@ -13,7 +13,7 @@ from bofl.lab.experiment.stragglers import compare_methods
 from bofl.lab.sources import Source
 from bofl.testbed.launch.job import Board, Collector, Job
 from bofl.testbed.launch.machine import free_ports
-from bofl.testbed.launch.run import Watcher, launch
+from bofl.testbed.launch.run import Watcher, launch_one
 
 __all__ = ["deployment", "images", "selection", "synthetic"]
 
@@ -65,7 +65,7 @@ def deployment(scores: Scoreboard) -> None:
                 deadline=DEADLINE,
                 collector=Collector(database=f"{scratch}/collector.db", port=next(ports), web_port=next(ports)),
             )
-            (figures,), _ = launch([job], Path(scratch), Watcher(lambda _: None))
+            figures = launch_one(job, Path(scratch), Watcher(lambda _: None))
         lost = scores.check(
             figures["lost_updates"] == wanted_lost, f"{figures['lost_updates']} of {ROUNDS} ({wanted_lost})"
         )

@@ -51,7 +51,7 @@ def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_ow
     figures["by_round"][0]["lost"] = 1  # as test_servers.py shows the collector to count a node that fails
     (recorded := tmp_path / "figures.json").write_text(json.dumps(figures))
     first = files_in(tmp_path / "out")
-    result = demo_with(f"job.launch = lambda *_: ([json.load(open({str(recorded)!r}))], True)", *options)
+    result = demo_with(f"job.launch_one = lambda *_: json.load(open({str(recorded)!r}))", *options)
     assert (result.returncode, "updates were lost: 1 in round 1, after" in result.stderr) == (1, True), result.stderr
     assert json.loads((tmp_path / "out/summary.json").read_text())["lost_updates"] == 1
     assert files_in(tmp_path / "out/earlier/1") == first

@@ -14,8 +14,9 @@ import pytest
 from benchmarks.agents import wait_for
 from benchmarks.fleet.live import APP
 from bofl.testbed.errors import TestbedError
-from bofl.testbed.launch import remote, run, ssh
+from bofl.testbed.launch import remote, ssh
 from bofl.testbed.launch.job import Board, Job
+from bofl.testbed.launch.progress import Progress
 from bofl.testbed.launch.ssh import RealBoard
 from rigs import command
 
@@ -112,7 +113,7 @@ def running(job_file, sshd, tmp_path):
     """A launch whose one client has saved a file, and saves another when it is told to stop."""
     (tmp_path / "app").mkdir()
     client = "sh -c \"trap 'sleep 0.5; echo 2 > last; exit' TERM; echo 1 > first; echo up; sleep 600 & wait\"; true"
-    job = job_file(app="app", commands={"server": LISTENS, "client": client}, boards=[sshd])
+    job = job_file(app="app", commands={"server": LISTENS, "client": client}, boards=[sshd], restarts=0)
     with subprocess.Popen(
         [sys.executable, "-m", "bofl", *job], stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as launcher:
@@ -195,4 +196,4 @@ def test_a_board_keeps_its_files_unless_all_came_whole_and_inside_the_nodes_fold
 
 def test_no_two_jobs_of_a_large_sweep_share_an_id(tmp_path):
     jobs = [Job(app=".", boards=[Board()], name=f"{'a long name ' * 4} seed={seed}") for seed in range(2000)]
-    assert len(set(run._new_ids(jobs, tmp_path))) == 2000
+    assert len({entry.id for entry in Progress.new(jobs, None, {}, tmp_path).entries}) == 2000

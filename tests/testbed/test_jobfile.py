@@ -1,9 +1,15 @@
+import importlib.metadata
 import json
+import shutil
+import subprocess
 
 import pytest
 
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.launch import provenance
+from bofl.testbed.launch.app_folder import AppFolder
 from bofl.testbed.launch.jobfile import read_jobs
+from bofl.testbed.launch.progress import Progress
 from rigs import REPOSITORY, command
 
 APP = REPOSITORY / "examples/flower-digits"
@@ -49,6 +55,102 @@ def test_a_file_as_people_save_it_gives_the_same_jobs(jobs):
     }
 
 
+@pytest.mark.parametrize("baseline", ["{Policy: MAX}", "policy=max", "max", "{policy: '#2'}"])
+def test_every_case_runs_with_the_same_seeds_and_is_compared_with_its_own_baseline(jobs, baseline):
+    swept = "sweep:\n  policy: [adaptive, Max]\n  config.local-epochs: ['1', 2]\n"
+    found = jobs(f"{PLAIN}{swept}config: {{seed: 7}}\nrepeats: 5\nbaseline: {baseline}", "repeats=2")
+    cases = [{"policy": policy, "config.local-epochs": epochs} for policy in ("adaptive", "max") for epochs in (1, 2)]
+    assert [(job.sweep.case, job.config["seed"], job.seed) for job in found] == [
+        (case, seed, seed) for seed in (7, 8) for case in cases
+    ]
+    assert [job.sweep.baseline for job in found] == cases[2:] * 4
+    assert (found[5].name, found[5].sweep.cases) == (
+        "flower-digits policy=adaptive config.local-epochs=2 seed=8",
+        cases,
+    )
+
+
+def test_a_baseline_whose_key_an_argument_has_fixed_is_dropped(jobs):
+    (job,) = jobs(PLAIN + "sweep:\n  policy: [adaptive, max]\nbaseline: max", "policy=adaptive")
+    assert (job.sweep.case, job.sweep.baseline) == ({}, None)
+
+
+def test_the_keys_for_paced_can_be_turned_off_in_any_words(jobs, tmp_path):
+    swept = jobs(PLAIN + "sweep:\n  compress: [Int8, no, false, null]\nselect: energy\ncheckpoint: no")
+    assert [job.pacing for job in swept] == [
+        {"select": "energy", **more} for more in ({"compress": "int8"}, {"compress": None}, {"compress": None}, {})
+    ]
+    folders = [jobs(PLAIN + text)[0].checkpoint_in(tmp_path / "id") for text in ("", "checkpoint: no", "checkpoint: a")]
+    assert folders == [tmp_path / "id/checkpoint", None, tmp_path / "a/id"]
+
+
+def test_a_job_is_shown_and_stored_with_its_settings_and_without_its_secrets(jobs):
+    text = """
+        app: .
+        commands:
+          server: WANDB_API_KEY=s3cret python s.py --lr 0.1 --hf-token s3cret --tokenizer bert --auth="s3cret too"
+          client: python c.py https://me:s3cret@host/data?signature=s3cret
+        env: {LR: 0.05, ANY: s3cret, DB_PASSWORD: 1234}
+        boards:
+          - {emulate: tx2, env: {OTHER: s3cret}, node_config: {accessToken: s3cret, max-tokens: 512}}
+        sweep:
+          env.API_KEY: [s3cret, s3cret2]
+    """
+    job = jobs(text)[1]
+    stored = provenance.of_job(job, "sweep", {})
+    assert ("s3cret" in json.dumps([stored, job.name]), stored["sweep"]["case"]) == (False, {"env.API_KEY": "#2"})
+    assert stored["job"]["env"] == {"LR": 0.05, "ANY": "...", "DB_PASSWORD": "...", "API_KEY": "..."}
+    assert stored["job"]["boards"][0]["node_config"] == {"accessToken": "...", "max-tokens": 512}
+    assert "--lr 0.1 --hf-token ... --tokenizer bert" in stored["job"]["commands"]["server"]
+
+
+def test_a_job_keeps_the_apps_defaults_and_its_commit(jobs, tmp_path):
+    def stored():
+        (job,) = jobs(PLAIN + "config: {learning-rate: 0.5}", "app=app")
+        return provenance.of_job(job, "sweep", AppFolder(app, ()).code())
+
+    def git(*words):
+        identity = ["-c", "user.name=a", "-c", "user.email=a@example.org"]
+        return subprocess.check_output(["git", "-C", tmp_path, *identity, *words], text=True).strip()
+
+    app = shutil.copytree(APP, tmp_path / "app", ignore=shutil.ignore_patterns("__pycache__", "bofl-logs"))
+    git("init", "-q")
+    git("commit", "-qm", "Around the app", "--allow-empty")
+    first = stored()
+    assert (first["config"]["learning-rate"], first["config"]["batch-size"], first["app"]["commit"]) == (0.5, 32, None)
+    assert first["server"]["packages"]["flwr"] == importlib.metadata.version("flwr")
+    git("add", "app")
+    git("commit", "-qm", "With the app")
+    (app / "results.csv").touch()
+    assert stored()["app"] == {**first["app"], "commit": git("rev-parse", "HEAD"), "changed": False}
+    (app / "digits/task.py").write_text("")
+    assert (stored()["app"]["changed"], stored()["app"]["sha256"] == first["app"]["sha256"]) == (True, False)
+
+
+def test_a_resume_takes_more_jobs_and_refuses_changed_ones(jobs, tmp_path):
+    def resumed(*overrides, code="1"):
+        return Progress.resumed(jobs(text, *overrides), tmp_path / "job.yaml", {"app": {"a.py": code}}, tmp_path)
+
+    text = PLAIN + "env: {MODEL: small, HF_TOKEN: old}\nsweep:\n  policy: [adaptive, max]"
+    with pytest.raises(TestbedError, match="nothing to resume"):
+        resumed()
+    first = Progress.new(jobs(text), tmp_path / "job.yaml", {"app": {"a.py": "1"}}, tmp_path)
+    with first.locked(tmp_path):
+        first.save(tmp_path)
+    assert "small" not in (tmp_path / f"sweeps/{first.id}.json").read_text()
+    more = resumed("repeats=2", "restarts=9", "collector.port=1", "env.HF_TOKEN=renewed")
+    assert (more.id, more.entries[:2], len(more.entries)) == (first.id, first.entries, 4)
+    for overrides, code, words in [
+        (["config.learning-rate=0.1"], "1", "config.learning-rate differs"),
+        (["env.MODEL=large", "boards.0.count=1"], "1", "boards.1.emulate differs.*env.MODEL differs"),
+        (["collector.database=other.db"], "1", "collector.database differs"),
+        (["sweep.policy=[max]"], "1", "no longer a job 'flower-digits policy=adaptive'"),
+        ([], "2", "app/a.py differs"),
+    ]:
+        with pytest.raises(TestbedError, match=f"cannot resume {first.id}, since the job has changed: .*{words}"):
+            resumed(*overrides, code=code)
+
+
 BOMB = "env:\n  a0: &a0 [1, 1, 1, 1, 1, 1]\n" + "".join(f"  a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 9))
 
 
@@ -77,6 +179,22 @@ BOMB = "env:\n  a0: &a0 [1, 1, 1, 1, 1, 1]\n" + "".join(f"  a{n}: &a{n} [{f'*a{n
         ("deadline: 60\nslack: 0.1", "job.yaml:7: slack goes with deadline: auto"),
         ("sweep:\n\n  polcy: [max]", "job.yaml:8: there is no key 'polcy'"),
         ("sweep:\n  policy: max", "job.yaml:7: cannot sweep policy"),
+        ("sweep:\n  seed: [1, 2]", "job.yaml:7: cannot sweep seed: repeats: N runs"),
+        ("repeats: 0", "job.yaml:6: the value of repeats is not valid"),
+        ("repeats: true", "job.yaml:6: the value of repeats is not valid"),
+        ("repeat: 5", "job.yaml:6: there is no key 'repeat'; did you mean repeats?"),
+        ("repeats: 300\nsweep:\n  policy: [adaptive, max]", "at most 500 jobs"),
+        ("repeats: 2\nsweep:\n  config.seed: [1, 2]", "job.yaml:6: repeats gives each job its seed"),
+        ("seed: 1\nconfig: {seed: 2}", "job.yaml:6: seed and config.seed differ"),
+        ("baseline: max", "job.yaml:6: baseline names a case of the sweep, and the file has no sweep"),
+        ("baseline: min\nsweep:\n  policy: [adaptive, max]", "job.yaml:6: the baseline's policy is none of the swept"),
+        ("baseline: {slack: 1}\nsweep:\n  policy: [max]", "job.yaml:6: the baseline's slack is not swept"),
+        ("baseline: none\nsweep: {select: [none, energy], compress: [none, int8]}", "such as {select: none}"),
+        ("compress: zip", "job.yaml:6: the value of compress is not valid: expected one of int8, topk, auto, none"),
+        ("select: true", "job.yaml:6: the value of select is not valid: expected energy or none"),
+        ("checkpoint: 5", "job.yaml:6: the value of checkpoint is not valid: expected true, false or a folder"),
+        ("standby:\n  - {emulate: nano, name: tx2-1}", "job.yaml:7: each of up to 64 emulated boards needs a name"),
+        ("standby:\n  - emulte: nano", "job.yaml:7: there is no key 'emulte' in standby.0; did you mean emulate?"),
         ("app: .", "job.yaml:6: the key 'app' is given twice"),
         ("  - emulate: orin", "job.yaml:6: 'orin' is not among the boards"),
         ("  - name: x", "job.yaml:6: a board takes either emulate"),

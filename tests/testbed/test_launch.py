@@ -116,7 +116,7 @@ def test_a_failure_stops_everything_and_shows_its_log(job_file, sshd, tmp_path):
         "server": WAITS,
         "client": "sleep 600 & [ $COLEXT_CLIENT_ID = 0 ] && wait; sleep 2; echo it broke; exit 3",
     }
-    result = command("bofl", *job_file(app=".", commands=commands, boards=[sshd, sshd]), timeout=120)
+    result = command("bofl", *job_file(app=".", commands=commands, boards=[sshd, sshd], restarts=0), timeout=120)
     assert (result.returncode, "node-1 ended with status 3" in result.stderr, "it broke" in result.stderr) == (
         1,
         True,
@@ -129,7 +129,8 @@ def test_a_client_that_fails_is_noticed_though_a_connection_through_the_tunnel_k
     host, port = "127.0.0.1", next(free_ports(1))
     server = f"python -c \"import socket, time; s = socket.create_server(('{host}', {port})); time.sleep(600)\""
     client = "echo $COLEXT_SERVER_ADDRESS > $BOFL_TEST_LAUNCH/at; until [ -e $BOFL_TEST_LAUNCH/go ]; do sleep .1; done"
-    job = job_file(app=".", commands={"server": server, "client": f"{client}; exit 3", "port": port}, boards=[sshd])
+    commands = {"server": server, "client": f"{client}; exit 3", "port": port}
+    job = job_file(app=".", commands=commands, boards=[sshd], restarts=0)
     told = job[1].with_name("at")
     with subprocess.Popen([sys.executable, "-m", "bofl", *job], stderr=subprocess.PIPE, text=True) as launcher:
         try:
@@ -173,7 +174,7 @@ def test_records_outlive_a_collector_that_dies_in_mid_job_and_the_next_launch_de
     collector.process.wait()
     collector.start()
     command("bofl", *job_file(**job, commands={"server": "false", "client": "true"}))
-    (job,) = collector.view("jobs")["jobs"]
+    (job,) = (one for one in collector.view("jobs")["jobs"] if one["rounds"])
     assert (job["outcome"], job["rounds"], job["boards"], job["lower_bound"]) == ("ended", 2, 2, False)
 
 

@@ -16,7 +16,7 @@ from bofl.tables.formulas import formula_table
 from bofl.testbed.launch.deployment import Deployment
 from bofl.testbed.launch.jobfile import read_jobs
 from bofl.testbed.launch.machine import free_ports
-from bofl.testbed.launch.run import Figures, Watcher, launch
+from bofl.testbed.launch.run import Figures, Watcher, launch_one
 
 BOARDS = ("agx-xavier", "orin-nano")
 WORKLOAD = "vit"
@@ -60,11 +60,11 @@ def make_job(table_path: Path | None, rounds: int) -> DemoJob:
 
 def run_job(job: DemoJob, out: Path) -> Figures:
     """Launch the job in the folder `out`, and return the collector's figures of it."""
-    jobs = read_jobs(_write_job(job, out), [])
+    (launched,) = read_jobs(_write_job(job, out), [])
     with progress_bar() as progress:
         boards = f"{', '.join(job.tables)}; {job.source}"
         progress.console.print(f"Starting a collector, a SuperLink, two SuperNodes and two agents ({boards}).")
-        return launch(jobs, out / "logs", _BarWatcher(job, progress))[0][0]
+        return launch_one(launched, out / "logs", _BarWatcher(job, progress))
 
 
 def _write_job(job: DemoJob, out: Path) -> Path:

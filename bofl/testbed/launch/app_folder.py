@@ -1,7 +1,9 @@
 """The app's folder: what of it is sent to nodes, and what a job wrote there. It often holds the jobs' folders too."""
 
 import base64
+import hashlib
 import io
+import math
 import os
 import shutil
 import tempfile
@@ -15,6 +17,7 @@ from bofl.testbed.launch.machine import copy_files, files_in, versions
 
 JOB_MARK = ".bofl-job"  # an empty file, by which a job's folder is known under any --logs
 LARGEST_APP_BYTES = 50 * 2**20
+CODE_SUFFIXES = (".py", ".toml", ".sh")
 _NOT_SENT = ("__pycache__", "bofl-logs")
 
 
@@ -39,6 +42,8 @@ class AppFolder:
         """
         if not self._results:
             return self._folder
+        if self._stand_in is not None:  # a server that is started again runs the same files
+            return self._stand_in / self._folder.name
         latest = max(self._results, key=os.path.getmtime)
         self._stand_in = Path(tempfile.mkdtemp(dir=latest, prefix=".bofl-"))
         for path in self._before.keys() - self._private:
@@ -50,12 +55,18 @@ class AppFolder:
                 copy_files([path], path.parent, link.parent)
         return self._stand_in / self._folder.name
 
-    def keep_changes(self, target: Path) -> None:
-        """Copy what is new or changed, which the next job may overwrite. It also stays where the app put it."""
+    def code(self) -> dict[str, str]:
+        """The SHA-256 of each file of code, by its path in the folder. The other files may be the app's own output."""
+        paths = (path for path in self._before if path.suffix in CODE_SUFFIXES and path.is_file())
+        return {str(path.relative_to(self._folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+
+    def keep_changes(self, target: Path, since: float = math.inf) -> None:
+        """Copy what is new or changed, or was written `since` then. The next job may overwrite it where it stays."""
         if self._stand_in is not None:
             shutil.rmtree(self._stand_in, ignore_errors=True)
         now = versions(files_in(self._folder, self._skipped))
-        changed = (path for path in now.keys() - self._private if now[path] != self._before.get(path))
+        before = {path: version for path, version in self._before.items() if version[0] < since * 1e9}
+        changed = (path for path in now.keys() - self._private if now[path] != before.get(path))
         copy_files(changed, self._folder, target)
 
     def _skipped(self, path: Path) -> bool:

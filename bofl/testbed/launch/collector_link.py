@@ -23,6 +23,7 @@ from bofl.testbed.keys import SERVER_KEY, Keys
 from bofl.testbed.launch.job import Collector
 from bofl.testbed.launch.machine import EVERY_INTERFACE, LOOPBACK, listening
 from bofl.testbed.processes import START_SECONDS, Processes
+from bofl.testbed.signals import stops_held_back
 from bofl_sysfs.storage import write_atomically
 
 LEFTOVER_MARK = "sender.json"  # in a spool whose own process has ended
@@ -81,16 +82,24 @@ class CollectorLink:
     def job(self, job_id: str) -> dict[str, Any] | None:
         return self._ask("job", id=job_id)
 
+    def messages(self, job_id: str, round_: int) -> list[dict[str, Any]]:
+        """What came of each node's message in a round, the late ones first."""
+        return list((self._ask("round", id=job_id, round=str(round_)) or {}).get("rows", []))
+
+    def comparison(self, sweep_id: str) -> dict[str, Any] | None:
+        return self._ask("compare", id=sweep_id)
+
     def mark_leftover(self, spool: Path, about: dict[str, Any]) -> None:
         """Have `deliver_leftovers` send what a spool still holds, as the sender that `about` describes."""
         if any(spool.glob("*.jsonl")):
             write_atomically(spool / LEFTOVER_MARK, json.dumps({"port": self.port, "about": about}).encode())
 
-    def record_end(self, folder: Path, job_id: str, outcome: str) -> None:
-        """Spool a job's end, which a server that was killed cannot do itself."""
-        with contextlib.closing(Spool(folder, WALL_CLOCK)) as spool:
-            spool.append({"kind": "end", "at": time.time(), "job": job_id, "outcome": outcome})
-        self.mark_leftover(folder, {"name": SERVER_KEY})
+    def record(self, folder: Path, job_id: str, kind: str, **fields: object) -> None:
+        """Spool one of the launcher's own records of a job, for `deliver_leftovers`."""
+        with stops_held_back():
+            with contextlib.closing(Spool(folder, WALL_CLOCK)) as spool:
+                spool.append({"kind": kind, "at": time.time(), "job": job_id, **fields})
+            self.mark_leftover(folder, {"name": SERVER_KEY})
 
     def deliver_leftovers(self, log_dir: Path) -> bool:
         """Send the marked spools of every job in `log_dir`, and return whether none is left for this collector."""

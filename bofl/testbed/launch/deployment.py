@@ -1,8 +1,10 @@
 """One job's processes: Flower's server on loopback, a node for each board, and an agent for each emulated one."""
 
 import concurrent.futures
+import dataclasses
 import functools
 import json
+import math
 import re
 import shutil
 import sys
@@ -18,17 +20,44 @@ from bofl.testbed.keys import SERVER_KEY
 from bofl.testbed.launch import machine
 from bofl.testbed.launch.app_folder import AppFolder, packed
 from bofl.testbed.launch.job import Board, Job
-from bofl.testbed.launch.machine import LOOPBACK, OFFLINE_FLOWER, free_ports, listening
-from bofl.testbed.launch.ssh import RealBoard, status_in
-from bofl.testbed.processes import START_SECONDS, Processes, output_of
+from bofl.testbed.launch.machine import LOOPBACK, OFFLINE_FLOWER, SUPEREXEC, free_ports
+from bofl.testbed.launch.server import SERVER, SUPERLINK, CommandServer, Ending, SuperLink, toml
+from bofl.testbed.launch.ssh import SSH_FAILED, RealBoard, status_in
+from bofl.testbed.processes import LOG_END_BYTES, START_SECONDS, Processes
 
-SERVER = "server"  # the process that ends when the job does
+__all__ = ["SERVER", "Deployment", "Node"]
 PROBES_AT_ONCE = 16  # of real boards, over SSH
+RESTART_GRACE_SECONDS = 2.0  # a SuperNode whose SuperLink is dead would use all of any longer time
 _EVERYWHERE = {**OFFLINE_FLOWER, "PYTHONUNBUFFERED": "1"}
 
 
+@dataclasses.dataclass(eq=False)
+class Node:
+    """A board of the job. Its `number` names its logs and files, and standby boards count on from the others."""
+
+    number: int
+    board: Board
+    real: RealBoard | None
+    partition: int | None  # None while it stands by
+    node_config: Mapping[str, Any]
+    flower_id: str | None = None  # of its present SuperNode, once that has connected
+
+    @property
+    def name(self) -> str:
+        return f"node-{self.number}"
+
+    @property
+    def agent(self) -> str:
+        return f"agent-{self.number}"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.board.ssh or self.board.name})"
+
+
 class Deployment:
-    """Starts a job's processes, and keeps what they write beside their logs.
+    """Starts and stops a job's processes, and keeps what they write beside their logs.
+
+    `start` starts them all once. A `Supervisor` takes the same steps one by one, and again after a failure.
 
     Args:
         processes: runs them, and its folder of logs is the job's folder.
@@ -51,92 +80,181 @@ class Deployment:
         endpoint_of: Callable[[str, str], str],
         say: Callable[[str], None],
     ) -> None:
-        self._job, self._processes, self._scratch = job, processes, scratch
+        self.job, self.processes, self._scratch = job, processes, scratch
         self._endpoint_of, self._say = endpoint_of, say
         self._job_id, self._job_folder = job_id, processes.log_path(SERVER).resolve().parent
         self.records = self._job_folder / "records"  # spools, which must outlast it
+        self.checkpoint = job.checkpoint_in(self._job_folder)
         self._app: AppFolder | None = None
+        self._packed_app, self._ports_given = "", set[int]()
+        self._collector_port: int | None = None
         self._temporary = scratch / "tmp"
-        self._temporary.mkdir()
-        self._env = {**_EVERYWHERE, "COLEXT_JOB_ID": job_id, "COLEXT_N_CLIENTS": str(len(job.boards)), **_text(job.env)}
-        self._real = {node: RealBoard(one, self._env_of(one)) for node, one in enumerate(job.boards) if one.ssh}
-        self._ports = free_ports(3 + len(job.boards))
-        self._one_port = not job.commands and machine.flower_has_one_port()
-        self._port = (job.commands and job.commands.port) or next(self._ports)  # that nodes connect to
-        self._server_env = {
-            "BOFL_JOB": job_id,
-            "BOFL_JOB_NAME": job.name or "",
-            "BOFL_SPOOLS": str(self.records / "server"),
-            "BOFL_PACED": json.dumps(job.pacing),
-            "BOFL_COLLECTOR": endpoint_of("servers", SERVER_KEY),
-            "COLEXT_SERVER_ADDRESS": f"{LOOPBACK}:{self._port}",
-        }
+        self._temporary.mkdir(exist_ok=True)
+        self._env = {**_EVERYWHERE, "COLEXT_JOB_ID": job_id, "COLEXT_N_CLIENTS": str(len(job.boards))}
+        self._env.update(_text({**job.env, "BOFL_SEED": job.seed or 0}))
+        self.nodes = [self._node(number, board) for number, board in enumerate([*job.boards, *job.standby])]
+        self.server = (CommandServer if job.commands else SuperLink)(job, processes, scratch, self._new_port)
         here = {"FLWR_HOME": str(scratch / "flower"), "TMPDIR": str(self._temporary), "no_grpc_proxy": LOOPBACK}
         processes.env["no_proxy"] = ",".join(filter(None, [LOOPBACK, processes.env.get("no_proxy")]))
         processes.env.update({**here, **self._env})
-        if any(board.emulate for board in job.boards):  # they share this machine
+        if any(node.board.emulate for node in self.nodes):  # they share this machine
             processes.env.setdefault("OMP_NUM_THREADS", "1")
+
+    def start(self) -> None:
+        """Start the job. Nothing is started again, and `processes` raises at the first failure."""
+        for error in self.prepare().values():
+            raise error
+        emulated, wait_until = [node for node in self.nodes if not node.real], self.processes.wait_until
+        for node in emulated:
+            self.start_agent(node)
+        for node in emulated:
+            wait_until(self.socket_of(node.number).exists, START_SECONDS, node.agent)
+        wait_until(self.server.listens, START_SECONDS, self.start_server())
+        for node in (nodes := self.nodes[: len(self.job.boards)]):
+            self.start_node(node)
+        for node in nodes:
+            wait_until(functools.partial(self.connected, node), START_SECONDS, node.name)
+        self.start_run()
+
+    def prepare(self, collector_port: int | None = None, private: Collection[Path] = ()) -> dict[Node, TestbedError]:
+        """Look at the app and the real boards, and return why each of those that cannot be used cannot.
+
+        `collector_port` is forwarded to real boards, and files that are `private` go to no node.
+        """
+        real = {node: node.real for node in self.nodes if node.real}
+        with concurrent.futures.ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
+            probes = {node: pool.submit(self.probe, node) for node in real}
+        errors = {node: error for node, probe in probes.items() if (error := probe.result())}
+        reached = [board for node, board in real.items() if node not in errors]
+        for board in reached:
+            self._fetch_earlier_jobs(board)
+            if "problem" in board.facts:
+                self._say(f"{board.ssh} will be neither paced nor measured: {board.facts['problem']}")
+            elif board.facts["collector"] is None:
+                self._say(f"{board.ssh} will not be on the dashboard: set collector in its /etc/bofl/agent.toml")
+        collectors = filter(None, (board.facts.get("collector") for board in reached))
+        names = [collector["name"] for collector in collectors if not collector["keyed"]]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise TestbedError(f"two boards are called {min(twice)!r}: set name in each one's /etc/bofl/agent.toml")
+        self._packed_app = packed(Path(self.job.app), private) if real and self.job.commands else ""
+        self._app, self._collector_port = AppFolder(Path(self.job.app), private), collector_port
+        return errors
+
+    def probe(self, node: Node) -> TestbedError | None:
+        """Ask a real board for its facts and for free ports, in any thread. Returns why it cannot be used."""
+        assert node.real is not None
+        try:
+            node.real.probe(flower=not self.job.commands)
+        except TestbedError as error:
+            return error
+        if self.job.commands or node.real.facts["one_port"] == machine.flower_has_one_port():
+            return None
+        return TestbedError(
+            f"{node.board.ssh} needs the same release of Flower as this machine, beside {node.board.python}"
+        )
+
+    def start_agent(self, node: Node) -> None:
+        """Start an emulated board's agent. It is ready once its socket exists."""
+        name, socket = node.board.name, self.socket_of(node.number)
+        settings = {"name": name or f"board-{node.number}", "collector": self._endpoint_of("boards", name or "")}
+        (config := self._scratch / f"{node.agent}.toml").write_text(toml(settings, "\n"), encoding="utf-8")
+        options = ["--emulate", node.board.emulate, "--socket", socket, "--config", config]
+        options += ["--state-dir", self.records / node.agent]
+        socket.unlink(missing_ok=True)
+        self.processes.start(node.agent, [sys.executable, "-m", "bofl_agent", *options])
+
+    def start_server(self) -> str:
+        """Start what nodes connect to, and return that process's name."""
+        env = {
+            "BOFL_JOB": self._job_id,
+            "BOFL_JOB_NAME": self.job.name or "",
+            "BOFL_SPOOLS": str(self.records / "server"),
+            "BOFL_PACED": json.dumps({**self.job.pacing, "checkpoint": self.checkpoint and str(self.checkpoint)}),
+            "BOFL_COLLECTOR": self._endpoint_of("servers", SERVER_KEY),
+        }
+        return self.server.start(env | self._flower_home(SERVER))
+
+    def start_node(self, node: Node) -> None:
+        """Start a node. A real one takes the ports of its latest `probe`."""
+        node.flower_id, may_end = None, bool(self.job.commands)
+        if node.real is None:
+            command, env = self._node_command(node, _device(node.board), self.server.ports[0], self._new_port())
+            env.update(self._flower_home(node.name), BOFL_SOCKET=str(self.socket_of(node.number)))
+            self.processes.start(node.name, command, env, cwd=self.job.app, may_end=may_end)
+            return
+        facts = node.real.facts
+        tunnels = {facts["ports"][0]: self.server.ports[0]}
+        if self._collector_port and facts.get("collector"):
+            host, port = split_address(facts["collector"]["address"])
+            tunnels.update({port: self._collector_port} if is_loopback(host) else {})
+        command, env = self._node_command(node, facts.get("board", {}).get("device", "unknown"), *facts["ports"])
+        request = node.real.request(env=env, command=command, app=self._packed_app, folder=self._folder_of(node))
+        self.processes.start(node.name, node.real.command("run", tunnels), stdin=request, may_end=may_end)
+
+    def connected(self, node: Node) -> bool:
+        """Whether a SuperNode has reached the SuperLink. Nothing shows that of a command, so it counts as connected."""
+        if not (self.job.commands or node.flower_id):
+            found = re.search(rb"SuperNode ID: (\d+)\s", self.processes.log_of(node.name))
+            node.flower_id = found[1].decode() if found else None
+        return bool(self.job.commands or node.flower_id)
+
+    def start_run(self) -> None:
+        """Start a Flower app. Its nodes must all be connected, or the first round would go ahead without some."""
+        if isinstance(self.server, SuperLink) and self._app is not None:
+            self.server.run(self._app.without_results())
+
+    def ending_of(self, node: Node) -> Ending | None:
+        """How a node ended, or None while it runs. A real one's ssh stays while the agent reports through it."""
+        process = self.processes.running[node.name]
+        status = process.poll()
+        if node.real and (own := status_in(self.processes.log_of(node.name, LOG_END_BYTES))) is not None:
+            return Ending.of(node.name, own)
+        if node.real and status == SSH_FAILED:
+            return Ending(node.name, "cut off", "lost its connection")
+        if status is None and self.processes.has_lost(process, SUPEREXEC):
+            return Ending(node.name, "killed", "lost its SuperExec")
+        return None if status is None else Ending.of(node.name, status)
+
+    def stop_node(self, node: Node) -> None:
+        """End what is left of a node, and have the server wait for it no longer."""
+        self.processes.stop([node.name], 0.0)
+        if isinstance(self.server, SuperLink) and self.connected(node):
+            self.server.forget(str(node.flower_id))
+
+    def stop_flower(self) -> None:
+        """End the server and every node, but no agent."""
+        self.server.stop_rounds()
+        self.processes.stop([SERVER, SUPERLINK, *(node.name for node in self.nodes)], RESTART_GRACE_SECONDS)
+
+    def running_clients(self) -> list[str]:
+        """The job's own commands that have yet to end. A SuperNode never does by itself."""
+        started = [node for node in self.nodes if self.job.commands and node.name in self.processes.running]
+        return [node.name for node in started if self.ending_of(node) is None]
 
     def socket_of(self, node: int) -> Path:
         return self._scratch / f"agent-{node}.sock"
 
-    def spools(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        """The spools of the server and the emulated boards, each with what its sender says of itself."""
-        yield from ((folder, {"name": SERVER_KEY}) for folder in self.records.glob("server/*/*"))
-        for node, board in enumerate(self._job.boards):
-            if board.emulate:
-                about = {"name": board.name, "device": _device(board), "emulated": True}
-                yield self.records / f"agent-{node}/spool", about
+    def server_spools(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """The spools that the server has left, each with what its sender says of itself."""
+        return ((folder, {"name": SERVER_KEY}) for folder in self.records.glob("server/*/*"))
 
-    def failed(self) -> bool:
-        """Whether a Flower app's run failed, which the exit status of `flwr run` does not tell."""
-        if self._job.commands:
-            return False
-        return b'"finished:failed"' in output_of(["flwr", "list", "loopback", "--format", "json"], self._processes.env)
+    def agent_spools(self) -> Iterator[tuple[Path, dict[str, Any]]]:
+        """The same for the emulated boards."""
+        for node in (one for one in self.nodes if not one.real):
+            about = {"name": node.board.name, "device": _device(node.board), "emulated": True}
+            yield self.records / node.agent / "spool", about
 
-    def start(self, collector_port: int | None = None, private: Collection[Path] = ()) -> None:
-        """Start the job. `collector_port` is forwarded to real boards, and files that are `private` go to no node."""
-        self._probe_real_boards()
-        app = packed(Path(self._job.app), private) if self._real and self._job.commands else ""
-        self._app = AppFolder(Path(self._job.app), private)
-        emulated = [node for node, board in enumerate(self._job.boards) if board.emulate]
-        for node in emulated:
-            self._start_agent(node, self._job.boards[node])
-        for node in emulated:  # or the first round could begin before their samples do, and its energy be unknown
-            self._processes.wait_until(self.socket_of(node).exists, START_SECONDS, f"agent-{node}")
-        self._start_server()
-        for node, board in enumerate(self._job.boards):
-            if board.emulate:
-                self._start_emulated_node(node, board)
-            else:
-                self._start_real_node(node, board, app, collector_port)
-        if not self._job.commands:
-            self._start_flower_run(self._app)
+    def keep_local_files(self, since: float = math.inf) -> list[str]:
+        """Once all have ended, copy what they wrote here to the job's folder and delete `scratch`. Returns problems.
 
-    def running_clients(self) -> list[str]:
-        """The job's own commands that have yet to end. A SuperNode never does by itself."""
-        names = [f"node-{node}" for node in range(len(self._job.boards))] if self._job.commands else []
-        ended = self._ended_real_nodes()
-        return [name for name in names if name not in ended and self._processes.running[name].poll() is None]
-
-    def check_real_nodes(self) -> None:
-        """Raises ProcessError if a node on a real board has failed, which its ssh may not show by ending."""
-        for name, status in self._ended_real_nodes().items():
-            if status or not self._job.commands:
-                raise self._processes.error(name, f"ended with status {status}")
-
-    def _ended_real_nodes(self) -> dict[str, int]:
-        statuses = {f"node-{node}": status_in(self._processes.log_path(f"node-{node}")) for node in self._real}
-        return {name: status for name, status in statuses.items() if status is not None}
-
-    def keep_local_files(self) -> list[str]:
-        """Once all have ended, copy what they wrote here to the job's folder and delete `scratch`. Returns problems."""
+        `since` is when an earlier launch began this job, if it was killed before it could do this.
+        """
         try:
             machine.keep_temporary_files(self._temporary, self._job_folder)
             if self._app is not None:
-                self._app.keep_changes(self._job_folder / "app")
+                self._app.keep_changes(self._job_folder / "app", since)
         except OSError as error:
-            places = f"{self._job.app} or {self._scratch}"
+            places = f"{self.job.app} or {self._scratch}"
             return [f"some of the job's files could not be copied, and stay in {places} ({error})"]
         shutil.rmtree(self._scratch, ignore_errors=True)
         return []
@@ -144,28 +262,34 @@ class Deployment:
     def fetch_board_files(self) -> list[str]:
         """Once all have ended, fetch what they wrote on real boards. Returns a problem for each that kept its files."""
         problems = []
-        for node, real in self._real.items():
-            if (name := f"node-{node}") in self._processes.running:
-                self._say(f"Fetching the files of {name} from {real.ssh}:{real.facts['folders']}/{self._job_id}_{name}")
+        for node in self.nodes:
+            real, folder = node.real, self._folder_of(node)
+            if real and (node.name in self.processes.running or folder in real.facts.get("unfetched", ())):
+                self._say(f"Fetching the files of {node.name} from {real.ssh}:{real.facts['folders']}/{folder}")
                 try:
-                    real.fetch(f"{self._job_id}_{name}", self._job_folder / name)
+                    real.fetch(folder, self._job_folder / node.name)
                 except TestbedError as error:
                     problems.append(str(error))
         return problems
 
-    def _probe_real_boards(self) -> None:
-        with concurrent.futures.ThreadPoolExecutor(PROBES_AT_ONCE) as pool:
-            list(pool.map(RealBoard.probe, self._real.values()))
-        for real in self._real.values():
-            self._fetch_earlier_jobs(real)
-        collectors = filter(None, (real.facts.get("collector") for real in self._real.values()))
-        names = [collector["name"] for collector in collectors if not collector["keyed"]]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise TestbedError(f"two boards are called {min(twice)!r}: set name in each one's /etc/bofl/agent.toml")
+    def _node(self, number: int, board: Board) -> Node:
+        real = RealBoard(board, self._env_of(board)) if board.ssh else None
+        return Node(number, board, real, number if number < len(self.job.boards) else None, board.node_config)
+
+    def _folder_of(self, node: Node) -> str:
+        """The name of the folder in which a node works on a real board."""
+        return f"{self._job_id}_{node.name}"
+
+    def _new_port(self) -> int:
+        """A free port, and none that a process which is still starting is about to take."""
+        while (port := next(free_ports(1))) in self._ports_given:
+            pass
+        self._ports_given.add(port)
+        return port
 
     def _fetch_earlier_jobs(self, real: RealBoard) -> None:
-        """Fetch what is still on the board of the jobs whose folders are beside this one's."""
-        for name in real.facts["unfetched"]:
+        """Fetch what is still on the board of the jobs beside this one. Its own nodes go on with their files."""
+        for name in (one for one in real.facts["unfetched"] if not one.startswith(f"{self._job_id}_")):
             job_id, _, node = name.rpartition("_")
             if re.fullmatch(rf"{JOB_ID}_node-\d+", name) and (folder := self._job_folder.with_name(job_id)).is_dir():
                 try:
@@ -178,74 +302,18 @@ class Deployment:
         """A home for Flower in the job's folder. It runs a copy of the app there, beside which the app may save."""
         return {"FLWR_HOME": str(self._job_folder / name)}
 
-    def _start_agent(self, node: int, board: Board) -> None:
-        settings = {"name": board.name or f"board-{node}", "collector": self._endpoint_of("boards", board.name or "")}
-        (config := self._scratch / f"agent-{node}.toml").write_text(_toml(settings, "\n"), encoding="utf-8")
-        options = ["--emulate", board.emulate, "--socket", self.socket_of(node), "--config", config]
-        options += ["--state-dir", self.records / f"agent-{node}"]
-        self._processes.start(f"agent-{node}", [sys.executable, "-m", "bofl_agent", *options])
-
-    def _start_server(self) -> None:
-        ports, name = [self._port], SERVER if self._job.commands else "superlink"
-        if listening(self._port):
-            raise TestbedError(f"something else is listening on port {self._port}")
-        if self._job.commands:
-            command = ["sh", "-c", self._job.commands.server]
-        elif self._one_port:
-            flags = ["--host", LOOPBACK, "--port", str(self._port), "--disable-runtime-dependency-installation"]
-            command = ["flower-superlink", "--insecure", *flags]
-        else:
-            ports.append(next(self._ports))
-            addresses = {"fleet": self._port, "control": ports[-1], "serverappio": next(self._ports)}
-            flags = [f"--{part}-api-address={LOOPBACK}:{port}" for part, port in addresses.items()]
-            command = ["flower-superlink", "--insecure", *flags]
-        (self._scratch / "flower").mkdir()
-        connection = f'[superlink.loopback]\naddress = "{LOOPBACK}:{ports[-1]}"\ninsecure = true\n'
-        (self._scratch / "flower/config.toml").write_text(connection)
-        self._processes.start(name, command, self._server_env | self._flower_home(SERVER), cwd=self._job.app)
-        self._processes.wait_until(lambda: all(map(listening, ports)), START_SECONDS, name)
-
-    def _start_emulated_node(self, node: int, board: Board) -> None:
-        command, env = self._node_command(node, board, _device(board), self._port, next(self._ports))
-        env.update(self._flower_home(f"node-{node}"), BOFL_SOCKET=str(self.socket_of(node)))
-        self._processes.start(f"node-{node}", command, env, cwd=self._job.app, may_end=bool(self._job.commands))
-
-    def _start_real_node(self, node: int, board: Board, app: str, collector_port: int | None) -> None:
-        real, facts = self._real[node], self._real[node].facts
-        if not self._job.commands and facts["one_port"] != self._one_port:
-            raise TestbedError(f"{board.ssh} needs the same release of Flower as this machine, beside {board.python}")
-        tunnels = {facts["ports"][0]: self._port}
-        if "problem" in facts:
-            self._say(f"{board.ssh} will be neither paced nor measured: {facts['problem']}")
-        elif facts["collector"] is None:
-            self._say(f"{board.ssh} will not be on the dashboard: set collector in its /etc/bofl/agent.toml")
-        elif collector_port and is_loopback((address := split_address(facts["collector"]["address"]))[0]):
-            tunnels[address[1]] = collector_port
-        command, env = self._node_command(node, board, facts.get("device", "unknown"), *facts["ports"])
-        request = real.request(env=env, command=command, app=app, folder=f"{self._job_id}_node-{node}")
-        over_ssh = real.command("run", tunnels)
-        self._processes.start(f"node-{node}", over_ssh, stdin=request, may_end=bool(self._job.commands))
-
-    def _start_flower_run(self, app: AppFolder) -> None:
-        for node in range(len(self._job.boards)):  # or the first round would go ahead without some
-            self._processes.wait_for_log(f"node-{node}", b"SuperNode ID")
-        (config := self._scratch / "run.toml").write_text(_toml(self._job.config, "\n"), encoding="utf-8")
-        options = ["--run-config", config] if self._job.config else []
-        command = ["flwr", "run", app.without_results(), "loopback", "--stream", *options]
-        self._processes.start(SERVER, command, may_end=True)
-
     def _node_command(
-        self, node: int, board: Board, device: str, server_port: int, own_port: int
+        self, node: Node, device: str, server_port: int, own_port: int
     ) -> tuple[list[str], dict[str, str]]:
         address = f"{LOOPBACK}:{server_port}"
-        env = {"COLEXT_CLIENT_ID": str(node), "COLEXT_DEVICE_TYPE": device, "COLEXT_SERVER_ADDRESS": address}
-        env.update(self._env_of(board), no_grpc_proxy=LOOPBACK)
-        if self._job.commands:
-            return ["sh", "-c", self._job.commands.client], env
+        env = {"COLEXT_CLIENT_ID": str(node.partition), "COLEXT_DEVICE_TYPE": device, "COLEXT_SERVER_ADDRESS": address}
+        env.update(self._env_of(node.board), no_grpc_proxy=LOOPBACK)
+        if self.job.commands:
+            return ["sh", "-c", self.job.commands.client], env
         own = ["--host", LOOPBACK, "--port", str(own_port)]
-        flags = own if self._one_port else [f"--clientappio-api-address={LOOPBACK}:{own_port}"]
-        config = {"partition-id": node, "num-partitions": len(self._job.boards), **board.node_config}
-        flags += ["--superlink", address, "--node-config", _toml(config, " ")]
+        flags = own if machine.flower_has_one_port() else [f"--clientappio-api-address={LOOPBACK}:{own_port}"]
+        config = {"partition-id": node.partition, "num-partitions": len(self.job.boards), **node.node_config}
+        flags += ["--superlink", address, "--node-config", toml(config, " ")]
         return [*self.NODE, "--insecure", *flags], {**self.POLLS, **env}
 
     def _env_of(self, board: Board) -> dict[str, str]:
@@ -261,7 +329,3 @@ _device_name = functools.cache(Emulation.device_name)  # it makes the whole boar
 
 def _text(values: Mapping[str, object]) -> dict[str, str]:
     return {key: json.dumps(value) if isinstance(value, bool) else str(value) for key, value in values.items()}
-
-
-def _toml(values: Mapping[str, object], between: str) -> str:
-    return between.join(f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items())

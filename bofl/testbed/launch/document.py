@@ -11,6 +11,7 @@ from bofl.testbed.errors import TestbedError
 
 LARGEST_BYTES, MOST_VALUES, DEEPEST = 2**18, 20_000, 12
 FREE_KEYS = ("config", "env", "node_config")  # the keys inside these are the user's, and stay as they are spelt
+DOTTED_KEYS = ("sweep", "baseline")  # the keys inside these name other keys, such as config.local-epochs
 Place = tuple[str | int, ...]  # the keys and indices that lead to a value, such as ("boards", 0, "count")
 
 
@@ -112,7 +113,7 @@ def place_of(key: str) -> Place:
     """The place of a key such as boards.0.count. What follows config or sweep is one key, dots and all."""
     place: Place = ()
     while key:
-        first, key = (key, "") if place and place[-1] in (*FREE_KEYS, "sweep") else key.partition(".")[::2]
+        first, key = (key, "") if place and place[-1] in (*FREE_KEYS, *DOTTED_KEYS) else key.partition(".")[::2]
         place = (*place, int(first) if first.isdecimal() else _normalised(first, place))
     return place
 
@@ -123,7 +124,7 @@ def dotted(place: Place) -> str:
 
 def _normalised(key: str, inside: Place) -> str:
     """One of our own keys in lower case and with _ for -, or one of the user's as it is."""
-    if inside[-1:] == ("sweep",):
+    if len(inside) == 1 and inside[0] in DOTTED_KEYS:
         return dotted(place_of(key))
     last = str(inside[-1]).rpartition(".")[2] if inside else ""
     return key if last in FREE_KEYS else key.strip().lower().replace("-", "_")

@@ -1,9 +1,10 @@
 """A job, as its file describes it. docs/launch.md explains each key."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, Field, ValidationError, WrapValidator, field_validator
+from pydantic import BaseModel, Field, StrictBool, ValidationError, WrapValidator, field_validator
 
 from bofl.flower.deadlines import MOST_SLACK
 from bofl.hook.arguments import POLICIES
@@ -12,6 +13,9 @@ from bofl.telemetry.channel import DEFAULT_WEB_PORT
 from bofl.testbed.launch.machine import LOOPBACK
 
 MOST_EMULATED = 64  # each is three processes, and a fourth for each message
+MOST_RESTARTS, LARGEST_SEED = 100, 2**31 - 1
+OFF = "none"  # the value of `select` or `compress` that turns off the app's own
+_YES, _NO = ("true", "yes", "on"), ("false", "no", "off", OFF)
 
 
 def _expected(words: str) -> WrapValidator:
@@ -39,6 +43,8 @@ Count = Annotated[int, Field(ge=1, le=MOST_EMULATED), _expected(f"a whole number
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_SECONDS), _expected("seconds")]
 Deadline = Literal["auto"] | Seconds | Annotated[list[Seconds], Field(min_length=1)]
 Policy = Literal[POLICIES]  # type: ignore[valid-type]
+Selector = Literal["energy", "none"]
+Codec = Literal["int8", "topk", "auto", "none"]
 
 
 class Board(BaseModel, extra="forbid"):
@@ -72,11 +78,23 @@ class Collector(BaseModel, extra="forbid"):
     keys: Line | None = None
 
 
+class SweepPlace(BaseModel):
+    """Where a job stands in its sweep. A case is one value for each swept key, and is run `repeats` times."""
+
+    name: str = ""
+    case: dict[str, Any] = {}
+    cases: list[dict[str, Any]] = [{}]
+    repeat: int = 0
+    repeats: int = 1
+    baseline: dict[str, Any] | None = None  # the case that this one is compared with
+
+
 class Job(BaseModel, extra="forbid"):
     """One run of a Flower app on some boards."""
 
     app: Line
     boards: Annotated[list[Board], Field(min_length=1)]
+    standby: list[Board] = []
     name: Name | None = None
     commands: Commands | None = None
     config: dict[Key, Value] = {}
@@ -85,14 +103,41 @@ class Job(BaseModel, extra="forbid"):
     deadline: Annotated[Deadline | None, _expected("auto, seconds above 0, or a list of seconds by round")] = None
     slack: Annotated[float | None, Field(ge=0, le=MOST_SLACK), _expected(f"a number from 0 to {MOST_SLACK:g}")] = None
     stragglers: Annotated[float | None, Field(gt=0, lt=1), _expected("a share above 0 and below 1")] = None
+    select: Annotated[Selector | None, _expected("energy or none")] = None
+    compress: Annotated[Codec | None, _expected(f"one of {', '.join(get_args(Codec))}")] = None
+    checkpoint: Annotated[StrictBool | Line, _expected("true, false or a folder")] = True
+    restarts: Annotated[int, Field(ge=0, le=MOST_RESTARTS), _expected(f"a whole number from 0 to {MOST_RESTARTS}")] = 3
+    seed: Annotated[int | None, Field(ge=0, le=LARGEST_SEED), _expected(f"a whole number up to {LARGEST_SEED}")] = None
     collector: Collector = Collector()
+    sweep: SweepPlace = SweepPlace()  # made from the file's sweep, repeats and baseline
 
     @field_validator("policy", "deadline", mode="before")
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.strip().lower() if isinstance(value, str) else value
 
+    @field_validator("select", "compress", mode="before")
+    @classmethod
+    def _or_off(cls, value: object) -> object:
+        word = str(value).strip().lower()
+        return None if value is None else OFF if word in _NO else word
+
+    @field_validator("checkpoint", mode="before")
+    @classmethod
+    def _or_a_word(cls, value: object) -> object:
+        """Nobody who writes "no" wants a folder of that name."""
+        word = str(value).strip().lower()
+        return word in _YES if word in _YES + _NO else value
+
     @property
     def pacing(self) -> dict[str, Any]:
         """What takes the place of the app's own arguments to `Paced`."""
-        return self.model_dump(include={"policy", "deadline", "slack", "stragglers"}, exclude_none=True)
+        keys = {"policy", "deadline", "slack", "stragglers", "select", "compress"}
+        given = self.model_dump(include=keys, exclude_none=True)
+        return {key: None if value == OFF else value for key, value in given.items()}
+
+    def checkpoint_in(self, job_folder: Path) -> Path | None:
+        """The folder of this job's checkpoints. One that the file names holds a folder for each job."""
+        if isinstance(self.checkpoint, str):
+            return Path(self.checkpoint, job_folder.name)
+        return job_folder / "checkpoint" if self.checkpoint else None

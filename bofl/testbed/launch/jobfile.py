@@ -1,11 +1,10 @@
-"""Turns a job file and the KEY=VALUE arguments into checked jobs, one for each point of the sweep."""
+"""Turns a job file and the KEY=VALUE arguments into checked jobs, one for each case and seed."""
 
 import contextlib
 import copy
 import difflib
 import functools
 import itertools
-import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -16,47 +15,55 @@ from pydantic import BaseModel, ValidationError
 
 from bofl.lab.emulation import Emulation
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.launch.app_folder import AppFolder
 from bofl.testbed.launch.document import Document, dotted, place_of
 from bofl.testbed.launch.job import MOST_EMULATED, Board, Collector, Commands, Job
+from bofl.testbed.launch.sweep import SWEEP_KEYS, Sweep
 from bofl_sysfs import BoardError
 from bofl_sysfs.toml import parse_toml
 
-MOST_JOBS = 500
-_SECTIONS: dict[object, type[BaseModel]] = {"boards": Board, "commands": Commands, "collector": Collector}
+_SECTIONS: dict[object, type[BaseModel]] = {
+    "boards": Board,
+    "standby": Board,
+    "commands": Commands,
+    "collector": Collector,
+}
 _SHAPES = {"list_type": "a list", "too_short": "a list of one or more"}  # by pydantic's type of error
 
 
 def read_jobs(path: Path, overrides: Sequence[str]) -> list[Job]:
-    """The file's jobs, with absolute paths and an entry for each board. A TestbedError names a fault and its line."""
-    document = Document(path)
-    into_jobs = [one for one in overrides if place_of(one.partition("=")[0])[:1] != ("sweep",)]
+    """The file's jobs, with absolute paths and an entry for each board. A TestbedError names a fault and its line.
+
+    Every case runs once before any is repeated, so a sweep that is cut short can still be compared, and a slow change,
+    such as the room's warmth, touches all cases alike.
+    """
+    document, places = Document(path), {one: place_of(one.partition("=")[0]) for one in overrides}
+    into_jobs = [one for one in overrides if not SWEEP_KEYS.intersection(places[one][:1])]
     for argument in (one for one in overrides if one not in into_jobs):
         document.override(argument)
-    sweep, jobs = _take_sweep(document, [dotted(place_of(one.partition("=")[0])) for one in into_jobs]), []
-    for point in itertools.product(*map(enumerate, sweep.values())):
-        own, labels = copy.deepcopy(document), []
-        for key, (index, value) in zip(sweep, point, strict=True):
+    sweep, cases = Sweep(document, [dotted(places[one]) for one in into_jobs]), []
+    for point in sweep.points:
+        own = copy.deepcopy(document)
+        for key, value in sweep.values_at(point).items():
             own.set(place_of(key), value, document.origins["sweep", key])
-            labels.append(f"{key}=#{index + 1}" if isinstance(value, list | dict) else f"{key}={value}")
         for argument in into_jobs:
             own.override(argument)
-        jobs.append(job := _resolved(own, path.resolve().parent))
-        job.name = " ".join([job.name or Path(job.app).name, *labels])
-    return jobs
+        cases.append(_resolved(own, path.resolve().parent))
+    return sweep.jobs(cases)
 
 
-def _take_sweep(document: Document, overridden: Collection[str]) -> dict[str, list[Any]]:
-    """Remove the sweep from the document, and return the values of each key that no argument overrides."""
-    sweep = document.data.pop("sweep", None) or {}
-    if not isinstance(sweep, dict):
-        raise document.error(("sweep",), "sweep must map keys to lists, such as policy: [adaptive, max]")
-    sweep = {key: values for key, values in sweep.items() if key not in overridden}
-    for key, values in sweep.items():
-        if not (isinstance(values, list) and values) or place_of(key)[:1] in [(), ("collector",)]:
-            raise document.error(("sweep", key), f"cannot sweep {key}: it takes a list, and jobs share one collector")
-    if math.prod(map(len, sweep.values())) > MOST_JOBS:
-        raise document.error(("sweep",), f"a sweep may have at most {MOST_JOBS} jobs")
-    return sweep
+def app_config(job: Job) -> dict[str, Any]:
+    """The run config that the job's app gets: its own defaults, under the job's `config`."""
+    if job.commands is not None:
+        return {}
+    app = parse_toml(Path(job.app, "pyproject.toml").read_text("utf-8-sig"))["tool"]["flwr"]["app"]
+    return {**dict(_flat(app.get("config", {}))), **job.config}
+
+
+def reads_seed(job: Job) -> bool:
+    """Whether anything shows that the app reads its seed: a key of its config, or the variable's name."""
+    code = (Path(job.app, name).read_bytes() for name in AppFolder(Path(job.app), ()).code())
+    return "seed" in job.config or "BOFL_SEED" in str(job.commands) or any(b"BOFL_SEED" in one for one in code)
 
 
 def _resolved(document: Document, folder: Path) -> Job:
@@ -71,12 +78,27 @@ def _resolved(document: Document, folder: Path) -> Job:
     if collector.database and "://" not in collector.database:
         collector.database = located(collector.database)
     collector.keys = collector.keys and located(collector.keys)
+    if isinstance(job.checkpoint, str):
+        job.checkpoint = located(job.checkpoint)
     for key in ("slack", "stragglers"):
         if key in job.pacing and job.deadline not in (None, "auto"):
             raise document.error((key,), f"{key} goes with deadline: auto, not with a deadline in seconds")
     _check_app(job, document)
-    job.boards = list(_each_board(job, document, folder))
+    _settle_seed(job, document)
+    names: set[str] = set()
+    job.boards, job.standby = (list(_each_board(key, job, names, document, folder)) for key in ("boards", "standby"))
     return job
+
+
+def _settle_seed(job: Job, document: Document) -> None:
+    """Give the job its first seed: its own, or the app's, or 0. An app whose config has a `seed` gets it there."""
+    own = app_config(job).get("seed")
+    if job.seed is not None and job.config.get("seed", job.seed) != job.seed:
+        raise document.error(("seed",), "seed and config.seed differ: give only one of them")
+    if job.seed is None:
+        job.seed = own if type(own) is int else 0
+    if type(own) is int:
+        job.config["seed"] = job.seed
 
 
 def _explained(error: ValidationError, document: Document) -> TestbedError:
@@ -86,7 +108,7 @@ def _explained(error: ValidationError, document: Document) -> TestbedError:
     if fault["type"] == "missing":
         return document.error(place, f"the key {key!r} is missing{inside}")
     if fault["type"] in ("extra_forbidden", "invalid_key"):
-        keys = list(_SECTIONS[place[0]].model_fields) if inside else [*Job.model_fields, "sweep"]
+        keys = list(_SECTIONS[place[0]].model_fields) if inside else [*Job.model_fields, "repeats", "baseline"]
         advice = _suggestion(key, keys, "" if inside else "; the app's own settings go under config")
         return document.error(place, f"there is no key {key!r}{inside}; {advice}")
     wanted = fault.get("ctx", {}).get("error") or _SHAPES.get(fault["type"], "keys and values")
@@ -108,8 +130,7 @@ def _check_app(job: Job, document: Document) -> None:
             raise document.error(("config",), "config is for a Flower app: pass values to commands through env")
         return
     try:
-        app = parse_toml(project.read_text("utf-8-sig"))["tool"]["flwr"]["app"]
-        known = dict(_flat(app.get("config", {})))
+        known = app_config(job.model_copy(update={"config": {}}))
     except (OSError, ValueError, LookupError):
         advice = "for start_server and start_client, add commands"
         raise document.error(("app",), f"{project} is not a Flower app's; {advice}") from None
@@ -128,11 +149,10 @@ def _flat(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
         yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
 
 
-def _each_board(job: Job, document: Document, folder: Path) -> Iterator[Board]:
+def _each_board(key: str, job: Job, names: set[str], document: Document, folder: Path) -> Iterator[Board]:
     """The boards one by one: an entry with a count becomes so many, each with a name of its own."""
-    names: set[str] = set()
-    for index, board in enumerate(job.boards):
-        place = ("boards", index)
+    for index, board in enumerate(getattr(job, key)):
+        place = (key, index)
         if (board.emulate is None) == (board.ssh is None):
             raise document.error(place, "a board takes either emulate, such as orin-nano, or ssh, such as user@host")
         if board.emulate is None:

@@ -1,4 +1,4 @@
-"""What a launch does both on its own machine and on a board: find ports and Flower, and gather a job's files.
+"""What a launch does both on its own machine and on a board: find ports and versions, and gather a job's files.
 
 It runs on Python 3.8, with no dependencies.
 """
@@ -6,17 +6,23 @@ It runs on Python 3.8, with no dependencies.
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib.metadata
+import platform
 import shutil
 import socket
 import stat
 from pathlib import Path
-from typing import Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
+from bofl import protocol
 from bofl.testbed.processes import output_of, own_path
+from bofl.version import version
 
 LOOPBACK = "127.0.0.1"
 EVERY_INTERFACE = ("0.0.0.0", "::")
 OFFLINE_FLOWER = {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+SUPEREXEC = "flower-superexec"  # starts the apps of a SuperLink or a SuperNode, neither of which notices its end
 
 
 def free_ports(count: int) -> Iterator[int]:
@@ -29,11 +35,31 @@ def listening(port: int, host: str = LOOPBACK) -> bool:
         return probe.connect_ex((host, port)) == 0
 
 
+@functools.lru_cache(maxsize=None)
 def flower_has_one_port() -> bool | None:
     """Whether Flower serves all on one port, as 1.42 does, or each part on its own, as 1.30 does. None without it."""
     if (program := shutil.which("flower-supernode", path=own_path())) is None:
         return None
     return b"--host" in output_of([program, "--help"], OFFLINE_FLOWER)
+
+
+@functools.lru_cache(maxsize=None)
+def software() -> dict[str, Any]:
+    """The versions of Python, of BoFL and of every package in this environment."""
+    found = reversed([one.metadata for one in importlib.metadata.distributions()])  # the first on the path is imported
+    packages = {one["Name"].lower(): one["Version"] for one in found if one and "Name" in one}
+    return {"python": platform.python_version(), "bofl": version(), "packages": dict(sorted(packages.items()))}
+
+
+def agent_facts(socket_path: str) -> dict[str, Any]:
+    """What an agent says of its `board` and its `collector`, or else the `problem`."""
+    try:
+        status = protocol.ask_once(socket_path, "status")
+    except protocol.AgentError as error:
+        return {"problem": str(error)}
+    board = {"device": status["board"], "title": status.get("title"), "emulated": status.get("emulated")}
+    board.update({name: status.get("facts", {}).get(name) for name in ("power_mode", "software")})
+    return {"board": board, "collector": status["collector"]}
 
 
 def files_in(folder: Path, skipped: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:

@@ -1,163 +1,139 @@
-"""Runs jobs one after another, follows them through the collector, and stops all that it started."""
+"""Runs a sweep's jobs one after another, and stops all that it started."""
 
 import math
+import os
 import tempfile
 import time
 import urllib.parse
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from bofl.telemetry.recorder import new_job_id
 from bofl.testbed.errors import TestbedError
-from bofl.testbed.launch import lost_rounds
-from bofl.testbed.launch.app_folder import JOB_MARK
+from bofl.testbed.launch import lost_rounds, provenance, watchdog
+from bofl.testbed.launch.app_folder import JOB_MARK, AppFolder
 from bofl.testbed.launch.collector_link import CollectorLink
-from bofl.testbed.launch.deployment import SERVER, Deployment
+from bofl.testbed.launch.deployment import Deployment
 from bofl.testbed.launch.job import Job
+from bofl.testbed.launch.job_run import Figures, JobRun, Watcher
+from bofl.testbed.launch.progress import Entry, Progress
 from bofl.testbed.processes import ProcessError, Processes
 from bofl.testbed.signals import stops_held_back
 from bofl.testbed.store import default_database
 
-POLL_SECONDS = 1.0
-LAST_RECORDS_SECONDS = 12.0  # for the boards' samples to pass the job's end; they push every 2 s
-LAST_WORK_SECONDS = 60.0  # for a client's command to save its results once the server has let it go
-Figures = dict[str, Any]
+__all__ = ["Figures", "Results", "Watcher", "launch", "launch_one"]
 
 
-class Watcher:
-    """Is told how a launch goes, and passes each line of news to `say`. A subclass can show more."""
+class Results(NamedTuple):
+    """What came of a launch."""
 
-    def __init__(self, say: Callable[[str], None]) -> None:
-        self.say = say
-
-    def round_ended(self, row: Figures) -> None:
-        accuracy = "" if row["accuracy"] is None else f", accuracy {row['accuracy']:.3f}"
-        updates = f"{row['chosen'] - row['lost']} of {row['chosen']} updates"
-        self.say(f"Round {row['round']}: {row['seconds']:.0f} s, {updates}{accuracy}")
-
-    def tick(self, deployment: Deployment) -> None:
-        """Called about once a second while a job runs."""
+    sweep: str  # its id
+    jobs: list[Figures]  # as `views.job` gives them, with those that an earlier launch finished
+    failures: dict[str, str]  # by job
+    comparison: Figures | None  # as `comparison.compare` gives it, if there are several jobs
+    own_collector: bool  # which has therefore stopped
 
 
 def launch(
-    jobs: Sequence[Job], log_dir: Path, watcher: Watcher, private: Sequence[Path] = ()
-) -> tuple[list[Figures], bool]:
-    """Run the jobs, each with a folder in `log_dir`. Files that are `private` are never copied to a board.
+    jobs: Sequence[Job], log_dir: Path, watcher: Watcher, file: Path | None = None, *, resume: bool = False
+) -> Results:
+    """Run the jobs of a job `file`, each with a folder in `log_dir`. The next runs even if one fails.
 
-    Returns each job's figures as `views.job` gives them, and whether the collector was our own and so has stopped.
+    With `resume`, go on with that file's latest launch: pass over the jobs that ended, and begin the others at their
+    checkpoints.
     """
-    ids = _new_ids(jobs, log_dir)
-    with Processes(log_dir, {}) as processes:
+    database = jobs[0].collector.database or default_database()
+    private = [log_dir, *(Path(database + end) for end in ("", "-wal", "-shm")), *([file] if file else [])]
+    private += {Path(job.checkpoint) for job in jobs if isinstance(job.checkpoint, str)}
+    code = {app: AppFolder(Path(app), private).code() for app in {job.app for job in jobs}}
+    progress = (
+        Progress.resumed(jobs, file, code, log_dir) if resume and file else Progress.new(jobs, file, code, log_dir)
+    )
+    with (
+        progress.locked(log_dir) as (mark, lock),
+        watchdog.watching(mark, lock),
+        Processes(log_dir, {watchdog.MARK: mark}) as processes,
+    ):
         collector = CollectorLink(jobs[0].collector, processes)
-        database = jobs[0].collector.database or default_database()
-        private = [*private, log_dir, *(Path(database + end) for end in ("", "-wal", "-shm"))]
-        names = {board.name for job in jobs for board in job.boards}
-        if not collector.own and (taken := collector.live_boards() & names):
+        names = {board.name for job in jobs for board in (*job.boards, *job.standby)}
+        if not (collector.own or resume) and (taken := collector.live_boards() & names):
             raise TestbedError(f"a board called {min(taken)!r} is reporting already: give this job's another name")
         collector.deliver_leftovers(log_dir)
+        return _Launch(progress, log_dir, collector, watcher, private, mark).run(jobs)
+
+
+def launch_one(job: Job, log_dir: Path, watcher: Watcher) -> Figures:
+    """Run one job, and return its figures. Raises TestbedError if it fails."""
+    results = launch([job], log_dir, watcher)
+    for why in results.failures.values():
+        raise TestbedError(why)
+    return results.jobs[0]
+
+
+class _Launch:
+    """Runs the jobs that are still to run, and keeps `progress` up to date."""
+
+    def __init__(
+        self,
+        progress: Progress,
+        log_dir: Path,
+        collector: CollectorLink,
+        watcher: Watcher,
+        private: Sequence[Path],
+        mark: str,
+    ) -> None:
+        self._progress, self._log_dir, self._collector, self._watcher = progress, log_dir, collector, watcher
+        self._private, self._mark = private, mark
+
+    def run(self, jobs: Sequence[Job]) -> Results:
+        progress, say, dashboard = self._progress, self._watcher.say, self._collector.dashboard
+        progress.save(self._log_dir)
         if len(jobs) > 1:
-            watcher.say(f"All jobs   {collector.dashboard}/#compare?{urllib.parse.urlencode({'id': ids}, doseq=True)}")
-        results = []
-        for job, job_id in zip(jobs, ids, strict=True):
-            watcher.say(f"\nJob        {job.name}\nDashboard  {collector.dashboard}/#job?id={job_id}")
-            watcher.say(f"Folder     {log_dir / job_id}")
-            results.append(_JobRun(job, job_id, log_dir / job_id, collector, watcher).run(private))
-        return results, collector.own
+            say(f"All jobs   {dashboard}/#compare?{urllib.parse.urlencode({'id': progress.id})}")
+        figures, failures = [], {}
+        for number, (job, entry) in enumerate(zip(jobs, progress.entries, strict=True), 1):
+            say(f"\nJob        {job.name}{f' ({number} of {len(jobs)})' if len(jobs) > 1 else ''}")
+            own: Figures | None = None
+            try:
+                if entry.outcome == "ended":
+                    say(f"It has ended already, as {entry.id}.")
+                else:
+                    own = self._run_job(job, entry)
+                    failures.update({entry.id: why} if (why := lost_rounds.explain(own)) else {})
+            except (ProcessError, TestbedError) as error:
+                failures[entry.id] = str(error)
+                if number < len(jobs):
+                    say(f"{error}\nThe sweep goes on.")
+            figures.append(own or self._collector.job(entry.id))
+        comparison = self._collector.comparison(progress.id) if len(jobs) > 1 else None
+        return Results(progress.id, list(filter(None, figures)), failures, comparison, self._collector.own)
 
-
-def _new_ids(jobs: Sequence[Job], log_dir: Path) -> list[str]:
-    """An unused id for each job. A sweep's may differ only by chance, and two with one would share their rows."""
-    ids: list[str] = []
-    for job in jobs:
-        while (job_id := new_job_id(job.name or "")) in ids or (log_dir / job_id).exists():
-            pass
-        ids.append(job_id)
-    return ids
-
-
-class _JobRun:
-    """One job from its start to its outcome: ended, failed, or stopped by a signal."""
-
-    def __init__(self, job: Job, job_id: str, folder: Path, collector: CollectorLink, watcher: Watcher) -> None:
-        folder.mkdir(parents=True)
+    def _run_job(self, job: Job, entry: Entry) -> Figures:
+        if entry.began_at and not job.checkpoint:  # it starts from round 1, and must not share the rows of its last try
+            entry.id, entry.began_at = self._progress.new_id(job, self._log_dir), None
+        resumed, folder = entry.began_at is not None, self._log_dir / entry.id
+        ungathered_since = entry.began_at if entry.began_at and not entry.outcome else math.inf
+        self._watcher.say(f"Dashboard  {self._collector.dashboard}/#job?id={entry.id}\nFolder     {folder}")
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / JOB_MARK).touch()
-        self._id, self._log_dir, self._collector, self._watcher = job_id, folder.parent, collector, watcher
-        self._processes, scratch = Processes(folder, {}), Path(tempfile.mkdtemp(prefix="bofl-"))
-        self._deployment = Deployment(job, job_id, self._processes, scratch, collector.endpoint_of, watcher.say)
-        self._figures: Figures = {}  # the collector's latest
-        self._polled_at, self._warned = 0.0, False
-
-    def run(self, private: Sequence[Path]) -> Figures:
-        outcome = "failed"
+        about = provenance.of_job(job, self._progress.id, AppFolder(Path(job.app), self._private).code())
+        entry.began_at, entry.outcome = entry.began_at or time.time(), None
+        if not (entry.scratch and _is_own_folder(Path(entry.scratch))):  # a killed launch's holds the job's files
+            entry.scratch = tempfile.mkdtemp(prefix="bofl-")
+        self._progress.save(self._log_dir)
+        processes = Processes(folder, {watchdog.MARK: self._mark})
+        deployment = Deployment(
+            job, entry.id, processes, Path(entry.scratch), self._collector.endpoint_of, self._watcher.say
+        )
+        run = JobRun(entry.id, deployment, self._collector, self._watcher)
         try:
-            with self._processes:
-                self._deployment.start(self._collector.port, private)
-                self._wait_for_end()
-            outcome = "failed" if lost_rounds.explain(self._figures) else "ended"
-        except KeyboardInterrupt:
-            outcome = "stopped"
-            raise
-        except ProcessError as error:  # an app may well raise when it has no update to work with
-            if why := lost_rounds.explain(self._collector.job(self._id) or self._figures):
-                raise ProcessError(f"{error}\n\n{why}") from None
-            raise
+            return run.run(about, self._private, resumed, ungathered_since)
         finally:
-            problems = self._gather(outcome)
-            for problem in problems if outcome != "ended" else ():  # beside the failure, which they must not hide
-                self._watcher.say(f"Also, {problem}.")
-        if problems and outcome == "ended":
-            raise TestbedError("; and ".join(problems))
-        if not (figures := self._collector.job(self._id) or self._figures):
-            raise self._processes.error(SERVER, "reported no job: its strategy must be wrapped in bofl.flower.Paced")
-        return figures
+            with stops_held_back():
+                entry.outcome, entry.scratch = run.outcome, None
+                self._progress.save(self._log_dir)
 
-    def _wait_for_end(self) -> None:
-        """Wait for the server, then for the boards' last records, and then for the clients' last work."""
-        self._processes.wait_until(self._server_ended, math.inf, SERVER)
-        if self._processes.running[SERVER].returncode or self._deployment.failed():
-            raise self._processes.error(SERVER, "failed")
-        self._wait(lambda figures: figures.get("outcome") and not figures["boards_with_gaps"], LAST_RECORDS_SECONDS)
-        self._wait(lambda _: not self._deployment.running_clients(), LAST_WORK_SECONDS)
-        for name in self._deployment.running_clients():
-            self._watcher.say(f"{name} is stopped: it still ran {LAST_WORK_SECONDS:g} s after the server had ended.")
-        if self._figures.get("outcome") == "failed" and not lost_rounds.deadline_was_too_short(self._figures):
-            raise self._processes.error(SERVER, "reported that the job failed")
 
-    def _server_ended(self) -> bool:
-        self._poll()
-        if not (ended := self._processes.running[SERVER].poll() is not None):
-            self._deployment.check_real_nodes()
-        return ended
-
-    def _wait(self, done: Callable[[Figures], object], seconds: float) -> None:
-        until = time.monotonic() + seconds
-        while time.monotonic() < until and not done(self._poll()):
-            time.sleep(POLL_SECONDS / 4)
-
-    def _poll(self) -> Figures:
-        """The job's figures. When they are due, ask the collector again, and tell the watcher what is new."""
-        if time.monotonic() > self._polled_at + POLL_SECONDS:
-            self._collector.watch(self._watcher.say)
-            told, self._figures = len(self._figures.get("by_round", ())), self._collector.job(self._id) or self._figures
-            for row in self._figures.get("by_round", ())[told:]:
-                self._watcher.round_ended(row)
-            if not self._warned and (warning := lost_rounds.explain(self._figures, still_running=True)):
-                self._warned = True
-                self._watcher.say(warning)
-            self._watcher.tick(self._deployment)
-            self._polled_at = time.monotonic()
-        return self._figures
-
-    def _gather(self, outcome: str) -> list[str]:
-        """Bring the job's last records to the collector and its files into its folder. Returns the problems."""
-        records = self._deployment.records
-        with stops_held_back():
-            for spool, about in self._deployment.spools():
-                self._collector.mark_leftover(spool, about)
-            if self._figures and outcome != "ended":
-                self._collector.record_end(records / "the-end", self._id, outcome)
-            problems = self._deployment.keep_local_files()
-        if not self._collector.deliver_leftovers(self._log_dir):
-            problems.append(f"the collector is away, so the job's records wait in {records} for the next launch")
-        return problems + self._deployment.fetch_board_files()
+def _is_own_folder(path: Path) -> bool:
+    """Anyone could have made one of its name since, after a reboot."""
+    return path.is_dir() and path.lstat().st_uid == os.geteuid()

@@ -23,9 +23,9 @@ from bofl.testbed.processes import Children
 
 SILENCE_SECONDS = 120.0  # after which a board's reply is given up
 CHUNK_BYTES = 2**20
-LOG_END_BYTES = 2**16  # in which a run's last words are sought: its other stream may still be arriving after them
-_OPTIONS = ("BatchMode=yes", "ExitOnForwardFailure=yes", "ConnectTimeout=20", "ServerAliveInterval=15")
-_SSH_FAILED = 255  # ssh's own exit status, as against its command's
+_OPTIONS: tuple[str, ...] = ("BatchMode=yes", "ExitOnForwardFailure=yes", "ConnectTimeout=20")
+_OPTIONS += ("ServerAliveInterval=5", "ServerAliveCountMax=4")  # a link that carries nothing for 25 s has ended
+SSH_FAILED = 255  # ssh's own exit status, as against its command's
 
 
 class RealBoard:
@@ -47,10 +47,10 @@ class RealBoard:
         """The standard input of that command."""
         return json.dumps({"version": remote.VERSION, "env": self._env, **fields}).encode() + b"\n"
 
-    def probe(self) -> None:
-        """Fill in `facts`."""
+    def probe(self, flower: bool = True) -> None:
+        """Fill in `facts`. Finding out how its SuperNode is started takes seconds, and is done only with `flower`."""
         try:
-            self.facts = self._ask("probe", lambda reply: json.loads(reply.readline() or "null"))
+            self.facts = self._ask("probe", lambda reply: json.loads(reply.readline() or "null"), flower=flower)
         except (OSError, ValueError) as error:
             raise TestbedError(f"{self.ssh}: {error}") from None
 
@@ -87,16 +87,14 @@ class RealBoard:
             cause = " ".join(stderr.read().decode(errors="replace").strip().splitlines()[-2:]) or "the connection ended"
         if started:
             raise ConnectionError(cause)
-        if child.returncode == _SSH_FAILED:
+        if child.returncode == SSH_FAILED:
             raise ConnectionError(f"{cause}; ssh must work without a prompt")
         raise ConnectionError(f"{cause}; set python to one with Flower and the same release of BoFL")
 
 
-def status_in(log: Path) -> int | None:
-    """The exit status of the node whose `run` has this log, or None while it runs."""
-    with log.open("rb") as stream:
-        stream.seek(max(0, log.stat().st_size - LOG_END_BYTES))
-        found = re.search(rf"\n{remote.ENDED}(-?\d+)\n".encode(), stream.read())
+def status_in(log: bytes) -> int | None:
+    """The exit status of the node whose `run` wrote this, or None while it runs. Other output may follow it."""
+    found = re.search(rf"\n{remote.ENDED}(-?\d+)\n".encode(), log)
     return int(found[1]) if found else None
 
 

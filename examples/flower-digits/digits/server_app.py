@@ -5,7 +5,7 @@ from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
 
 import bofl
-from digits.task import Net, load_data, test
+from digits.task import Net, load_data, seed_torch, test
 
 app = ServerApp()
 
@@ -13,6 +13,7 @@ app = ServerApp()
 @app.main()
 def main(grid: Grid, context: Context) -> None:
     """Run FedAvg, and test the global model after each round."""
+    seed_torch(context.run_config["seed"])
     strategy = FedAvg(fraction_evaluate=0.0)
     strategy = bofl.flower.Paced(strategy)  # BoFL
     strategy.start(

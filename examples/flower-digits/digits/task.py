@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
@@ -24,6 +25,11 @@ class Net(nn.Sequential):
             nn.Flatten(),
             nn.Linear(32 * 4 * 4, 10),
         )
+
+
+def seed_torch(*parts: int) -> None:
+    """Make what torch draws next depend on these numbers alone, so that a repeated round comes out the same."""
+    torch.manual_seed(int(np.random.SeedSequence(parts).generate_state(1)[0]))
 
 
 def load_data(partition_id: int, num_partitions: int, batch_size: int) -> tuple[DataLoader, DataLoader]:
