@@ -159,6 +159,7 @@ class Agent:
             "board": actuator.device.name,
             "title": actuator.title,
             "emulated": actuator.device.emulated,
+            "facts": actuator.device.facts(),
             "levels": actuator.space.levels,
             "units": actuator.device.units,
             "board_levels": actuator.device.levels,  # those below the floors too

@@ -51,7 +51,8 @@ def run(options: argparse.Namespace) -> None:
             say(f"\nTo go on: {_resume_command(options)}")
             raise
     if options.json:
-        print(json.dumps({"jobs": results.jobs, "sweep": results.sweep, "comparison": results.comparison}, indent=2))
+        cases = results.comparison and results.comparison["cases"]
+        print(json.dumps({"jobs": results.jobs, "sweep": results.sweep, "cases": cases}, indent=2))
     elif ran := [job for job in results.jobs if job["rounds"]]:
         print(f"\n{_summary(ran, results)}")
     say("".join(f"\n{line}" for line in _next_steps(jobs, results, options)))
@@ -79,7 +80,12 @@ def _plan(jobs: Sequence[Job]) -> str:
 
 
 def _summary(ran: list[dict[str, Any]], results: Results) -> str:
-    return f"{job_table(ran)}{''.join(map(mixed_boards, ran))}"
+    """The jobs' own figures, unless each case has several, and then the comparison of the cases."""
+    from bofl.cli.compare import comparison_text
+
+    repeated = results.comparison and ran[0]["sweep"]["repeats"] > 1
+    tables = [] if repeated else [job_table(ran) + "".join(map(mixed_boards, ran))]
+    return "\n\n".join([*tables, *([comparison_text(results.comparison)] if results.comparison else [])])
 
 
 def _next_steps(jobs: Sequence[Job], results: Results, options: argparse.Namespace) -> Iterator[str]:

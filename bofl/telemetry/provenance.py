@@ -15,16 +15,18 @@ from bofl.protocol import plain_text
 from bofl.telemetry import LARGEST_PROVENANCE_BYTES
 
 HIDDEN = "(hidden)"
-_SECRET = re.compile(r"passw|secret|credential|(token|key|auth)(?![a-z])|://[^/]*@", re.IGNORECASE)
+_SECRET = re.compile(
+    r"passw|passphrase|secret|credential|(token|key|auth|pwd|signature)(?![a-z])|://[^/]*@", re.IGNORECASE
+)
 
 
 def server_provenance() -> dict[str, Any]:
     """The packages' versions, with the run config and the app's hash under a ServerApp, and otherwise the command."""
-    found: dict[str, Any] = {"server": {"python": platform.python_version(), "packages": _packages()}}
+    found: dict[str, Any] = {"server": {"python": platform.python_version(), "packages": packages()}}
     if (names := _server_app_locals()) is None:
-        found["command"] = [_shown(before, word) for before, word in zip(["", *sys.argv], sys.argv)]
+        found["command"] = [shown(before, word) for before, word in zip(["", *sys.argv], sys.argv)]
     else:
-        found["config"] = {plain_text(name): _shown(name, one) for name, one in names["context"].run_config.items()}
+        found["config"] = {plain_text(name): shown(name, one) for name, one in names["context"].run_config.items()}
         if run := getattr(names.get("grid"), "run", None):
             found["app"] = {"name": run.fab_id, "version": run.fab_version, "fab_hash": run.fab_hash}
     return {name: part for name, part in found.items() if len(json.dumps(part)) < LARGEST_PROVENANCE_BYTES / len(found)}
@@ -42,7 +44,7 @@ def _server_app_locals() -> dict[str, Any] | None:
     return None
 
 
-def _shown(name: str, value: Any) -> Any:
+def shown(name: str, value: Any) -> Any:
     """A setting's value as JSON can hold it, unless it or its name suggests a secret: all may see the dashboard."""
     if isinstance(value, str):
         is_secret = _SECRET.search(name) or (_SECRET.search(value) and ("=" in value or "@" in value))
@@ -51,7 +53,7 @@ def _shown(name: str, value: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=None)
-def _packages() -> dict[str, str]:
+def packages() -> dict[str, str]:
     """The version of each installed package. Of two with one name, the first on the path is the one imported."""
     found = [one.metadata for one in importlib.metadata.distributions()]
     return dict(sorted({one["Name"]: one["Version"] for one in reversed(found) if one and one["Name"]}.items()))

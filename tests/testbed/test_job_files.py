@@ -47,6 +47,8 @@ def test_what_a_flower_app_saves_beside_its_code_or_anywhere_else_is_kept_for_ea
     for name in ("client_app.py", "server_app.py"):
         with (app / "regression" / name).open("a") as stream:
             stream.write(SAVES)
+    with (app / "pyproject.toml").open("a") as stream:  # which Flower would move out of the file
+        stream.write('[tool.flwr.federations]\ndefault = "mine"\nmine.address = "127.0.0.1:1"\n')
     # Under another --logs, and deeper than Flower agrees to bundle.
     (earlier := app / "logs-of-may/job" / ("deep/" * 12)).mkdir(parents=True)
     (earlier / "results.json").touch()
@@ -55,6 +57,7 @@ def test_what_a_flower_app_saves_beside_its_code_or_anywhere_else_is_kept_for_ea
     job = job_file(app=".", boards=[{"emulate": "tx2"}, {**sshd, "python": sys.executable}], config=config)
     result = command("bofl", "launch", shutil.move(job[1], app), cwd=app)
     assert result.returncode == 0, result.stderr
+    assert '\ndefault = "mine"' in (app / "pyproject.toml").read_text()
     (folder,) = app.glob("bofl-logs/app-*")
     beside_code = texts(folder, "*/apps/*/regression/results/saved.json")
     assert {name.split("/")[0]: text for name, text in beside_code.items()} == {

@@ -89,7 +89,7 @@ def test_a_job_is_shown_and_stored_with_its_settings_and_without_its_secrets(job
         app: .
         commands:
           server: WANDB_API_KEY=s3cret python s.py --lr 0.1 --hf-token s3cret --tokenizer bert --auth="s3cret too"
-          client: python c.py https://me:s3cret@host/data?signature=s3cret
+          client: python c.py https://me:s3cret@host/data https://host/a?signature=s3cret
         env: {LR: 0.05, ANY: s3cret, DB_PASSWORD: 1234}
         boards:
           - {emulate: tx2, env: {OTHER: s3cret}, node_config: {accessToken: s3cret, max-tokens: 512}}
@@ -99,9 +99,9 @@ def test_a_job_is_shown_and_stored_with_its_settings_and_without_its_secrets(job
     job = jobs(text)[1]
     stored = provenance.of_job(job, "sweep", {})
     assert ("s3cret" in json.dumps([stored, job.name]), stored["sweep"]["case"]) == (False, {"env.API_KEY": "#2"})
-    assert stored["job"]["env"] == {"LR": 0.05, "ANY": "...", "DB_PASSWORD": "...", "API_KEY": "..."}
-    assert stored["job"]["boards"][0]["node_config"] == {"accessToken": "...", "max-tokens": 512}
-    assert "--lr 0.1 --hf-token ... --tokenizer bert" in stored["job"]["commands"]["server"]
+    assert stored["job"]["env"] == {"LR": 0.05, "ANY": "(hidden)", "DB_PASSWORD": "(hidden)", "API_KEY": "(hidden)"}
+    assert stored["job"]["boards"][0]["node_config"] == {"accessToken": "(hidden)", "max-tokens": 512}
+    assert "--lr 0.1 --hf-token (hidden) --tokenizer bert" in stored["job"]["commands"]["server"]
 
 
 def test_a_job_keeps_the_apps_defaults_and_its_commit(jobs, tmp_path):

@@ -110,7 +110,7 @@ def test_a_sweep_goes_on_past_a_failure_and_resumes_after_its_launcher_was_kille
     assert [(job["sweep"]["seed"], job["outcome"], job["rounds"], job["accuracy"]) for job in found["jobs"]] == [
         (seed, *end) for seed in (0, 1) for end in (("failed", 0, None), ("ended", 2, 0.5))
     ]
-    assert [(case["keys"], case["is_baseline"]) for case in found["comparison"]["cases"]] == [
+    assert [(case["keys"], case["is_baseline"]) for case in found["cases"]] == [
         ({"env.FINE": 0}, False),
         ({"env.FINE": 1}, True),
     ]

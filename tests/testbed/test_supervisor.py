@@ -26,7 +26,7 @@ class Rig:
 
     def __init__(self, folder, scratch):
         self.folder, self.scratch, self.events, self.collapsed = folder, scratch, [], {}
-        self.figures = {"settings": {"deadline": "auto"}, "outcome": None, "seen_at": 1.0, "by_round": []}
+        self.figures = {"settings": {"deadline": "auto"}, "outcome": None, "by_round": []}
 
     def run(self, script, server=LISTENS, client=WORKS, boards=2, **keys):
         boards = [Board(emulate="tx2", name=f"b{one}") for one in range(boards)] if type(boards) is int else boards
@@ -182,7 +182,23 @@ def test_a_real_board_that_was_cut_off_comes_back_to_its_files(rig, sshd, tmp_pa
     ids=["collapsed", "hiccups", "always slow", "still quick"],
 )
 def test_a_link_is_judged_against_its_own_past(transfers, collapsed):
-    watch, row = LinkWatch(), {"node": "17", "client": 3, "outcome": "used"}
+    watch, row = LinkWatch(), {"node": "17", "client": 3, "outcome": "used", "deadline": None}
     for round_, seconds in enumerate(transfers):  # longer training is no fault of the link
         found = watch.add_round([{**row, "seconds": 100 * round_ + seconds, "handler_seconds": 100 * round_}])
     assert found == ({3: "a round's transfers took 40 s, not 2.0 s"} if collapsed else {})
+    assert watch.add_round([{**row, "seconds": 900, "handler_seconds": 1}]) == {} or not collapsed, "it is said once"
+
+
+@pytest.mark.parametrize(
+    ("handler_seconds", "other", "collapsed"),
+    [(None, "used", True), (8, "used", True), (12, "used", False), (None, "missing", False)],
+    ids=["silent", "in time", "slow training", "all are late"],
+)
+def test_a_link_has_collapsed_if_one_nodes_updates_stop_coming_for_no_other_cause(handler_seconds, other, collapsed):
+    watch, used = LinkWatch(), {"outcome": "used", "seconds": 9, "handler_seconds": 8, "deadline": 10}
+    lost = {**used, "outcome": "missing", "seconds": None, "handler_seconds": handler_seconds}
+    found = [
+        watch.add_round([{**own, "node": "17", "client": 3}, {**own, "node": "18", "client": 4, "outcome": outcome}])
+        for own, outcome in [(used, "used")] + [(lost, other)] * 3
+    ]
+    assert found == [{}, {}, {}, {3: "3 updates in a row did not arrive in time"} if collapsed else {}]

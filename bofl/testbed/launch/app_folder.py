@@ -35,24 +35,29 @@ class AppFolder:
         self._stand_in: Path | None = None
         self._before = versions(files_in(folder, self._skipped))
 
-    def without_results(self) -> Path:
-        """The folder for `flwr run`, which would otherwise bundle every earlier job's files and send them to the nodes.
+    def for_flower(self, job_folder: Path) -> Path:
+        """The folder for `flwr run`. It is a stand-in where Flower would do harm in the app's own.
 
-        Flower follows no symbolic links, so the stand-in is of hard ones, which must be on the app's own file system.
+        Flower bundles earlier jobs' files too, and rewrites a pyproject.toml that names federations. It follows no
+        symbolic links, so the stand-in is of hard ones, which must be on the app's own file system.
         """
-        if not self._results:
+        project = self._folder / "pyproject.toml"
+        if not (self._results or b"federations" in project.read_bytes()):
             return self._folder
         if self._stand_in is not None:  # a server that is started again runs the same files
             return self._stand_in / self._folder.name
-        latest = max(self._results, key=os.path.getmtime)
+        latest = max(self._results, key=os.path.getmtime, default=job_folder)
         self._stand_in = Path(tempfile.mkdtemp(dir=latest, prefix=".bofl-"))
-        for path in self._before.keys() - self._private:
+        (self._stand_in / self._folder.name).mkdir()
+        shutil.copyfile(project, self._stand_in / self._folder.name / project.name)
+        for path in self._before.keys() - self._private - {project}:
             link = self._stand_in / path.relative_to(self._folder.parent)
             link.parent.mkdir(parents=True, exist_ok=True)
             try:
                 os.link(path, link, follow_symlinks=False)
             except OSError:  # another user's file, or a file system without hard links
-                copy_files([path], path.parent, link.parent)
+                if self._before[path][1] <= LARGEST_APP_BYTES:  # no bundle holds a larger one
+                    copy_files([path], path.parent, link.parent)
         return self._stand_in / self._folder.name
 
     def code(self) -> dict[str, str]:

@@ -28,6 +28,7 @@ from bofl_sysfs.storage import write_atomically
 
 LEFTOVER_MARK = "sender.json"  # in a spool whose own process has ended
 ANSWER_SECONDS = 20.0
+MOST_MESSAGES = 200  # of a round
 _WITHOUT_PROXY = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -84,7 +85,9 @@ class CollectorLink:
 
     def messages(self, job_id: str, round_: int) -> list[dict[str, Any]]:
         """What came of each node's message in a round, the late ones first."""
-        return list((self._ask("round", id=job_id, round=str(round_)) or {}).get("rows", []))
+        found = self._ask("round", id=job_id, round=str(round_), limit=str(MOST_MESSAGES))
+        deadline = found and found["deadline"]
+        return [{**row, "deadline": deadline} for row in found["nodes"]["rows"] if row["node"]] if found else []
 
     def comparison(self, sweep_id: str) -> dict[str, Any] | None:
         return self._ask("compare", id=sweep_id)

@@ -201,7 +201,7 @@ class Deployment:
     def start_run(self) -> None:
         """Start a Flower app. Its nodes must all be connected, or the first round would go ahead without some."""
         if isinstance(self.server, SuperLink) and self._app is not None:
-            self.server.run(self._app.without_results())
+            self.server.run(self._app.for_flower(self._job_folder))
 
     def ending_of(self, node: Node) -> Ending | None:
         """How a node ended, or None while it runs. A real one's ssh stays while the agent reports through it."""

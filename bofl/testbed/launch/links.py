@@ -1,44 +1,57 @@
-"""Finds the nodes whose links have collapsed, from the time that their messages spend outside their handlers."""
+"""Finds the nodes whose links have collapsed, from what became of their messages."""
 
+import dataclasses
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
+from bofl.testbed.launch.lost_rounds import IN_A_ROW
 from bofl.testbed.store import Row
 
-IN_A_ROW = 2  # rounds; one may be a hiccup, or the cold start of a node that is back
-# A transfer has collapsed if it takes so many times the node's usual, and so many seconds more.
+SLOW_IN_A_ROW = 2  # rounds; one may be a hiccup
+# Transfers have collapsed if they take so many times the node's usual, and so many seconds more.
 SLOWER_BY, LONGER_BY_SECONDS = 5.0, 15.0
 
 
+@dataclasses.dataclass
+class _Link:
+    """One node's past. Its transfers are the time that its messages spend outside its handler."""
+
+    partition: int | None = None
+    usual_seconds: list[float] = dataclasses.field(default_factory=list)
+    handler_seconds: float | None = None  # the latest; a board's records come over the same link, and may be held up
+    slow: int = 0  # these two in a row
+    lost: int = 0
+    collapsed: bool = False
+
+    def add(self, row: Row, others_arrived: bool) -> str | None:
+        """What shows that it has collapsed, if anything does."""
+        self.partition = self.partition if row["client"] is None else row["client"]
+        self.handler_seconds = self.handler_seconds if row["handler_seconds"] is None else row["handler_seconds"]
+        slow_training = row["deadline"] and (row["handler_seconds"] or 0.0) > row["deadline"]
+        self.lost = 0 if row["outcome"] == "used" or slow_training or not others_arrived else self.lost + 1
+        if self.lost >= IN_A_ROW and self.usual_seconds:
+            return f"{self.lost} updates in a row did not arrive in time"
+        if row["outcome"] != "used" or row["seconds"] is None or self.handler_seconds is None:
+            return None
+        seconds = row["seconds"] - self.handler_seconds
+        usual = statistics.median(self.usual_seconds or [seconds])
+        self.slow = self.slow + 1 if seconds > max(SLOWER_BY * usual, usual + LONGER_BY_SECONDS) else 0
+        self.usual_seconds += [] if self.slow else [seconds]
+        return f"a round's transfers took {seconds:.0f} s, not {usual:.1f} s" if self.slow >= SLOW_IN_A_ROW else None
+
+
 class LinkWatch:
-    """Takes in each round's messages. A link is judged against its own past, so one that was always slow is kept."""
+    """Judges each link against its own past, so one that was always slow is kept."""
 
     def __init__(self) -> None:
-        self._usual = defaultdict[str, list[float]](list)  # these two by Flower's id, which is new at each start
-        self._bad = defaultdict[str, int](int)
-        self._partitions: dict[str, int] = {}
+        self._links = defaultdict[str, _Link](_Link)  # by Flower's id, which is new at each start of a node
 
     def add_round(self, messages: Sequence[Row]) -> dict[int, str]:
-        """By partition, what shows that a link has collapsed by this round. Each row is a node's, as in `views`."""
-        found = {}
-        for row in messages:
-            node, usual = row["node"], self._usual[row["node"]]
-            if row["client"] is not None:
-                self._partitions[node] = row["client"]
-            if (seconds := _transfer_seconds(row)) is None:
-                continue
-            if usual and seconds > max(SLOWER_BY * (median := statistics.median(usual)), median + LONGER_BY_SECONDS):
-                self._bad[node] += 1
-                if self._bad[node] >= IN_A_ROW and node in self._partitions:
-                    found[self._partitions[node]] = f"a round's transfers took {seconds:.0f} s, not {median:.1f} s"
-            elif row["seconds"] is not None:
-                self._bad[node] = 0
-                usual.append(seconds)
+        """By partition, what shows that a link has now collapsed. The rows are from `CollectorLink.messages`."""
+        found, any_arrived = {}, any(row["outcome"] == "used" for row in messages)
+        for row in (one for one in messages if one["outcome"] != "failed"):  # that is the app's error, or a death
+            link = self._links[row["node"]]
+            if (why := link.add(row, any_arrived)) and link.partition is not None and not link.collapsed:
+                link.collapsed, found[link.partition] = True, why
         return found
-
-
-def _transfer_seconds(row: Row) -> float | None:
-    if row["seconds"] is None or row["handler_seconds"] is None:
-        return None
-    return float(row["seconds"] - row["handler_seconds"])

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.metadata
 import platform
 import shutil
 import socket
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator
 
 from bofl import protocol
+from bofl.telemetry.provenance import packages
 from bofl.testbed.processes import output_of, own_path
 from bofl.version import version
 
@@ -43,12 +43,9 @@ def flower_has_one_port() -> bool | None:
     return b"--host" in output_of([program, "--help"], OFFLINE_FLOWER)
 
 
-@functools.lru_cache(maxsize=None)
 def software() -> dict[str, Any]:
     """The versions of Python, of BoFL and of every package in this environment."""
-    found = reversed([one.metadata for one in importlib.metadata.distributions()])  # the first on the path is imported
-    packages = {one["Name"].lower(): one["Version"] for one in found if one and "Name" in one}
-    return {"python": platform.python_version(), "bofl": version(), "packages": dict(sorted(packages.items()))}
+    return {"python": platform.python_version(), "bofl": version(), "packages": packages()}
 
 
 def agent_facts(socket_path: str) -> dict[str, Any]:

@@ -166,4 +166,4 @@ def _flat(value: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
         for key, one in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flat(one, f"{prefix}{key}.")
     elif value is not None:
-        yield prefix[:-1], redaction.without_secrets({prefix: value})[prefix]
+        yield prefix[:-1], None if isinstance(value, str) and redaction.is_secret(prefix, "") else value

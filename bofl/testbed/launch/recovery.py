@@ -87,7 +87,10 @@ class Supervisor:
         self._probes = concurrent.futures.ThreadPoolExecutor(PROBES_AT_ONCE)
         self._restarts, self._last_failure = 0, tuple[object, ...]()  # of the server
         self._heartbeats_at = 0.0
-        self._news: tuple[object, float] = (None, 0.0)  # the server's latest record, and when it was first seen
+        self._news: tuple[object, float] = (
+            None,
+            0.0,
+        )  # the server's latest step and round, and when they were first seen
         self._pids: dict[str, int] = {}
 
     def run(self, unusable: dict[Node, TestbedError]) -> None:
@@ -181,10 +184,13 @@ class Supervisor:
 
     def _check_stall(self, figures: Row) -> None:
         """Raise if the strategy waits for more nodes than it will get. Flower would let it wait for ever."""
-        now, away = time.monotonic(), self._away()
-        if not away or not figures.get("settings") or figures["seen_at"] != self._news[0] or figures["outcome"]:
-            self._news = (figures.get("seen_at"), now)
-        elif not str(figures.get("last_step")).startswith("configure"):  # after which it waits for replies
+        now, away, step = time.monotonic(), self._away(), figures.get("last_step")
+        news = (step, len(figures.get("by_round", ())))
+        # It then waits for replies. An evaluation takes no longer than the earlier rounds, if there are any.
+        has_sent = step == "configure_train" or news == ("configure_evaluate", 0)
+        if not away or not figures.get("settings") or figures["outcome"] or has_sent or news != self._news[0]:
+            self._news = (news, now)
+        else:
             least = STALL_SECONDS if all(self._watches[node].given_up for node in away) else STALL_SECONDS_IF_AWAY
             if now - self._news[1] > max(least, *(2 * row["seconds"] for row in figures["by_round"]), 0.0):
                 why = f"the server has sent nothing for {now - self._news[1]:.0f} s: its strategy needs {away[0]}."

@@ -8,7 +8,7 @@ from typing import Any
 
 from bofl.testbed.launch.document import Document, dotted, place_of
 from bofl.testbed.launch.job import Job, SweepPlace
-from bofl.testbed.launch.redaction import is_secret
+from bofl.testbed.launch.redaction import is_secret, without_secrets
 
 MOST_JOBS = 500
 SWEEP_KEYS = frozenset({"sweep", "repeats", "baseline"})
@@ -62,7 +62,7 @@ class Sweep:
         """The swept values as the job understood them, so that "MAX" and max, or "0.1" and 0.1, are one case."""
         understood = {
             **job.model_dump(exclude={"app", "checkpoint"}),
-            **{f"config.{k}": v for k, v in job.config.items()},
+            **{f"config.{key}": value for key, value in without_secrets(job.config).items()},
         }
         case = {}
         for (key, values), index in zip(self._values.items(), point, strict=True):
