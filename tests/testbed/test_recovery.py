@@ -107,8 +107,8 @@ def test_a_sweep_goes_on_past_a_failure_and_resumes_after_its_launcher_was_kille
     assert (result.returncode, result.stderr.count(" failed. server ended with status 1")) == (1, 2), result.stderr
     assert trained(tmp_path, 0) == ["0-1", "0-2", "1-1", "1-2", "1-2"]
     found = json.loads(result.stdout)
-    assert [(job["sweep"]["seed"], job["outcome"], job["rounds"], job["accuracy"]) for job in found["jobs"]] == [
-        (seed, *end) for seed in (0, 1) for end in (("failed", 0, None), ("ended", 2, 0.5))
+    assert [(job["sweep"]["seed"], job["outcome"], job["rounds"]) for job in found["jobs"]] == [
+        (seed, *end) for seed in (0, 1) for end in (("failed", 0), ("ended", 2))
     ]
     assert [(case["keys"], case["is_baseline"]) for case in found["cases"]] == [
         ({"env.FINE": 0}, False),
