@@ -27,17 +27,18 @@ OTHER_LOOK = {"colour": "#56b4e9", "marker": "diamond"}  # for a policy that has
 COLOURS = {policy: look["colour"] for policy, look in LOOKS.items()}
 PHASE_SHADES = {"exploration": "#fdebd0", "construction": "#e8e2f4", "exploitation": "#dff0e0"}
 TIME_LABEL, ENERGY_LABEL = "Time of a minibatch (s)", "Energy of a minibatch (J)"
+Values = Sequence[float | None]
 
 
 def look_of(policy: str) -> dict[str, Any]:
     return LOOKS.get(policy, OTHER_LOOK)
 
 
-def curve(name: str, x: Sequence[float], y: Sequence[float | None], **look: Any) -> Series:
-    """A line, or a mark where there is only one point to join."""
+def curve(name: str, x: Sequence[float], y: Values, low: Values = (), high: Values = (), **look: Any) -> Series:
+    """A line, or a mark where there is only one point to join. `low` and `high` are its band, if it has one."""
     # Rounded, or the last digits of a baseline's change from itself could set the axis.
-    values = [value and round(value, 9) + 0.0 for value in y]
-    return Series(name, "line" if len(x) > 1 else "tick", x, values, **look)
+    y, low, high = ([value and round(value, 9) + 0.0 for value in values] for values in (y, low, high))
+    return Series(name, "line" if len(x) > 1 else "tick", x, y, low or None, high or None, **look)
 
 
 def as_bars(plot: Plot, x_label: str, where: str) -> Plot:

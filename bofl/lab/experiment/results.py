@@ -134,10 +134,8 @@ def _mean(values: Iterable[float | None]) -> float | None:
 def _saving_plot(summaries: Sequence[Summary], ratios: Sequence[float], seeds: int) -> Plot:
     lines = []
     for policy in dict.fromkeys(one.policy for one in summaries):
-        means, least, most = zip(*(one[2:5] for one in summaries if one.policy == policy), strict=True)
-        lines.append(
-            curve(policy, ratios, means, **look_of(policy), **({"low": least, "high": most} if seeds > 1 else {}))
-        )
+        means, *band = zip(*(one[2:5] for one in summaries if one.policy == policy), strict=True)
+        lines.append(curve(policy, ratios, means, *(band if seeds > 1 else ()), **look_of(policy)))
     panel = Panel("Saving vs top clocks (%)", lines, from_zero=False)
     plot = Plot("Energy saved by each policy", "Deadline / time at top clocks", [panel], note=seeds_note(seeds))
     return plot if len(ratios) > 1 else as_bars(plot, "Policy", f"a deadline of {ratios[0]:g}x")

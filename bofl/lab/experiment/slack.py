@@ -160,10 +160,10 @@ def summarise(rounds: Rounds) -> list[Summary]:
 def slack_plot(summaries: Sequence[Summary], seeds: int) -> Plot:
     """The whole job's saving and its price in time, from the rows of one aim."""
     by_name = dict(zip(Summary._fields, zip(*summaries, strict=True), strict=True))
-    slacks, bounds = by_name["slack"], {"low": "least_job_saving_top_percent", "high": "most_job_saving_top_percent"}
-    band = {bound: by_name[name] for bound, name in bounds.items() if seeds > 1}
+    slacks = by_name["slack"]
+    band = [by_name[f"{bound}_job_saving_top_percent"] for bound in ("least", "most") if seeds > 1]
     savings = [
-        curve("BoFL", slacks, by_name["job_saving_top_percent"], **band, **LOOKS["adaptive"]),
+        curve("BoFL", slacks, by_name["job_saving_top_percent"], *band, **LOOKS["adaptive"]),
         curve("oracle", slacks, by_name["oracle_job_saving_top_percent"], **LOOKS["oracle"]),
     ]
     time = curve("BoFL", slacks, by_name["time_percent"], **LOOKS["adaptive"])

@@ -63,7 +63,7 @@ COST_COLUMNS = [
     ),
     Column(
         "Rounds",
-        f"until the target accuracy has held for {EVALUATIONS_HELD}; it is not reached if any seed falls short",
+        f"until the target accuracy has held for {EVALUATIONS_HELD} in a row; not reached if any seed falls short",
         lambda one: "not reached" if one.rounds is None else f"{round(one.rounds, 1):g}",
     ),
     Column("Time", "of those rounds, as the mean over the seeds", lambda one: _amount(one.seconds, 60, "min")),
