@@ -57,9 +57,10 @@ class KilledJob:
         }
         (self._folder / "job.yaml").write_text(json.dumps(job))
         rounds = sorted(draw.sample(range(1, ROUNDS - LAST_ROUNDS + 1), len(victims)))
-        self._until, command = time.monotonic() + LONGEST_SECONDS, [Path(sys.executable).with_name("bofl"), "launch"]
+        self._until = time.monotonic() + LONGEST_SECONDS
+        command = [str(Path(sys.executable).with_name("bofl")), "launch", "job.yaml"]
         with (self._folder / "launch.log").open("w") as log:
-            self._launcher = subprocess.Popen([*command, "job.yaml"], cwd=self._folder, stdout=log, stderr=log)
+            self._launcher = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
         try:
             for victim, round_ in zip(victims, rounds, strict=True):
                 self._kill_in(round_, victim, round_seconds, draw)
