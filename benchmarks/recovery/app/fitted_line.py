@@ -12,7 +12,8 @@ from flwr.serverapp.strategy import FedAdam
 import bofl
 
 FEATURES, BATCHES = 16, 10
-server, client = ServerApp(), ClientApp(mods=[bofl.flower.pace_mod])
+server = ServerApp()
+client = ClientApp(mods=[bofl.flower.pace_mod])
 
 
 @server.main()
