@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import os
 import random
 import shutil
@@ -30,10 +31,14 @@ def kills(scores: Scoreboard, seed: int = 0) -> None:
     unbroken = KilledJob(folder / "unbroken").run([], 0.0, random.Random(seed))
     if unbroken.status != 0 or unbroken.result is None:
         raise RuntimeError(f"the unbroken job failed: see {folder}")
-    rows = []
-    for victim, count in KILLS.items():
-        job = KilledJob(folder / victim).run([victim] * count, unbroken.round_seconds, random.Random(f"{victim}{seed}"))
-        rows.append(row_of(scores, victim, job, unbroken.result["weights"]))
+    weights = unbroken.result["weights"]
+
+    def run(victim: str) -> Outcome:
+        draw = random.Random(f"{victim}{seed}")
+        return KilledJob(folder / victim).run([victim] * KILLS[victim], unbroken.round_seconds, draw)
+
+    with concurrent.futures.ThreadPoolExecutor(len(KILLS)) as pool:  # they mostly wait for Flower's polls
+        rows = [row_of(scores, victim, job, weights) for victim, job in zip(KILLS, pool.map(run, KILLS), strict=True)]
     headings = ["Killed", "Kills", "The job", "Rounds repeated", "Most for one kill", "Largest change of a weight"]
     title = f"Kills in a job of {ROUNDS} rounds of {unbroken.round_seconds:.1f} s"
     scores.table(title, [*headings, "Until new work, median (longest)"], rows)
