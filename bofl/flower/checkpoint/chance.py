@@ -53,8 +53,9 @@ def charge_lost_releases(strategy: Any, count: int) -> None:
 
             sizes = (wrapper.num_sampled_clients, accountant.config.population_size)
             accountant.compose(GaussianPrivacyEvent(wrapper.noise_multiplier, *sizes), count)
+        name = type(wrapper).__name__
         counted = "Count them in the privacy spent" if accountant is None else "Its accountant counts them too"
-        _log.warning("BoFL repeats %d rounds whose models %s has released. %s.", count, type(wrapper).__name__, counted)
+        _log.warning("BoFL has no checkpoint of %d of the models that %s released. %s.", count, name, counted)
 
 
 def _adds_noise(layer: Any) -> bool:

@@ -89,6 +89,8 @@ class Folder:
             self._unlock()
             raise in_use from None
         _open_folders[path] = self
+        with contextlib.suppress(OSError):
+            self.releases = self.releases  # so that the file has its room before the disk can fill
 
     @property
     def held_by_another_thread(self) -> bool:

@@ -16,7 +16,7 @@ from bofl.flower.checkpoint.folder import Checkpoint, CheckpointError, Folder, P
 from bofl.flower.checkpoint.identity import difference
 from bofl.flower.checkpoint.past_rounds import PastRounds
 from bofl.flower.checkpoint.state import StrategyState
-from bofl.flower.checkpoint.values import Blobs, UnsavableError, decode, encode
+from bofl.flower.checkpoint.values import Blobs, decode, encode
 from bofl.flower.fleet import Fleet
 from bofl.flower.recording import StepTimer
 
@@ -48,7 +48,9 @@ class JobCheckpoints:
         self._saved_configs: dict[str, Any] = decode(document["configs"], blobs) if document else {}
         self._releases: int = document.get("releases", 0)
         self._state = StrategyState(strategy)
-        self._past, self._saving, self._trouble = PastRounds(fleet.rounds), True, ""
+        self._past, self._saving = PastRounds(fleet.rounds), True
+        self._lacking: set[str] = set()  # the steps whose metrics are not plain data
+        self._failure = ""  # of the latest save
 
     @property
     def resuming(self) -> bool:
@@ -100,8 +102,10 @@ class JobCheckpoints:
     def keep_output(self, round_: int, step: str, output: Any) -> None:
         try:
             self._outputs.setdefault(str(round_), {})[step] = encode(output, self._output_blobs)
-        except UnsavableError as error:
-            self._warn(f"BoFL's checkpoints lack the metrics of {step}: {error}")
+        except Exception as error:  # training never suffers
+            if step not in self._lacking:
+                self._lacking.add(step)
+                _log.warning("BoFL's checkpoints lack the metrics of %s: %s", step, error)
 
     def follow_config(self, step: str, config: Any) -> None:
         """Save a step's config from now on, and give it what it held before the restart."""
@@ -189,15 +193,17 @@ class JobCheckpoints:
         try:
             try:
                 self._folder.save(self.position, *self._contents())
-            finally:
-                if self._releases != self._folder.releases or not self._releases:
+            finally:  # after the save, or a kill during it would count a model that never went out
+                if self._releases != self._folder.releases:
                     self._folder.releases = self._releases
         except Exception as error:  # a full disk, or a fault in the user's `state_dict`: training never suffers
-            self._warn(f"BoFL cannot save checkpoints in {self._folder.path}, and the job goes on without: {error!r}")
+            if repr(error) != self._failure:
+                _log.warning("BoFL cannot save in %s, and the job goes on without: %r", self._folder.path, error)
+            self._failure = repr(error)
         else:
-            if self._trouble.startswith("BoFL cannot"):
-                self._trouble = ""
+            if self._failure:
                 _log.info("BoFL saves checkpoints again, from round %d", self._round)
+            self._failure = ""
 
     def _contents(self) -> tuple[dict[str, Any], Blobs]:
         blobs = dict(self._output_blobs)
@@ -217,8 +223,3 @@ class JobCheckpoints:
             "report": self._past.save(blobs),
         }
         return document, blobs
-
-    def _warn(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            self._trouble = trouble
-            _log.warning("%s", trouble)

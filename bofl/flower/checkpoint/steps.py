@@ -6,6 +6,7 @@ A step has its name in the Message API, under either API: one of `recording.STEP
 from __future__ import annotations
 
 import logging
+import numbers
 from typing import Any, Callable
 
 from bofl.flower.checkpoint.callers import held_by_caller
@@ -22,6 +23,9 @@ def message_step(job: JobCheckpoints, step: str, function: Step) -> Step:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         round_, configures = argument(args, kwargs, 0, "server_round"), step.startswith("configure")
+        if not isinstance(round_, numbers.Integral):  # a `start` of the user's own may call it otherwise
+            return function(*args, **kwargs)
+        round_ = int(round_)
         if job.passes_over(round_, evaluation=step.endswith("evaluate")):
             if step == "aggregate_train":
                 return job.model if job.updated else None, job.output(round_, step)

@@ -299,7 +299,7 @@ def test_an_accountant_counts_each_model_that_went_out_once(tmp_path, caplog):
     spent(paced, Grid(("evaluate", 6), before=fill_the_disk), rounds=7)  # rounds 5 and 6 go out, and are not saved
     (tmp_path / "checkpoint.draft").unlink()
     assert spent(paced, rounds=7) == spent(lambda plain: plain, rounds=9)
-    assert "BoFL repeats 2 rounds whose models" in warnings(caplog)[-1]
+    assert "BoFL has no checkpoint of 2 of the models" in warnings(caplog)[-1]
 
 
 def test_a_restarted_server_waits_for_the_clients_that_it_had(tmp_path):
