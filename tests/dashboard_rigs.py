@@ -4,6 +4,7 @@ import json
 import math
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.collector import rig
 from bofl.telemetry.channel import Channel, Endpoint
@@ -31,21 +32,21 @@ def server_records(job, name, began_at, accuracies, boards=2):
         yield record
 
 
-def launch(job, name, at, **sweep):
+def launch(job, name, at, rate=0.03, **sweep):
     sweep = {"id": job, "name": name, "case": {}, "cases": [{}], "repeats": 1, "seed": None, "baseline": None, **sweep}
-    facts = {"config": {"learning-rate": 0.03, NASTY: NASTY}, "app": {"commit": "0a1b2c3", "changed": False}}
+    facts = {"config": {"learning-rate": rate, NASTY: NASTY}, "app": {"commit": "0a1b2c3", "changed": False}}
     provenance = {"sweep": sweep, **facts, "server": {"packages": {"flwr": "1.30.0", "torch": "2.5.1"}}}
     return {"kind": "launch", "at": at, "job": job, "name": name, "provenance": provenance}
 
 
-def healthy(collector, job, name, began_at, boards, scale=1.0, accuracies=ACCURACIES, emulated=False, **sweep):
+def healthy(collector, job, name, began_at, boards, scale=1.0, rate=0.03):
     """Its second board draws twice as much in training."""
-    records = [launch(job, name, began_at - 1, **sweep), *server_records(job, name, began_at, accuracies)]
+    records = [launch(job, name, began_at - 1, rate), *server_records(job, name, began_at, ACCURACIES)]
     push(collector, "server", records, None)
     for node, (board, device) in enumerate(zip(boards, ("orin-nano", "tx2"), strict=True)):
-        records = rig.board_records(job, began_at, len(accuracies), NASTY, scale * (1 + node), node)
+        records = rig.board_records(job, began_at, len(ACCURACIES), NASTY, scale * (1 + node), node)
         about = {"kind": "about", "at": began_at, "power_mode": "15W"}
-        push(collector, board, [about, *records], device, emulated=emulated)
+        push(collector, board, [about, *records], device)
 
 
 def lossy(collector, began_at):
@@ -110,12 +111,13 @@ def mixed(collector, began_at):
 def seed(collector):
     now = time.time()
     healthy(collector, "first", NASTY, now - 3000, (NASTY, "b"))
-    healthy(collector, "second", NASTY, now - 2500, (NASTY, "b"), scale=0.8)
+    healthy(collector, "second", NASTY, now - 2500, (NASTY, "b"), scale=0.8, rate=0.1)
     lossy(collector, now - 2000)
     sweep(collector, now - 1500)
     mixed(collector, now - 500)
     sample = rig.sample(now - 400)
-    trainings = [one for one in rig.board_records("veteran", now - 2400, 60) if one["kind"] == "training"]
-    push(collector, "veteran", [*({**one, "job": None} for one in trainings), sample])
-    for number in range(IDLE_BOARDS):
-        push(collector, f"spare-{number:02}", [sample, {"kind": "stop", "at": now - 399}])
+    training = next(one for one in rig.board_records("veteran", now, 1) if one["kind"] == "training")
+    push(collector, "veteran", [*({**training, "job": None, "at": now - 2400 + 30 * n} for n in range(60)), sample])
+    with ThreadPoolExecutor(IDLE_BOARDS) as pool:  # together, since the collector gathers pushes before it answers
+        records = [sample, {"kind": "stop", "at": now - 399}]
+        list(pool.map(lambda number: push(collector, f"spare-{number:02}", records), range(IDLE_BOARDS)))

@@ -94,7 +94,11 @@ def drag(browser, plot):
 
 def test_a_healthy_job_shows_its_figures_and_what_it_ran_with(visit, browser):
     visit("job?id=first", NASTY, "8.0%whole job's saving vs governors15.0%whole job's saving vs top clocks11.1%")
-    browser.shows("5.38 kJwhole energy210 MBtraffic", "learning-rate0.03", "commit0a1b2c3", "torch2.5.1")
+    browser.shows("5.38 kJwhole energy210 MBtraffic", "learning-rate0.03", "commit0a1b2c3")
+    for branch in ("server", "packages"):
+        follow(browser, "summary", branch, "packages")
+    refresh(browser)
+    browser.shows("torch2.5.1")
     assert browser.texts(".warning, .marked") == []
     assert ["validation", "756 J", "14.1%", "21 s", "18.0 W"] in rows(browser, "Energy by stage")
     assert ["train, reply", "14", "5 MB", "70 MB"] in rows(browser, "Messages")
@@ -174,6 +178,7 @@ def test_ticked_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(visit
         browser.find(f"input[value={job}]").click()
     follow(browser, "a.button", "Compare the 2 ticked jobs", "Accuracy against time")
     assert browser.texts("#metric_by_time .legend button") == [f"{NASTY} (first)", f"{NASTY} (second)"]
+    assert [row[0].rpartition(" ")[2] for row in rows(browser, "Jobs")] == ["learning-rate=0.03", "learning-rate=0.1"]
     visit("compare?id=second&id=mixed&id=nonesuch", '"nonesuch"', "a sum over unlike meters")
     visit("job?id=nonesuch", "No job 'nonesuch' has reported")
     visit("nonesuch", "no such page")

@@ -6,7 +6,8 @@ A list is paged by a parameter of its own, such as `rounds_from`. static/pages/ 
 import itertools
 from collections.abc import Callable, Sequence
 
-from bofl.testbed import store, views
+from bofl.testbed import views
+from bofl.testbed.cases import value_text
 from bofl.testbed.comparison import compare
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.plots import STAGE_STYLES, compare_plots, job_plots
@@ -24,10 +25,6 @@ STAGES = [
     {"name": name, "colour": look["colour"], **{unit: column(name, unit) for unit in ("joules", "seconds")}}
     for name, look in STAGE_STYLES.items()
 ]
-_NEIGHBOURS = """
-    SELECT MAX(CASE WHEN round < :round THEN round END) AS earlier,
-        MIN(CASE WHEN round > :round THEN round END) AS later
-    FROM rounds WHERE job = :job"""
 
 
 def jobs_page(asked: Question) -> Row:
@@ -63,7 +60,6 @@ def job_page(asked: Question) -> Row:
 def round_page(asked: Question) -> Row:
     round_ = views.job_round(asked.connection, asked.text("id"), asked.count("round"), asked.count("nodes_from"), ROWS)
     round_["nodes"]["limit"] = ROWS
-    round_.update(store.rows(asked.connection, _NEIGHBOURS, job=round_["job"], round=round_["round"])[0])
     return {"round": round_, "plots": {"timeline": plots.timeline(round_)}}
 
 
@@ -73,7 +69,9 @@ def compare_page(asked: Question) -> Row:
         comparison = compare(asked.connection, asked.texts("id"), target, asked.text("baseline"))
     except TestbedError as error:  # an unknown baseline, which the page lets its reader choose again
         comparison, refusal = compare(asked.connection, asked.texts("id"), target), str(error)
-    jobs = [{**job, "by_round": None, "provenance": None, "traffic": None} for job in comparison["jobs"]]
+    unused = dict.fromkeys(("by_round", "provenance", "traffic"))
+    configs = _differences([job["provenance"].get("config") or {} for job in comparison["jobs"]])
+    jobs = [{**job, **unused, "config": config} for job, config in zip(comparison["jobs"], configs, strict=True)]
     return {
         **comparison,
         "jobs": _slice(asked, "jobs", jobs),
@@ -136,6 +134,13 @@ def _target(asked: Question) -> tuple[Target, str | None]:
         return asked.target(), None
     except ValueError as error:
         return Target(metric=asked.text("metric") or None), str(error)
+
+
+def _differences(configs: Sequence[Row]) -> list[str]:
+    """For each config, its values of the keys on which not all agree."""
+    keys = dict.fromkeys(key for config in configs for key in config)
+    differing = [key for key in keys if any(config.get(key) != configs[0].get(key) for config in configs)]
+    return [", ".join(f"{key}={value_text(one[key])}" for key in differing if key in one) for one in configs]
 
 
 def _metric_row(curve: Curve) -> Row:

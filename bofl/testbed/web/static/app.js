@@ -82,8 +82,8 @@ function navigate() {
   const { page, query } = here(), next = JSON.stringify([page, query.getAll("id"), query.get("name")]);
   if (next !== subject) {
     scrolls.set(subject, scrollY);
-    [subject, answeredAt] = [next, null];
-    morph(main, h("main", {}, h("p", { class: "note" }, "Loading…")));
+    [subject, answeredAt, layOut] = [next, null, () => h("p", { class: "note" }, "Loading…")];
+    morph(main, h("main", {}, layOut()));
   }
   for (const control of main.querySelectorAll("[name]")) {
     if (control.type === "checkbox") control.checked = query.getAll(control.name).includes(control.value);
@@ -93,18 +93,22 @@ function navigate() {
   follow();
 }
 
+// The last answer, for what the reader has chosen since.
+const layOutAgain = () => morph(main, h("main", { "data-updates": main.dataset.updates }, layOut()));
+
 // A control sets the parameter of its name. It adds no step to the browser's history.
 function choose({ target: control }) {
   const others = here().query.getAll(control.name).filter((value) => value !== control.value);
   const value = control.type !== "checkbox" ? control.value : control.checked ? [...others, control.value] : others;
   history.replaceState(null, "", ("filters" in control.dataset ? addressAfresh : addressWith)({ [control.name]: value }));
-  morph(main, h("main", { "data-updates": main.dataset.updates }, layOut()));  // the links, before a click can follow an old one
+  layOutAgain();  // the links, before a click can follow an old one
   follow();
 }
 
 history.scrollRestoration = "manual";
 main.addEventListener("change", (event) => event.target.type === "search" || choose(event));
 main.addEventListener("input", (event) => event.target.type === "search" && choose(event));
+main.addEventListener("toggle", layOutAgain, { capture: true });
 document.addEventListener("visibilitychange", follow);
 addEventListener("hashchange", navigate);
 navigate();

@@ -18,7 +18,7 @@ export function morph(shown, fresh) {
   }
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === shown.getAttribute(name)) continue;  // what is open is the reader's choice
+    if (value === shown.getAttribute(name)) continue;
     value === null ? shown.removeAttribute(name) : shown.setAttribute(name, value);
   }
   if (!shown.localName.includes("-")) morphChildren(shown, fresh);  // a custom element looks after its own

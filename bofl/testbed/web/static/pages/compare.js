@@ -16,7 +16,7 @@ export function comparePage(answer) {
     warning(unknown.length > 0 && `No job or sweep has reported as ${unknown.map((id) => `"${id}"`).join(", ")}.`),
   ];
   if (jobs.total === 0) return [head, note("Tick the jobs to compare under ", link("Jobs", "jobs", {}), ".")];
-  const baselines = [["", cases.some((one) => one.baseline) && answer.sweep ? "as in the job file" : "none"], ...cases.map(({ label }) => [label, label])];
+  const baselines = [["", jobs.rows.some((job) => job.sweep?.baseline) ? "as in the job file" : "none"], ...cases.map(({ label }) => [label, label])];
   const name = (job) => jobLink(job, job.label), key = (job) => job.job;
   return [
     head,
@@ -26,7 +26,7 @@ export function comparePage(answer) {
     grid("figures", answer.figures.map((figure) => section(figure.label, byCase(cases, figure)))),
     grid("plots", Object.keys(plots).map((one) => plot(plots, one, { captioned: plots[one].note !== answer.notes.join(" ") }))),
     section("Jobs", pagedTable("jobs", jobs, {
-      "Job": words((job) => [name(job), small(job.job)]),
+      "Job": words((job) => [name(job), small(job.job), small(job.config)]),
       "State": words((job) => [state(job), emulated(job)]),
       ...savingColumn("job"),
       ...savingColumn("training"),
@@ -53,7 +53,7 @@ function byCase(cases, { name, unit }) {
   const format = FORMATS[unit], own = (one) => one.figures[name];
   const repeated = cases.some((one) => own(one).of > 1), withInterval = repeated ? "\n95% interval" : "";
   return table(cases, {
-    Case: words((one) => [one.label, repeated && small(`${own(one).n} of ${own(one).of} repeats`)]),
+    Case: words((one) => [one.label, own(one).of > 1 && small(`${own(one).n} of ${own(one).of} repeats`)]),
     [`${repeated ? "Mean" : "Value"}${withInterval}`]: (one) => mean(own(one), format),
     [`Against the baseline${withInterval}`]: cases.some((one) => one.baseline) && ((one) =>
       (one.is_baseline && !one.baseline ? h("span", { class: "note" }, "baseline") : difference(own(one).difference, unit))),

@@ -35,8 +35,14 @@ export function jobPage(answer, query) {
     metrics(answer),
     grid("energy", section("Energy by stage", stagesOfJob(stages, job)), plot(plots, "training_by_round"), messages(job), devices(job)),
     boards(answer, query),
-    section("What it ran with", Object.keys(job.provenance ?? {}).length ? tree(job.provenance, ["config", "app"]) : note("Its server did not say.")),
+    provenance(job),
   ];
+}
+
+function provenance({ provenance: facts, boards: count }) {
+  const listed = facts.boards?.length;
+  return section("What it ran with", Object.keys(facts).length ? tree(facts, ["config", "app"]) : note("Its server did not say."),
+    note(listed < count && `This lists ${fmt.count(listed)} of its ${fmt.count(count)} boards. An export has all that are known.`));
 }
 
 // What a job's figures leave out, or rest on.
