@@ -243,6 +243,7 @@ def test_a_refresh_keeps_the_focus_typed_text_a_click_the_scroll_and_a_zoom(seed
     assert "the rest" not in [trace["name"] for trace in drawn(browser, "time_by_round")]
 
     visit("jobs")
+    assert browser.driver.current_url.endswith("#jobs"), "what was typed stays with its own page"
     ActionChains(browser.driver, duration=0).click_and_hold(browser.find("td a", "lossy")).perform()
     lab.push(seeded, "server", [lab.launch("newest", "newest", time.time())], None)  # which would push that row down
     asked = 'return performance.getEntriesByType("resource").length'

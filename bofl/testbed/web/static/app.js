@@ -97,7 +97,7 @@ function navigate() {
 const layOutAgain = () => morph(main, h("main", { "data-updates": main.dataset.updates }, layOut()));
 
 // A control sets the parameter of its name. It adds no step to the browser's history.
-function choose({ target: control }) {
+function choose(control) {
   const others = here().query.getAll(control.name).filter((value) => value !== control.value);
   const value = control.type !== "checkbox" ? control.value : control.checked ? [...others, control.value] : others;
   history.replaceState(null, "", ("filters" in control.dataset ? addressAfresh : addressWith)({ [control.name]: value }));
@@ -106,8 +106,12 @@ function choose({ target: control }) {
 }
 
 history.scrollRestoration = "manual";
-main.addEventListener("change", (event) => event.target.type === "search" || choose(event));
-main.addEventListener("input", (event) => event.target.type === "search" && choose(event));
+for (const type of ["input", "change"]) {
+  // A search is made as it is typed. A field that a new page removes sends a change too, which must not reach that page.
+  main.addEventListener(type, ({ target }) => queueMicrotask(() => {
+    if (target.isConnected && (target.type === "search") === (type === "input")) choose(target);
+  }));
+}
 main.addEventListener("toggle", layOutAgain, { capture: true });
 document.addEventListener("visibilitychange", follow);
 addEventListener("hashchange", navigate);
