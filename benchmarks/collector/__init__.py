@@ -1,4 +1,4 @@
-"""The collector's figures: a thousand boards on a full database, what reporting costs an agent, and its stages."""
+"""The collector's figures: large fleets on SQLite and PostgreSQL, what reporting costs an agent, and its stages."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ import psutil
 from benchmarks import overhead
 from benchmarks.agents import Agent, flickering, write_tree
 from benchmarks.collector import rig
-from benchmarks.collector.crowd import report_as_boards
+from benchmarks.collector.crowd import page_seconds, report_as_boards
+from benchmarks.collector.large_fleet import on_postgresql as on_postgresql
 from benchmarks.collector.stages import by_stage as by_stage
 from benchmarks.targets import Scoreboard
 from bofl.telemetry import sender
@@ -51,9 +52,9 @@ def under_load(scores: Scoreboard) -> None:
         time.sleep(LIVE_SECONDS / 3)
         busy, slowest = process.cpu_percent(), dict[str, float]()
         while not crowd.done():
-            for name, seconds in _page_seconds(collector).items():
+            for name, seconds in page_seconds(collector, JOB, NAMES[int(time.time()) % BOARDS]).items():
                 slowest[name] = max(seconds, slowest.get(name, 0.0))
-        made, longest_wait = crowd.result()
+        made, longest_wait, _ = crowd.result()
         stored, size = _samples(collector) - before, (folder / "collector.db").stat().st_size
     rows = [
         ["Samples stored beforehand", scores.check(before >= 10**7, f"{before:,}")],
@@ -120,19 +121,3 @@ def _fill(database: Path) -> None:
 
 def _samples(collector: rig.Collector) -> int:
     return int(collector.rows("SELECT COUNT(*) AS count FROM samples")[0]["count"])
-
-
-def _page_seconds(collector: rig.Collector) -> dict[str, float]:
-    pages: dict[str, tuple[str, dict[str, object]]] = {
-        "the jobs": ("/api/jobs", {}),
-        f"a job of {BOARDS:,} boards and {ROUNDS} rounds": ("/api/job", {"id": JOB, "target": 0.9}),
-        "the fleet": ("/api/fleet", {}),
-        "a board's whole history": ("/api/board", {"name": NAMES[int(time.time()) % BOARDS], "seconds": 86_400}),
-        "/metrics": ("/metrics", {}),
-    }
-    seconds = {}
-    for name, (path, query) in pages.items():
-        began = time.monotonic()
-        collector.get(path, **query)
-        seconds[name] = time.monotonic() - began
-    return seconds

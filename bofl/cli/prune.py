@@ -38,5 +38,5 @@ def run(options: argparse.Namespace) -> None:
         print(f"{done.samples:,} old samples would be merged into {done.samples - done.removed:,}.")
     else:
         print(
-            f"{done.samples:,} old samples were merged into {done.samples - done.removed:,}. New ones reuse the room."
+            f"{done.samples:,} old samples were merged into {done.samples - done.removed:,}. Their room is free for new ones."
         )

@@ -24,6 +24,8 @@ SERVER_KEY = "server"  # the name of the one that every folder gets
 NAME = re.compile(r"\w[\w.@+ -]{0,99}")
 SHORTEST_TOKEN = 16
 LISTING_SECONDS = 1.0  # after which a key that was added or deleted counts
+# Only a look at every file shows one that was overwritten. With thousands, that may take so much time, or be so old.
+MOST_TIME_SHARE, LONGEST_UNLISTED_SECONDS = 0.01, 30.0
 
 
 class Holder(NamedTuple):
@@ -55,7 +57,7 @@ class Keys:
             raise TestbedError(f"{folder / TOKEN_FILE} must hold a token of {SHORTEST_TOKEN} characters or more")
         self._holders: dict[str, Holder] = {}
         self._files: dict[tuple[str, int], str | None] = {}  # by path and time of change
-        self._listed_at = -LISTING_SECONDS
+        self._looked_at, self._list_at, self._folders_changed_at = -LISTING_SECONDS, 0.0, list[int]()
 
     @classmethod
     def make(cls, folder: Path, address: str) -> Keys:
@@ -84,8 +86,12 @@ class Keys:
         return self.host if listening_on in EVERY_INTERFACE else listening_on
 
     def holder_of(self, public_key: str) -> Holder | None:
-        if time.monotonic() > self._listed_at + LISTING_SECONDS:
-            self._list()
+        if (now := time.monotonic()) > self._looked_at + LISTING_SECONDS:
+            changed_at = [path.stat().st_mtime_ns for role in ROLES for path in self.folder.glob(role)]
+            if changed_at != self._folders_changed_at or now > self._list_at:
+                self._list()
+                self._list_at = now + min((time.monotonic() - now) / MOST_TIME_SHARE, LONGEST_UNLISTED_SECONDS)
+            self._looked_at, self._folders_changed_at = time.monotonic(), changed_at
         return self._holders.get(public_key)
 
     def _list(self) -> None:
@@ -96,7 +102,7 @@ class Keys:
                     version = (str(path), path.stat().st_mtime_ns)
                     files[version] = key = self._files.get(version) or Endpoint.named(str(path)).public_key
                     holders[key or ""] = Holder(role, path.stem)
-        self._holders, self._files, self._listed_at = holders, files, time.monotonic()
+        self._holders, self._files = holders, files
 
 
 def _write_secret(path: Path, text: str) -> None:

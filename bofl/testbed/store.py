@@ -7,6 +7,7 @@ A column `covers` says what a row's energy covers. With neither that nor an ener
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -312,11 +313,18 @@ def without_password(location: str) -> str:
 
 def rows(connection: Connection, query: str, **values: object) -> list[Row]:
     """The result of a query. A list among the `values` is for a condition such as `board IN :boards`."""
-    lists = (name for name, value in values.items() if isinstance(value, list))
-    statement = sql.text(query).bindparams(*(sql.bindparam(name, expanding=True) for name in lists))
-    result = connection.execute(statement, values)
+    lists = tuple(name for name, value in values.items() if isinstance(value, list))
+    result = connection.execute(_statement(connection.dialect.name, query, lists), values)
     names = list(result.keys())
-    return [dict(zip(names, row, strict=True)) for row in result]
+    return [dict(zip(names, row, strict=True)) for row in result.all()]
+
+
+@functools.lru_cache(maxsize=1000)
+def _statement(dialect: str, query: str, lists: tuple[str, ...]) -> sql.TextClause:
+    """PostgreSQL takes a list as one value, however long it is."""
+    if dialect == "sqlite":
+        return sql.text(query).bindparams(*(sql.bindparam(name, expanding=True) for name in lists))
+    return sql.text(re.sub(r"\bIN (:\w+)", r"= ANY(\1)", query))
 
 
 def _sqlite(path: Path, create: bool) -> Engine:

@@ -2,7 +2,6 @@ import getpass
 import os
 import shutil
 import subprocess
-import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from benchmarks.collector import rig
+from benchmarks.collector import postgresql, rig
 from bofl.telemetry.channel import Channel, Endpoint
 from bofl.telemetry.sender import Sender
 from bofl.telemetry.spool import Spool
@@ -51,29 +50,10 @@ def report_job(report):
 @pytest.fixture(scope="session")
 def postgres():
     """Makes an empty database and returns its URL."""
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin"), default=Path(shutil.which("initdb") or "/none").parent)
-    if not (programs / "initdb").exists():
+    if not postgresql.PROGRAMS:
         lacks("PostgreSQL")
-    with tempfile.TemporaryDirectory(prefix="bofl-pg-") as folder:
-        port, user = next(free_ports(1)), "nobody" if os.geteuid() == 0 else None
-        shutil.chown(folder, user or os.geteuid())
-
-        def run(program, *arguments):
-            subprocess.run(
-                [programs / program, *arguments], user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL
-            )
-
-        def database(encoding="UTF8"):
-            server, name = ["-h", "127.0.0.1", "-p", str(port), "-U", "bofl"], f"d{uuid.uuid4().hex}"
-            run("createdb", *server, "-E", encoding, "-T", "template0", name)
-            return f"postgresql://bofl:secret@127.0.0.1:{port}/{name}"
-
-        run("initdb", "-D", "data", "-U", "bofl", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
-        run("pg_ctl", "-D", "data", "-w", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k {folder}", "start")
-        try:
-            yield database
-        finally:
-            run("pg_ctl", "-D", "data", "-m", "immediate", "stop")
+    with postgresql.server() as database:
+        yield database
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

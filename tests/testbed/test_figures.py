@@ -15,6 +15,7 @@ from bofl.telemetry import sender
 from bofl.testbed import store
 from bofl.testbed.collector.intake import Intake, Push
 from bofl.testbed.collector.records import Header
+from bofl.testbed.targets import Target, to_target
 from bofl.testbed.timeline import JOULES
 from rigs import command
 
@@ -34,17 +35,18 @@ def read(path):
 def test_a_rounds_whole_energy_and_the_time_and_energy_to_accuracy(start_collector, report_job, database):
     collector = start_collector("--database", database)
     began_at = report_job(collector)
-    job = collector.view("job", id="job", target=0.9)
+    job = collector.view("job", id="job")
+    reached = to_target(job, Target.parse("0.9"))
     for row in job["by_round"]:
         assert [row[f"{part}_joules"] for part in ("train", "evaluate", "wait")] == near([TRAIN, EVALUATE, WAIT])
     assert (job["rounds"], job["boards_with_gaps"], job["joules"]) == (7, 0, near(7 * (TRAIN + EVALUATE + WAIT)))
-    assert (job["round_at_target"], job["seconds_to_accuracy"]) == (6, near(180))
-    assert job["joules_to_accuracy"] == near(6 * (TRAIN + EVALUATE + WAIT - IDLE))
+    assert (reached["round"], reached["seconds"]) == (6, near(180))
+    assert reached["joules_above_idle"] == near(6 * (TRAIN + EVALUATE + WAIT - IDLE))
     assert [(row["device"], row["edp_joule_seconds"], row["batch_edp_joule_seconds"]) for row in job["by_device"]] == [
         ("orin-nano", near(216 * 18), near(2.16 * 0.18)),
         ("tx2", near(432 * 18), near(4.32 * 0.18)),
     ]
-    assert collector.view("job", id="job", target=0.95)["seconds_to_accuracy"] is None
+    assert to_target(job, Target.parse("0.95"))["seconds"] is None
     assert collector.view("jobs")["jobs"][0]["joules"] == job["joules"]
     for name in "ab":
         first = collector.view("board", name=name, seconds=1000)["trainings"][-1]
@@ -176,12 +178,13 @@ def test_every_round_past_its_deadline_counts_as_late_wherever_that_is_shown(col
 def test_boards_with_any_knobs_are_named_in_the_pages_the_metrics_and_the_export(
     start_collector, report, database, tmp_path
 ):
-    collector, began_at = start_collector("--database", database), time.time() - 5
+    collector, began_at = start_collector("--database", database), time.time() - 100
     five = {"cpu_big_hz": 2, "cpu_little_hz": 3, "gpu_hz": None, "power_watts": 250, "cpu_percent": 0}
     boards = {"five": five, "none": {}, "one": {"gpu_hz": 7}}
     report(collector, "server", rig.server_records("job", "job", began_at, [0.9], 3), None)
     for name, knobs in boards.items():
-        report(collector, name, [{**one, "knobs": knobs} for one in rig.board_records("job", began_at, 1)])
+        records = [*rig.board_records("job", began_at, 1), rig.sample(time.time())]
+        report(collector, name, [{**one, "knobs": knobs} for one in records])
         assert collector.view("board", name=name)["series"][0]["knobs"] == knobs
     assert {board["board"]: board["knobs"] for board in collector.view("fleet")["boards"]} == boards
     metrics = re.findall(

@@ -6,6 +6,8 @@ import pytest
 
 from benchmarks.collector import stages
 from benchmarks.collector.stages import Reporter
+from bofl.testbed.collector import settling
+from bofl.testbed.collector.intake import Intake
 from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, column, timeline
 from testbed.made_up import WATTS, during, handler, samples, training
 
@@ -216,6 +218,19 @@ def test_the_rounds_add_up_to_the_job_with_no_training_a_long_gap_and_a_board_th
         True,
     )
     assert ("away" in job["energy_note"], "gone" in job["energy_note"]) == (True, True)
+
+
+def test_a_large_jobs_round_is_settled_a_few_boards_at_a_time_and_a_new_collector_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(settling, "BOARDS_AT_ONCE", 2)
+    reporter = Reporter(f"{tmp_path}/db")
+    for name in "abcde":
+        reporter.push(name, [training(1, 2), *samples(0, 11)])
+    reporter.push("server", list(stages.server_records([10.0])))
+    intake, joules = Intake(reporter.engine), [reporter.job()["joules"]]
+    while intake.behind:
+        intake.store([])
+        joules.append(reporter.job()["joules"])
+    assert joules == [200, 400, 500]
 
 
 def test_a_board_whose_meter_failed_for_the_whole_job_is_named(tmp_path):

@@ -22,6 +22,9 @@ _HOLD_ANY_TEXT = ("UTF8", "SQL_ASCII")  # of PostgreSQL's encodings; the second 
 _UNSTAGED = text(
     "SELECT m.job, m.board FROM members m LEFT JOIN jobs j ON j.job = m.job WHERE m.staged IS NULL ORDER BY j.seen_at"
 )
+_UNSETTLED = text("""
+    SELECT DISTINCT m.job FROM members m JOIN boards b ON b.board = m.board
+    JOIN rounds r ON r.job = m.job AND r.round > m.settled WHERE b.sampled_at >= r.ended_at""")
 
 
 class Push(NamedTuple):
@@ -43,6 +46,7 @@ class Intake:
             )
             # The jobs and boards whose rounds an earlier release settled without stages, the latest last.
             self._unstaged = list(connection.execute(_UNSTAGED))
+            self._unsettled = set(connection.scalars(_UNSETTLED))  # jobs with more boards than a transaction settles
         self._boards: dict[str, store.Row] = {}  # a cache of the table `boards`
         self._next: dict[tuple[str, str], int] = {}  # and one of `streams`
         self._caught_up: set[str] = set()  # streams that have reached their board's latest sample
@@ -50,7 +54,7 @@ class Intake:
     @property
     def behind(self) -> bool:
         """Whether `store` has work to do even with no pushes."""
-        return bool(self._unstaged)
+        return bool(self._unstaged or self._unsettled)
 
     def store(self, pushes: Sequence[Push]) -> None:
         """Store all of the pushes or, with an error, none. It also gives a few boards of earlier jobs their stages."""
@@ -66,7 +70,8 @@ class Intake:
                     self._take(transaction, *push)
                 for job, board in self._unstaged[-STAGED_AT_ONCE:]:
                     transaction.settlement.add_unstaged(job, board)
-                transaction.finish()
+                unsettled = transaction.finish(self._unsettled)
+            self._unsettled = unsettled
             del self._unstaged[-STAGED_AT_ONCE:]
         except BaseException:
             self._boards, self._next = {}, {}

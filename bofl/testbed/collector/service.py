@@ -3,8 +3,10 @@
 import contextlib
 import json
 import logging
+import math
 import resource
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -33,6 +35,8 @@ NAME_HELD_SECONDS = 3 * sender.PUSH_SECONDS  # a board's name is refused to any 
 MOST_REFUSED_KEYS_LOGGED = 100
 STALL_SECONDS = 8.0  # with nothing stored; just before that would make a board look silent
 PRUNE_SECONDS, PRUNE_REST_SECONDS = 3600.0, 0.02  # between two prunings, and for the pushes within one
+_KEPT = "Boards and servers keep what it has not confirmed."
+SWITCH_SECONDS = 0.0005  # between Python's threads. A page waits so long for a busy intake after each of its queries
 MOST_OPEN_FILES = 65_536
 SILENCE_SECONDS = 60  # after which a connection is closed, which a board that has lost power cannot do itself
 
@@ -49,6 +53,7 @@ def serve(
     """Collect until a signal to stop, and thin samples over `prune_days` old. `ready` is called once it answers."""
     stopping = threading.Event()
     on_stop(lambda *_: stopping.set())
+    sys.setswitchinterval(SWITCH_SECONDS)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each board holds a connection
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (MOST_OPEN_FILES if most < 0 else min(most, MOST_OPEN_FILES), most))
@@ -112,7 +117,8 @@ class Listener:
         self._authenticator: ThreadAuthenticator | None = None
         self._machines: dict[str, tuple[str, float]] = {}  # by name: the last to report under it, and when
         self._refused: set[bytes] = set()
-        self._well_at, self._failing = time.monotonic(), False  # when it last stored, or had nothing to store
+        self._stored_at = self._emptied_at = time.monotonic()  # when it last stored or had no need; and had no queue
+        self._failing = False
         if keys is not None:
             self._authenticator = ThreadAuthenticator(self._context, log=logging.Logger("unheard", logging.ERROR))
             self._authenticator.start()
@@ -134,11 +140,15 @@ class Listener:
 
     def problem(self) -> str | None:
         """Why the database is not up to date, for the pages, whose thread answers even while this one hangs."""
-        seconds = time.monotonic() - self._well_at
-        if not self._failing and seconds < STALL_SECONDS:
-            return None
-        why = "its database is failing" if self._failing else "it is still waiting for its database"
-        return f"The collector has stored nothing for {seconds:.0f} s: {why}. Boards and servers keep their records."
+        unstored, queued = (time.monotonic() - at for at in (self._stored_at, self._emptied_at))
+        if self._failing or unstored > STALL_SECONDS:
+            why = "its database is failing" if self._failing else "it is still waiting for its database"
+            return f"The collector has stored nothing for {unstored:.0f} s: {why}. {_KEPT}"
+        return (
+            f"The collector is behind: records have queued for {queued:.0f} s. {_KEPT}"
+            if queued > STALL_SECONDS
+            else None
+        )
 
     def serve(self, intake: Intake, stopping: threading.Event) -> None:
         failure: dict[str, Any] = {}
@@ -153,7 +163,7 @@ class Listener:
                     failure = {"error": "its database is failing"}
                 for peer, _ in pushes:
                     self._reply(peer, failure)
-            self._failing, self._well_at = bool(failure), self._well_at if failure else time.monotonic()
+            self._failing, self._stored_at = bool(failure), self._stored_at if failure else time.monotonic()
 
     def close(self) -> None:
         self._socket.close()
@@ -163,11 +173,13 @@ class Listener:
 
     def _gather(self) -> list[tuple[bytes, Push]]:
         pushes, size, until = [], 0, time.monotonic() + GATHER_SECONDS
-        while size < GATHER_BYTES:
-            seconds = until - time.monotonic()
-            if seconds <= 0 or not self._socket.poll(round(1000 * seconds)):
-                break
-            peer, *_, frame = self._socket.recv_multipart(copy=False)
+        while size < GATHER_BYTES and (now := time.monotonic()) < until:
+            try:
+                peer, *_, frame = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
+            except zmq.Again:
+                self._emptied_at = now
+                self._socket.poll(math.ceil(1000 * (until - now)))
+                continue
             size += len(frame)
             try:
                 pushes.append((peer.bytes, self._read(frame)))

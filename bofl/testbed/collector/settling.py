@@ -21,6 +21,7 @@ from bofl.testbed.metering import Sampled
 from bofl.testbed.store import Row
 from bofl.testbed.timeline import JOULES, SECONDS, STAGES, Span, board_timeline, column
 
+BOARDS_AT_ONCE = 500  # of a job whose round has ended; each takes 2 ms, for which pushes wait
 Stretch = tuple[float, float]  # of time: its beginning and its end
 _BY_STAGE = [*JOULES, *SECONDS]
 _KNOWN_WITHOUT_SPANS = ("training", "evaluation", "other")
@@ -55,10 +56,16 @@ class Settlement:
         self._connection, self._boards = connection, boards
         self._due: dict[tuple[str, str], dict[int, Row]] = defaultdict(dict)  # by job and board, then by round
 
-    def add_unsettled(self, key: str, names: Collection[str]) -> None:
-        """Add what can be settled of the boards or the jobs with these names; `key` is "board" or "job"."""
-        rows = self._select(_UNSETTLED.format(key), names)
-        self._add(row for row in rows if (self._boards[row["board"]]["sampled_at"] or 0.0) >= row["ended_at"])
+    def add_unsettled(self, boards: Collection[str], jobs: Collection[str]) -> set[str]:
+        """Add what can be settled of these boards, and of some of these jobs' others. Returns the jobs with more."""
+        self._add(self._unsettled("board", boards))
+        left, most = set(), len(self._due) + BOARDS_AT_ONCE
+        for row in self._unsettled("job", jobs):
+            if len(self._due) < most or (row["job"], row["board"]) in self._due:
+                self._add([row])
+            else:
+                left.add(row["job"])
+        return left
 
     def add_changed(self, changed_since: Mapping[str, float]) -> None:
         """Add the settled rounds of each board that end after the time from which it has new spans."""
@@ -102,6 +109,10 @@ class Settlement:
             if rows:
                 self._connection.execute(statement, rows)
         return energies
+
+    def _unsettled(self, key: str, names: Collection[str]) -> Iterator[Row]:
+        rows = self._select(_UNSETTLED.format(key), names)
+        return (row for row in rows if (self._boards[row["board"]]["sampled_at"] or 0.0) >= row["ended_at"])
 
     def _select(self, query: str, names: Collection[str], **values: object) -> list[Row]:
         return store.rows(self._connection, query, names=list(names), **values) if names else []

@@ -2,14 +2,15 @@
 
 import functools
 import json
+import operator
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Table, bindparam, text
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, Table, text
 
 from bofl.figures import sum_if_all_known
 from bofl.telemetry.sender import LONGEST_SAMPLE_SECONDS
@@ -17,6 +18,7 @@ from bofl.testbed import metering, store
 from bofl.testbed.collector import records
 from bofl.testbed.collector.jobs import JobHistory
 from bofl.testbed.collector.settling import Settlement
+from bofl.testbed.collector.writing import write
 from bofl.testbed.store import Row
 from bofl.testbed.sums import SUMS
 from bofl.testbed.timeline import Span, timeline
@@ -26,14 +28,12 @@ _ascii_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).enco
 _LATEST = ("watts", "covers", "celsius", "knobs", "cpu_percent", "gpu_percent")  # of a sample, in its board's row
 _OF_MEMBER = ("device", "emulated", "power_mode", "software")  # of a board, which a job keeps as they were then
 # Each handler that lacks its energy, once for each evaluation of its round that overlaps it and ended first.
-_HANDLERS = text("""
+_HANDLERS = """
     SELECT s.board, s.job, s.round, s.node, s.began_at, s.ended_at, o.began_at AS since, o.ended_at AS until
     FROM stages s LEFT JOIN stages o ON s.stage = 'evaluate' AND o.stage || '' = s.stage AND o.board = s.board
         AND o.job || '' = s.job AND o.round = s.round AND o.ended_at > s.began_at AND o.ended_at <= s.ended_at
         AND (o.ended_at < s.ended_at OR o.node < s.node)
-    WHERE s.board IN :names AND s.ended_at >= :since AND s.joules IS NULL""").bindparams(
-    bindparam("names", expanding=True)
-)
+    WHERE s.board IN :names AND s.ended_at >= :since AND s.joules IS NULL"""
 _SET_HANDLER = text("""
     UPDATE stages SET joules = :joules, covers = :covers, shared_joules = :shared_joules
     WHERE board = :board AND ended_at = :ended_at AND began_at = :began_at AND node = :node""")
@@ -45,7 +45,7 @@ class Transaction:
     def __init__(self, connection: Connection, boards: dict[str, Row]) -> None:
         self.connection, self._boards = connection, boards
         self._inserts: dict[Table, list[Row]] = defaultdict(list)
-        self._upserts: dict[tuple[Table, tuple[object, ...]], Row] = defaultdict(dict)  # by key
+        self._upserts: dict[tuple[Table, object], Row] = defaultdict(dict)  # by key
         self._heard: set[str] = set()
         self._jobs: dict[str, JobHistory] = {}
         self._new_rounds: dict[str, list[int]] = defaultdict(list)  # by job
@@ -72,7 +72,7 @@ class Transaction:
 
     def upsert(self, table: Table, row: Row) -> None:
         """Add the row, or replace those columns of the one with its key."""
-        self._upserts[table, tuple(row[column.name] for column in table.primary_key)].update(row)
+        self._upserts[table, _key(table)(row)].update(row)
         self._changed(table, row)
 
     def add_from_board(self, board: Row, record: records.BoardRecord) -> None:
@@ -106,7 +106,8 @@ class Transaction:
             part = "server" if isinstance(record, records.Job) else "launch"
             self.upsert(store.provenance, {"job": job, "part": part, "facts": _ascii_json(record.provenance)})
 
-    def finish(self) -> None:
+    def finish(self, unsettled: set[str]) -> set[str]:
+        """Write all, and go on with jobs that were left `unsettled`. Returns those that are left so now."""
         for name in self._heard:
             self.upsert(store.boards, self._boards[name])
         for history in self._jobs.values():
@@ -120,13 +121,14 @@ class Transaction:
                 self._new_rounds[job] = changed
         self._price_handlers()
         self.settlement.add_changed(self._changed_since)
-        self.settlement.add_unsettled("board", self._heard)
-        self.settlement.add_unsettled("job", [job for job, rounds in self._new_rounds.items() if rounds])
+        jobs = unsettled | {job for job, rounds in self._new_rounds.items() if rounds}
+        unsettled = self.settlement.add_unsettled(self._heard, jobs)
         for row in self.settlement.settle():
             self.upsert(store.energies, row)
         self._write()
         for name, keys in self._stale_sums.items():
             self.connection.execute(_summing(name), [dict(zip(SUMS[name].key, key, strict=True)) for key in keys])
+        return unsettled
 
     def _changed(self, table: Table, row: Row) -> None:
         for name in _sums_of(table.name):
@@ -163,9 +165,9 @@ class Transaction:
         """
         if not (since := self._unpriced_since):
             return
-        found = self.connection.execute(_HANDLERS, {"names": list(since), "since": min(since.values())}).all()
+        found = store.rows(self.connection, _HANDLERS, names=list(since), since=min(since.values()))
         overlaps, priced = defaultdict[tuple[Any, ...], list[Span]](list), []
-        for *handler, began_at, ended_at in found:
+        for *handler, began_at, ended_at in map(dict.values, found):
             overlaps[tuple(handler)] += [] if began_at is None else [Span(began_at, ended_at, "evaluation")]
         for handler_, others in overlaps.items():
             row = dict(zip(("board", "job", "round", "node", "began_at", "ended_at"), handler_, strict=True))
@@ -190,10 +192,11 @@ class Transaction:
         joules = row["seconds"] * (sample.watts or 0.0) if row["joules"] is None else row["joules"]
         row["total_joules"] = board["total_joules"] = board["total_joules"] + joules
         row["total_seconds"] = board["total_seconds"] = board["total_seconds"] + row["seconds"]
-        row["number"], row["rails"] = board["number"], _ascii_json(sample.rails)
+        rails = msgspec.json.encode(sample.rails).decode()
+        row["number"], row["rails"] = board["number"], rails if rails.isascii() else _ascii_json(sample.rails)
         row["knobs"] = msgspec.json.encode(sample.knobs).decode()
         board.update({name: row[name] for name in _LATEST})
-        self.insert(store.samples, row)
+        self._inserts[store.samples].append(row)
 
     def _add_work(self, board: Row, record: records.Span | records.Stage | records.Training) -> None:
         name, began_at, member = board["board"], record.at - record.seconds, dict[str, object]()
@@ -241,7 +244,7 @@ class Transaction:
         self._inserts.clear()
         self._upserts.clear()
         for (table, replaced), rows in statements.items():
-            self.connection.execute(_statement(self.connection.dialect.name, table, replaced), rows)
+            write(self.connection, table, rows, replace=replaced is not None)
 
 
 @functools.cache
@@ -259,16 +262,17 @@ def _summing(name: str) -> Any:
 
 
 @functools.cache
-def _statement(dialect: str, table: Table, replaced: tuple[str, ...] | None) -> Any:
-    insert: Any = (sqlite if dialect == "sqlite" else postgresql).insert(table)
-    if replaced is None:
-        return insert.on_conflict_do_nothing()
-    return insert.on_conflict_do_update(
-        index_elements=list(table.primary_key), set_={name: insert.excluded[name] for name in replaced}
-    )
+def _columns(table: Table) -> frozenset[str]:
+    return frozenset(table.c.keys())
+
+
+@functools.cache
+def _key(table: Table) -> Callable[[Row], object]:
+    return operator.itemgetter(*table.primary_key.columns.keys())
 
 
 def _row(table: Table, record: Any, **more: object) -> Row:
     """Those of the record's fields, its span and `more` that the table has a column for."""
     span = {"began_at": record.at - (getattr(record, "seconds", None) or 0.0), "ended_at": record.at}
-    return {name: value for name, value in {**asdict(record), **span, **more}.items() if name in table.c}
+    columns = _columns(table)
+    return {name: value for name, value in {**asdict(record), **span, **more}.items() if name in columns}

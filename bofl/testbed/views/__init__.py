@@ -4,7 +4,7 @@ No query's cost grows with the number of samples. A list that can be long also c
 `offset`, and their `total`. `stalled` says that the collector is storing nothing, so that silence is nobody's fault.
 """
 
-from bofl.testbed.views.boards import board, board_messages, board_trainings, fleet, fleet_page, fleet_power
+from bofl.testbed.views.boards import board, board_messages, board_trainings, fleet, fleet_page
 from bofl.testbed.views.metrics import metric_rows
 from bofl.testbed.views.nodes import job_round
 from bofl.testbed.views.one_job import job, job_boards
@@ -16,7 +16,6 @@ __all__ = [
     "board_trainings",
     "fleet",
     "fleet_page",
-    "fleet_power",
     "job",
     "job_boards",
     "job_round",

@@ -61,14 +61,14 @@ def fleet_page(
         **found,
         "rows": [_summary(row, now) for row in found["rows"]],
         "counts": dict(Counter(row["state"] for row in every)),
-        "power": fleet_power(every),
+        "power": _power(every),
         "emulated": sum(bool(row["emulated"]) for row in every),
         "lost_records": sum(row["lost_records"] for row in every),
     }
 
 
-def fleet_power(boards: list[Row], now: float | None = None) -> Row:
-    """The power of those rows of `fleet` that are reporting, and what that covers."""
+def _power(boards: list[Row]) -> Row:
+    """The power of those boards that are reporting, and what that covers."""
     live = [row for row in boards if row["state"] == "reporting"]
     powered, others = [row for row in live if row["watts"]], [row["board"] for row in live if not row["watts"]]
     coverage = Coverage.of((row["covers"] for row in powered), others)

@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
-from bofl.figures import reached_at
 from bofl.figures.coverage import Coverage
 from bofl.testbed import store
 from bofl.testbed.store import Row
@@ -42,13 +41,8 @@ _PARTS = """
 _EVENTS = f"SELECT at, what, board, text FROM events WHERE job = :job ORDER BY at DESC LIMIT {MOST_EVENTS}"
 
 
-def job(
-    connection: Connection, job_id: str, target: float | None = None, boards: bool = True, stalled: bool = False
-) -> Row:
-    """A job's figures in all and by round, device type and, with `boards`, by board.
-
-    With a `target` accuracy, it has the time and energy to that too.
-    """
+def job(connection: Connection, job_id: str, boards: bool = True, stalled: bool = False) -> Row:
+    """A job's figures in all and by round, device type and, with `boards`, by board."""
     summary = summaries.summary(connection, job_id, stalled)
     traffic, initial = rounds.traffic(connection, job_id), metrics.initial(connection, job_id)
     by_round = rounds.by_round(connection, summary, traffic)
@@ -56,15 +50,10 @@ def job(
     groups = sorted(store.rows(connection, _DEVICES, job=job_id), key=lambda group: group["device"])
     if not summary["has_totals"]:  # an earlier server sent none, so the boards' own records are all that there is
         summary.update({name: one for name, one in figures.training(groups).items() if name in summary})
-    reached = None if target is None else reached_at([one["accuracy"] for one in by_round], target)
     members = f"SELECT {_MEMBER} FROM {_MEMBERS} WHERE m.job = :job ORDER BY {_ORDER}"
     parts = _provenance(connection, job_id, boards)
     return {
         **summary,
-        "target": target,
-        "round_at_target": None if reached is None else by_round[reached]["round"],
-        "seconds_to_accuracy": None if reached is None else by_round[reached]["total_seconds"],
-        "joules_to_accuracy": None if reached is None else by_round[reached]["total_joules_above_idle"],
         "provenance": _joined(parts),
         "events": _events(connection, job_id, launched="launch" in parts),
         "last_step": connection.scalar(_LAST_STEP, {"job": job_id}),

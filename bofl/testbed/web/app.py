@@ -41,7 +41,7 @@ VIEWS: dict[str, Callable[[Question], Any]] = {
     "fleet": lambda asked: _fleet(asked),
     "board": board_view,
     "jobs": lambda asked: {"jobs": views.jobs(asked.connection)},
-    "job": lambda asked: views.job(asked.connection, asked.text("id"), asked.number("target")),
+    "job": lambda asked: views.job(asked.connection, asked.text("id")),
     "round": lambda asked: views.job_round(
         asked.connection, asked.text("id"), asked.count("round"), asked.count("offset"), asked.count("limit") or 50
     ),
