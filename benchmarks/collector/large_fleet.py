@@ -78,7 +78,8 @@ def _under_load(
         )
         time.sleep(began_at - time.time())
         used = _processor_seconds(collector)
-        while concurrent.futures.wait([*crowds, server], PAGE_REST_SECONDS).not_done:
+        senders: list[concurrent.futures.Future[Any]] = [*crowds, server]
+        while concurrent.futures.wait(senders, PAGE_REST_SECONDS).not_done:
             for name, taken in page_seconds(collector, EARLIER, _name(0)).items():
                 answers[name].append(taken)
         whole_seconds, outcomes, _ = time.time() - began_at, [crowd.result() for crowd in crowds], server.result()

@@ -30,13 +30,12 @@ def run(options: argparse.Namespace) -> None:
         engine = store.open_database(database, create=False)
         done = thinning.thin(engine, time.time(), options.older_than, options.every, options.dry_run)
         engine.dispose()
+    left = done.samples - done.removed
     if options.json:
         print(json.dumps({**done._asdict(), "dry_run": options.dry_run}))
     elif not done.removed:
         print(f"No sample over {options.older_than:g} days old is left to thin.")
     elif options.dry_run:
-        print(f"{done.samples:,} old samples would be merged into {done.samples - done.removed:,}.")
+        print(f"{done.samples:,} old samples would be merged into {left:,}.")
     else:
-        print(
-            f"{done.samples:,} old samples were merged into {done.samples - done.removed:,}. Their room is free for new ones."
-        )
+        print(f"{done.samples:,} old samples were merged into {left:,}. Their room is free for new ones.")

@@ -45,7 +45,7 @@ def _items(value: Any) -> Iterator[tuple[Any, Any]] | None:
     """What a list, an array or a mapping holds. None for anything else."""
     if isinstance(value, Mapping):
         return iter(value.items())
-    return enumerate(value) if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) else None
+    return enumerate(value) if isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0 else None
 
 
 def _short(text: object) -> str:

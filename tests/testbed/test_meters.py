@@ -96,3 +96,4 @@ def test_the_exports_and_the_metrics_say_what_each_figure_covers(tmp_path):
     assert boards == {**MIXED, "vm": "none"}
     assert re.findall(r'bofl_job_boards{covers="(.*?)",job_id="job"} 1', metrics) == ["board", "package+card", "none"]
     assert 'bofl_board_energy_joules_total{board="vm"' not in metrics
+    assert 'bofl_job_state_info{emulated="false",job_id="job",state="ended"} 1' in metrics

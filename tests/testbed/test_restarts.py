@@ -1,6 +1,7 @@
 """A job whose server was started again keeps its id, and has each joule once."""
 
 import itertools
+import random
 
 import pytest
 
@@ -86,3 +87,18 @@ def test_a_standby_counts_from_when_it_came_up_and_one_that_waited_from_the_star
     job = reporter.job()
     assert figures(job, "joules", "joules_above_idle") == [[200, 120], [240, 144], [300, 180]]
     assert (job["joules"], job["lower_bound"], job["energy_note"]) == (740, False, None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_muddle_of_well_formed_records_stops_the_collector_or_unbalances_a_job(seed, tmp_path):
+    draw, reporter = random.Random(seed), Reporter(f"{tmp_path}/db")
+    board = [*samples(draw.randrange(30), 60), *samples(draw.randrange(60, 110), 200)]
+    for _ in range(12):
+        at, number = draw.uniform(0, 180), draw.choice([0, 1, 2, 3, 4, 10**12, 2**62])
+        news = [start(at), record("event", at - 1, what="resumed", text=""), record("alive", at)]
+        reporter.push("server", [*draw.sample(news, 2), *served(number, at, at + draw.choice([1, 1.5, 20]))])
+        reporter.push("a", [*trained(number, at, at + draw.choice([0, 9])), *board[:30]])
+        del board[:30]
+    job = reporter.job()
+    assert sum(row["known_joules"] or 0 for row in job["by_round"]) == pytest.approx(job["joules"] or 0, abs=1e-6)
+    assert sum(job[name] or 0 for name in JOULES) == pytest.approx(job["joules"] or 0, abs=1e-4)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from bofl.figures import MOST_WATTS
 from bofl.figures.coverage import COVERS
-from bofl.protocol import JOB_ID
+from bofl.protocol import JOB_ID, LARGEST_COUNT
 from bofl.telemetry import LARGEST_PROVENANCE_BYTES, LONGEST_METRIC_TEXT, MOST_METRICS
 from bofl.testbed import version_1
 
@@ -23,6 +23,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e12)]
 Seconds = Annotated[float, Meta(ge=0, le=1e8)]
 Watts = Annotated[float, Meta(gt=0, le=MOST_WATTS)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
+RoundNumber = Annotated[int, Meta(ge=0, le=LARGEST_COUNT)]
 Bytes = Annotated[int, Meta(ge=0, le=10**12)]  # of one message, so that their sums fit too
 Covers = Annotated[str, Meta(pattern=rf"^{COVERS}\Z")]
 Handler = Literal["train", "evaluate"]
@@ -106,7 +107,7 @@ class Training(_Record):
     stage: Handler = "train"
     task: Name | None = None
     job: JobId | None = None
-    round: Count | None = None
+    round: RoundNumber | None = None
     phase: Name | None = None
     reason: Words | None = None
     deadline: Figure | None = None
@@ -126,7 +127,7 @@ class Span(_Record):
     seconds: Seconds
     stage: Literal["start-up", "loading", "training", "validation", "wrap-up", "evaluation", "transfer", "search"]
     job: JobId | None = None
-    round: Count | None = None
+    round: RoundNumber | None = None
 
 
 class Stage(_Record):
@@ -134,7 +135,7 @@ class Stage(_Record):
 
     seconds: Seconds
     job: JobId
-    round: Count
+    round: RoundNumber
     node: Name
     stage: Handler
     returned: bool = True  # False if it raised, or its process died
@@ -229,7 +230,7 @@ class Step(_Record):
 
     seconds: Seconds
     job: JobId
-    round: Count
+    round: RoundNumber
     name: Name
     accuracy: Figure | None = None
     metrics: Metrics = {}  # that it returned
@@ -239,7 +240,7 @@ class Reply(_Record):
     """The metrics in a node's reply."""
 
     job: JobId
-    round: Count
+    round: RoundNumber
     stage: Handler
     node: Name
     metrics: Metrics
@@ -250,7 +251,7 @@ class Round(_Record):
 
     seconds: Seconds
     job: JobId
-    round: Count
+    round: RoundNumber
     chosen: Annotated[int, Meta(ge=0, le=10**9)]
     lost: Annotated[int, Meta(ge=0, le=10**9)]
     past_deadline: Annotated[int, Meta(ge=0, le=10**9)] | None = None  # replies, used or not
@@ -262,7 +263,7 @@ class Message(_Record):
     """A message to a node, and what came of it. A late reply has it sent again."""
 
     job: JobId
-    round: Count
+    round: RoundNumber
     stage: Handler
     node: Name
     outcome: Name

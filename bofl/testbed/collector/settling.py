@@ -153,8 +153,8 @@ class Settlement:
         if (round_["joined_at"] or 0.0) <= round_["began_at"]:
             return 0.0
         began_at, ended_at = self._connection.execute(_FIRST_ROUND, {"job": round_["job"]}).one()
-        (first,) = metering.samples_after(self._connection, board["number"], [began_at])  # they have passed the round
-        return first["at"] - first["seconds"] if ended_at < first["at"] < round_["joined_at"] else 0.0
+        firsts = metering.samples_after(self._connection, board["number"], [began_at])
+        return next((one["at"] - one["seconds"] for one in firsts if ended_at < one["at"] < round_["joined_at"]), 0.0)
 
     def _bridge_watts(self, board: Row, began_at: float, whole: Sampled, gap_seconds: float) -> float | None:
         """A round's mean power with its gap bridged, or None if more would be estimated than was measured.

@@ -131,11 +131,18 @@ def board_messages(
 
 
 def _work(
-    connection: Connection, columns: str, table: str, name: str, since: float | None, until: float | None, *part: int
+    connection: Connection,
+    columns: str,
+    table: str,
+    name: str,
+    since: float | None,
+    until: float | None,
+    offset: int,
+    limit: int,
 ) -> Row:
     source = f"{table} WHERE board = :name AND ended_at >= :since AND began_at <= :until"
     span = {"name": name, "since": since or 0.0, "until": until or 1e12}
-    return paging.page(connection, columns, source, "ended_at DESC", *part, **span)
+    return paging.page(connection, columns, source, "ended_at DESC", offset, limit, **span)
 
 
 def _find(connection: Connection, name: str, now: float, stalled: bool) -> Row:

@@ -51,7 +51,9 @@ def job_round(connection: Connection, job_id: str, number: int, offset: int = 0,
     for node in found["rows"]:
         board = boards.get(node["board"])
         node.update(_sent(messages.get(node["node"]), row, troubled=node.pop("place") == 0))
-        node.update(_on_board(connection, job_id, board, row), client=_first(node["client"], board and board["client"]))
+        node.update(_on_board(connection, job_id, board, row))
+        if board and node["client"] is None:
+            node["client"] = board["client"]
         own = (one for one in replies if one["node"] == node["node"])
         node["metrics"] = {
             f"{one['stage']}/{name}": value for one in own for name, value in json.loads(one["metrics"]).items()
@@ -90,7 +92,3 @@ def _on_board(connection: Connection, job_id: str, board: Row | None, round_: Ro
         "emulated": bool(board["emulated"]),
         "timeline": [one._asdict() for one in spans],
     }
-
-
-def _first(*values: int | None) -> int | None:
-    return next((one for one in values if one is not None), None)

@@ -1,6 +1,5 @@
 """A job's rounds, each with its time, energy, traffic and metrics, and the totals up to its end."""
 
-import itertools
 import json
 import math
 from collections import defaultdict
@@ -103,7 +102,7 @@ def _add_energy(connection: Connection, job: Row, rounds: list[Row]) -> None:
     }
     for row in rounds:
         energy, gaps = sums.get(row["round"], {}), gaps_of.get(row["round"], {})
-        behind = list(itertools.takewhile(lambda group, number=row["round"]: group["settled"] < number, metered))
+        behind = [group for group in metered if group["settled"] < row["round"]]
         gaps.update(unreported=sum(one["boards"] for one in behind), unreported_board=behind and behind[0]["board"])
         whole, known = not (gaps.get("unknown") or behind), energy.get("joules")
         idle_watts = sum(one["idle_watts"] or 0.0 for one in metered[len(behind) :]) - (gaps.get("idle_watts") or 0.0)

@@ -35,6 +35,7 @@ OF_BOARDS = {
 }
 # What the figures cover stands in metrics of its own, so that a change of meter starts no new series of the others.
 OF_METERS = {"one": ("meter_info", f"1, with what the board's meter covers: {NO_METER} if it has none.")}
+OF_STATES = {"one": ("state_info", "1, with its state, and whether its figures are emulated.")}
 OF_JOBS_METERS = {
     "boards": ("boards", f"The job's boards by what their meters cover. Its energy leaves out {NO_METER}.")
 }
@@ -81,11 +82,14 @@ class _Snapshot:
         ]
         # Prometheus keeps the label "job" for itself.
         board_labels, job_labels = {"board": "board", "device": "device"}, {"job_id": "job"}
+        state_labels = {"state": "state", "emulated": "emulated"}
         for subject, columns, rows, labels in (
             ("board", LIVE, fresh, board_labels),
             ("board", knobs, levels, board_labels),
             ("board", OF_BOARDS, self._boards, board_labels),
             ("board", OF_METERS, meters, {**board_labels, "covers": "covers"}),
+            ("board", OF_STATES, list(map(_state, self._boards)), {**board_labels, **state_labels}),
+            ("job", OF_STATES, list(map(_state, self._jobs)), {**job_labels, **state_labels}),
             ("job", OF_JOBS, self._jobs, job_labels),
             ("job", OF_JOBS_METERS, jobs_meters, {**job_labels, "covers": "covers"}),
             ("job", OF_STAGES, stages, {**job_labels, "stage": "stage"}),
@@ -98,6 +102,10 @@ class _Snapshot:
                     if row.get(column) is not None:
                         family.add_metric([row[key] for key in labels.values()], row[column])
                 yield family
+
+
+def _state(row: Row) -> Row:
+    return {**row, "emulated": str(row["emulated"]).lower(), "one": 1}
 
 
 def _savings(job: Row, baseline: str) -> Row:
