@@ -10,7 +10,7 @@ import numpy as np
 
 from bofl.flower.compression import Ask, MalformedUpdate
 from bofl.flower.compression.codecs import Array
-from bofl.flower.compression.updates import Packed, is_packed, pack_update, unpack_update
+from bofl.flower.compression.updates import Packed, is_packed, label, pack_update, unpack_update
 
 LONGEST_HEADER = 1024  # bytes; NumPy writes 128 for any layer of a network
 Files = Mapping[Any, bytes]
@@ -30,7 +30,7 @@ def unpack_files(sent: Files, reply: Files, claimed: bool) -> dict[Any, Array]:
             raise MalformedUpdate("it is said to be compressed, and none of its arrays is")
         return {}
     if unreadable := _unreadable(base := _arrays(sent), reply, trained):
-        raise MalformedUpdate(f"array {unreadable[0]} cannot be read")
+        raise MalformedUpdate(f"array {label(unreadable[0])} cannot be read")
     return unpack_update(base, trained)
 
 

@@ -74,8 +74,13 @@ def unpack_update(sent: Model, reply: Model) -> dict[Any, Array]:
             elif name in sent and array.shape != sent[name].shape:
                 raise MalformedUpdate(f"its shape is {array.shape}, not {sent[name].shape}")
         except MalformedUpdate as error:
-            raise MalformedUpdate(f"array {str(name)[:100]}: {error}") from None
+            raise MalformedUpdate(f"array {label(name)}: {error}") from None
     return arrays
+
+
+def label(name: Any) -> str:
+    """An array's name for a message. Of a record's name and a key, the key says enough."""
+    return str(name[-1] if isinstance(name, tuple) else name)[:100]
 
 
 def is_packed(array: Array) -> bool:
