@@ -13,7 +13,6 @@ from bofl.flower.records import has_content, records_of, reply_metrics, result_m
 from bofl.flower.wrapping import argument
 
 AnyClient = TypeVar("AnyClient")
-RESIDUAL_KEY = "bofl.residual"  # in `context.state`
 _OLD_STYLE_CONFIG = "fitins.config"
 # The one record of a NumPyClient's reply that reaches its strategy whole.
 _OLD_STYLE_METRICS = ("fitres.metrics", "evaluateres.metrics")
@@ -30,9 +29,8 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
     if name == messages.KEY:  # the strategy sent no config, so the instruction came in one of its own
         del configs[name]
     arrays = [array for record in records_of(message.content, "array").values() for array in record.values()]
-    state = records_of(context.state, "config")
-    memory, kept = (dict(state.get(key, {})) for key in (messages.KEY, RESIDUAL_KEY))
-    compressor = functools.partial(Compressor, received=message, kept=kept, own_mod=pace_mod)
+    memory = dict(records_of(context.state, "config").get(messages.KEY, {}))
+    compressor = functools.partial(Compressor, received=message, own_memory={}, own_mod=pace_mod)
     try:
         reply, report = handle(
             text, memory, arrays, lambda: call_next(message, context), reply_metrics, context.node_config, compressor
@@ -41,10 +39,7 @@ def pace_mod(message: Any, context: Any, call_next: Callable[[Any, Any], Any]) -
         # Flower's own mods raise on an error reply, but the older servers on any other that is not a FitRes.
         reply, report = _reply_to(message, error=name == _OLD_STYLE_CONFIG), messages.SKIPPED
     finally:
-        state = records_of(context.state, "config")  # the handler may have put another in its place
-        state[messages.KEY] = type(config)(memory)
-        if kept or RESIDUAL_KEY in state:
-            state[RESIDUAL_KEY] = type(config)(kept)
+        records_of(context.state, "config")[messages.KEY] = type(config)(memory)
     if report is not None and has_content(reply):
         records = records_of(reply.content, "config")
         if old_style := next((one for one in _OLD_STYLE_METRICS if one in records), None):
@@ -81,7 +76,7 @@ def _call_client(
         return method(*args, **kwargs)
     text, arrays = config.pop(messages.KEY), first if on_arrays else []
     metrics_of = _tuple_metrics if on_arrays else result_metrics
-    compressor = functools.partial(Compressor, received=first, kept=kept, own_mod=pace_mod)
+    compressor = functools.partial(Compressor, received=first, own_memory=kept, own_mod=pace_mod)
     try:
         result, report = handle(text, memory, arrays, lambda: method(*args, **kwargs), metrics_of, None, compressor)
     except StaleError:

@@ -42,7 +42,7 @@ class Fleet:
         self._planners = {TRAIN: Planner(TRAIN, self.deadline_rule)}  # these two by the type of message
         self._relays: dict[str, CostRelay] = defaultdict(CostRelay)
         self._identities = Identities()
-        self.codecs = CodecChoice(compress, self._planners[TRAIN].statistics)
+        self.codecs = CodecChoice(compress, self._planners[TRAIN].statistics, stragglers)
         self.selector = Selector(select, self._planners[TRAIN].statistics)
         self._slack: float | None = None  # that was chosen with the coming round's nodes
         self.rounds: list[ServerRound] = []

@@ -57,11 +57,11 @@ class Server(flwr.server.Server):
 def serve(address):
     metrics, folder = [], sys.argv[3] + ".checkpoint"
     fedavg = flwr.server.strategy.FedAvg(
-        initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(3)]),
+        initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(5000)]),
         fit_metrics_aggregation_fn=lambda pairs: metrics.append([one for _, one in pairs]) or {},
     )
     again = bofl.flower.Paced(copy.copy(fedavg), deadline=DEADLINES.get, checkpoint=folder)
-    strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get, checkpoint=folder)
+    strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get, checkpoint=folder, compress="int8")
     config = flwr.server.ServerConfig(num_rounds=len(DEADLINES))
     server = Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
     history = flwr.server.start_server(server_address=address, config=config, server=server)

@@ -35,7 +35,8 @@ def test_start_server_with_a_paced_client_and_a_plain_one_that_is_once_late(emul
     assert "BoFL paces 1 of 2 nodes" in processes.log_path("server").read_text()
     assert outcome["metrics"] == [[{"loss": 1.0}] * count for count in (2, 2, 1, 2)]
     assert sorted(outcome["roles"]) == ["paced"] * 4 + ["plain"] * 4
-    assert outcome["losses"][-1] == [4, 4.0]
+    assert outcome["losses"][-1] == [4, pytest.approx(4.0, abs=1e-3)]
+    assert ({row["codec"] for row in paced}, {row["codec"] for row in plain}) == ({"int8"}, {None})
     assert emulated_agent.status()["tasks"][0]["settings_measured"] > 1
 
 

@@ -84,6 +84,16 @@ def test_a_slow_body_holds_neither_the_deadline_nor_another_nodes_reply():
     assert grid.bodies_waited_out == 0
 
 
+def test_a_node_that_leaves_in_the_middle_of_its_upload_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("bofl.flower.transports.grid.ROLL_CALL_SECONDS", 0.0)
+    grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0))
+    grid.bodies[2], grid.get_node_ids = threading.Event(), lambda: [3] if grid.configs else [2, 3]
+    arrays = paced.start(grid, ArrayRecord([np.zeros(2)]), 1).arrays
+    assert [(row.outcome, row.reason) for row in paced.report if row.node == 2] == [("failed", "the node left")]
+    assert (list(arrays["0"].numpy()), grid.bodies_waited_out) == ([3, 3], 0)
+    grid.bodies[2].set()
+
+
 def test_a_late_reply_is_timed_while_the_server_evaluates():
     grid, paced = Grid(), Paced(strategy.FedAvg(fraction_evaluate=0), 0.1)
     grid.delays[2] = 1.5

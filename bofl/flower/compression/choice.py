@@ -11,6 +11,7 @@ from __future__ import annotations
 import dataclasses
 import heapq
 import logging
+import math
 import statistics
 import uuid
 from collections import defaultdict
@@ -29,8 +30,8 @@ Codec = Optional[str]  # None sends the model whole
 Needs = Dict[Codec, float]  # a node's seconds from the send to its reply, with each codec
 LADDER = (None, INT8, TOPK)  # from the largest upload to the smallest
 # The share of rounds more that a job takes to an accuracy, if every update has that codec. On non-IID Fashion-MNIST
-# top-k took about a twentieth more. int8's cost was too small to measure: its figure only breaks ties.
-MORE_ROUNDS = {None: 0.0, INT8: 0.002, TOPK: 0.05}
+# top-k took about a twentieth more. int8's cost was too small to measure.
+MORE_ROUNDS = {None: 0.0, INT8: 0.0, TOPK: 0.05}
 UNTRIED_SLOWNESS = {INT8: 1.0, TOPK: 3.0}  # over the other codec; top-k also sorts, and encodes its residual
 # What a second of a node's own upload costs, in seconds of idle power, if no one waits for it: its radio's power, and
 # the slack that its training loses. It is a guess, which decides only between codecs that cost nearly the same.
@@ -60,12 +61,12 @@ class _Sender:
 
 
 class CodecChoice:
-    """The codecs of a fleet's training. `known` are the planner's statistics for it."""
+    """The codecs of a fleet's training. `known` are the planner's statistics for it, and `stragglers` its option."""
 
-    def __init__(self, compress: str | None, known: Mapping[Node, NodeStatistics]) -> None:
+    def __init__(self, compress: str | None, known: Mapping[Node, NodeStatistics], stragglers: float | None) -> None:
         if compress not in (None, INT8, TOPK, AUTO):
             raise ValueError(f'compress={compress!r} is none of "{INT8}", "{TOPK}" and "{AUTO}"')
-        self.compress, self._known = compress, known
+        self.compress, self._known, self._stragglers = compress, known, stragglers or 0.0
         self._private = False
         self._senders: dict[Node, _Sender] = defaultdict(_Sender)
         self._distrusted: set[Node] = set()  # they sent a malformed update
@@ -90,11 +91,14 @@ class CodecChoice:
         self._update_name, self._poll_seconds, self._private = uuid.uuid4().hex, poll_seconds, private
         self._follows = {node: self._used.pop(node) for node in nodes if node in self._used}
         ratio = self._usual_ratio()
-        needs = {node: own for node in nodes if (own := self._needs(node, ratio))}
-        codecs = self._together(needs) if needs and not self._private else {}
-        codecs.update({node: TOPK for node in codecs if self._worth_measuring(node, needs[node])})
-        for node in nodes:
-            self._set(node, codecs[node] if node in codecs else self._alone(node, needs.get(node)), ratio)
+        if self._stragglers:  # the deadline then rests on the whole fleet's needs
+            nodes = list(dict.fromkeys([*nodes, *self._senders]))
+        needs = {node: self._needs(node, ratio) for node in nodes}
+        waited_for = self._waited_for(needs) if self.compress == AUTO and not private else {}
+        codecs = self._together(waited_for) if waited_for else {}
+        for node, own in needs.items():
+            codec = codecs[node] if node in codecs else self._alone(node, own)
+            self._set(node, TOPK if self._worth_measuring(node, own) else codec, ratio)
 
     def fit_to(self, round_: ServerRound) -> None:
         """Choose again for a firm deadline: no more loss than it calls for, and no upload that might miss it."""
@@ -201,6 +205,13 @@ class CodecChoice:
         doubts = {codec: LADDER.index(codec) * self._poll_seconds / 2 for codec in codecs}
         return {codec: rest_seconds + sender.upload(codec).seconds(rate) + doubts[codec] for codec in codecs}
 
+    def _waited_for(self, needs: Mapping[Node, Needs]) -> dict[Node, Needs]:
+        """The needs that decide a round's length. A node with no choice may be the slowest all the same."""
+        answering = [node for node in needs if self._known[node].answering and self._known[node].usual_seconds]
+        timed = {node: needs[node] or {self._alone(node, {}): self._known[node].usual_seconds} for node in answering}
+        ranked = sorted(timed, key=lambda node: min(timed[node].values()))
+        return {node: timed[node] for node in ranked[: math.ceil((1 - self._stragglers) * len(ranked))]}
+
     def _together(self, needs: Mapping[Node, Needs]) -> dict[Node, Codec]:
         """Each node begins with what is best for itself. Then the slowest is made faster, as far as that pays."""
         boards, soonest = len(self._known), [min(own.values()) for own in needs.values()]
@@ -223,7 +234,7 @@ class CodecChoice:
             if (cost := dearer - boards * slowest[0][0]) < least:
                 least, steps_taken, self._round_seconds = cost, len(steps), -slowest[0][0]
 
-    def _alone(self, node: Node, needs: Needs | None) -> Codec:
+    def _alone(self, node: Node, needs: Needs) -> Codec:
         """The codec for a node, whatever the others in its round."""
         if self.compress != AUTO:
             return self.compress
@@ -245,8 +256,9 @@ class CodecChoice:
         """Whether to try top-k once, only to learn if the link is fast enough for sending in full."""
         sender = self._senders[node]
         unknown = not self._measured and self._known[node].link.ratio is None and sender.last_codec == INT8
-        least_gain = max(self._poll_seconds, LEAST_GAIN * needs[INT8])
-        return unknown and sender.upload(INT8).packing_seconds > least_gain
+        if not (unknown and TOPK in needs):
+            return False
+        return sender.upload(INT8).packing_seconds > max(self._poll_seconds, LEAST_GAIN * needs[INT8])
 
     def _best(self, needs: Needs, round_seconds: float) -> Codec:
         return min(needs, key=lambda codec: self._cost(codec, needs[codec], round_seconds))

@@ -6,6 +6,7 @@ which cannot change, so that costs no copy but for a NumPyClient.
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import sys
@@ -19,6 +20,7 @@ from bofl.flower.compression import BYTES_A_WEIGHT, Ask, Packing
 from bofl.flower.records import has_content, records_of
 
 Model = Dict[Tuple[str, Any], Any]  # its arrays by record and key: as files, or as NumPy's own for a NumPyClient
+RESIDUAL_KEY = "bofl.residual"  # in `context.state`
 NOTHING_TO_COMPRESS = "its reply has no large array of floats that is a trained copy of one that it was sent"
 NOT_OUTERMOST = "{} would be handed the compressed update: put pace_mod first among the mods, or paced_client outermost"
 
@@ -28,12 +30,14 @@ class Compressor:
 
     Args:
         received: The Message, its FitIns, or a NumPyClient's list of arrays.
-        kept: The node's own, from one message to the next.
+        own_memory: Holds the residual if Flower has no context for the node.
         own_mod: The mod that is doing this.
     """
 
-    def __init__(self, ask: Ask, received: Any, kept: MutableMapping[str, Any], own_mod: Callable[..., Any]) -> None:
-        self._ask, self._kept = ask, kept
+    def __init__(
+        self, ask: Ask, received: Any, own_memory: MutableMapping[str, Any], own_mod: Callable[..., Any]
+    ) -> None:
+        self._ask, self._own_memory = ask, own_memory
         self._why_not = _outer_code(own_mod) if ask.codec in BYTES_A_WEIGHT else "its release lacks that codec"
         # A NumPyClient often trains the very arrays that it is given.
         self._sent = {} if self._why_not else {name: copy.copy(one) for name, one in model_in(received).items()}
@@ -41,23 +45,24 @@ class Compressor:
     def __call__(self, result: Any) -> tuple[Any, Packing]:
         """The handler's result with its update compressed. Whatever goes wrong, the update is not lost."""
         began = time.monotonic()
-        try:
-            result, weights, saved_bytes = (result, 0, 0) if self._why_not else self._packed(result)
-        except Exception as error:  # such as a board that has no memory left
-            self._why_not, weights, saved_bytes = f"compressing it failed with {error!r}", 0, 0
-        if not weights:
-            self._kept.clear()
+        with _kept(self._own_memory) as kept:
+            try:
+                result, weights, saved_bytes = (result, 0, 0) if self._why_not else self._packed(result, kept)
+            except Exception as error:  # such as a board that has no memory left
+                self._why_not, weights, saved_bytes = f"compressing it failed with {error!r}", 0, 0
+            if not weights:
+                kept.clear()
         why_not = None if weights else self._why_not or NOTHING_TO_COMPRESS
         return result, Packing(self._ask.codec, time.monotonic() - began, weights, saved_bytes, why_not)
 
-    def _packed(self, result: Any) -> tuple[Any, int, int]:
+    def _packed(self, result: Any, kept: MutableMapping[str, Any]) -> tuple[Any, int, int]:
         from bofl.flower.compression import serialised, updates
 
         if isinstance(result, (tuple, list)):
-            packed = updates.pack_update(self._ask, self._sent, trained := model_in(result[0]), self._kept)
+            packed = updates.pack_update(self._ask, self._sent, trained := model_in(result[0]), kept)
             result = ([*{**trained, **packed.arrays}.values()], *result[1:]) if packed.arrays else result
         else:
-            packed = serialised.pack_files(self._ask, self._sent, model_in(result, self._sent), self._kept)
+            packed = serialised.pack_files(self._ask, self._sent, model_in(result, self._sent), kept)
             result = _with_arrays(result, self._sent, packed.arrays)
         return result, packed.weights, packed.saved_bytes
 
@@ -119,6 +124,21 @@ def _with_arrays(reply: Any, sent: Model, arrays: Model) -> Any:
         reply = copy.copy(reply)
         reply.parameters = dataclasses.replace(reply.parameters, tensors=tensors)
     return reply
+
+
+@contextlib.contextmanager
+def _kept(own_memory: MutableMapping[str, Any]) -> Iterator[MutableMapping[str, Any]]:
+    """What the node keeps from one message to the next. Under a `client_fn`, only Flower's context lasts so long."""
+    import flwr.common
+
+    found = (frame.f_locals.get("context") for frame in _frames())
+    if (context := next((one for one in found if isinstance(one, flwr.common.Context)), None)) is None:
+        yield own_memory
+        return
+    state = records_of(context.state, "config")
+    yield (kept := dict(state.pop(RESIDUAL_KEY) if RESIDUAL_KEY in state else {}))
+    if kept:  # Flower 1.11 has another name for the record
+        state[RESIDUAL_KEY] = (getattr(flwr.common, "ConfigRecord", None) or flwr.common.ConfigsRecord)(kept)
 
 
 def _outer_code(own_mod: Callable[..., Any]) -> str | None:

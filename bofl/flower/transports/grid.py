@@ -21,6 +21,7 @@ POLL_SECONDS = 0.25
 EMPTY_PULL_SECONDS = 0.05  # a pull that takes longer is fetching a body, and the next need not wait for it
 SUPERNODE_POLL_SECONDS = 0.5  # how often a SuperNode looks for its ClientApp's reply
 LAST_PULL_SECONDS = 0.5  # after the deadline, to fetch from the SuperLink what had reached it
+ROLL_CALL_SECONDS = 3.0  # between looks at which nodes are connected; one that misses two in a row has left
 OVERDUE_ROUNDS = 20  # for which a missing reply is still looked for, to learn what it cost
 
 
@@ -188,9 +189,14 @@ class PacedGrid:
         """Wait for the replies. Flower's own wait polls every 3 s and not at the end, so it loses some in time."""
         until = math.inf if patience_seconds is None else round_.sent_at + patience_seconds
         self._inbox.watch(waiting)
-        replies = []
+        replies, called_at = [], time.monotonic()
+        absent: set[int] = set()
         while waiting and (seconds_left := until - time.monotonic()) > 0:
             replies += self._take(round_, waiting, min(POLL_SECONDS, seconds_left))
+            if waiting and time.monotonic() > called_at + ROLL_CALL_SECONDS:
+                before, absent = absent, set(waiting.values()).difference(self._grid.get_node_ids())
+                called_at = time.monotonic()
+                self._give_up(round_, waiting, before & absent)
         self._inbox.pull_now(waiting, LAST_PULL_SECONDS if round_.enforced else None)
         replies += self._take(round_, waiting, 0.0)
         limit = "the deadline" if round_.enforced else "Flower's timeout"
@@ -198,6 +204,13 @@ class PacedGrid:
             self._fleet.missed(round_, node, "missing", f"no reply by {limit}")
             self._overdue[name] = (round_, node)
         return replies
+
+    def _give_up(self, round_: ServerRound, waiting: dict[str, int], nodes: Collection[int]) -> None:
+        """Take nodes that have left out of `waiting`. Flower would wait three minutes for the rest of an upload."""
+        for name, node in list(waiting.items()):
+            if node in nodes:
+                self._fleet.missed(round_, node, "failed", "the node left", time.monotonic())
+                self._overdue[name] = (round_, waiting.pop(name))
 
     def _take(self, round_: ServerRound, waiting: dict[str, int], seconds: float) -> list[Any]:
         """Takes the replies that come within `seconds` out of `waiting`."""

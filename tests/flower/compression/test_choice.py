@@ -124,6 +124,20 @@ def test_only_the_node_that_the_fleet_waits_for_gives_up_accuracy(evaluate):
     assert [node.codecs[-1] for node in run.nodes.values()] == ["topk", "int8", "int8", "int8"]
 
 
+def test_no_accuracy_is_given_up_while_the_fleet_waits_for_a_node_that_cannot_compress():
+    run = Run(Node(2, released=True), node := Node(2), evaluate=True)
+    run.rounds(4)
+    assert node.codecs == ["int8"] * 4
+
+
+def test_with_stragglers_the_deadline_is_as_short_as_the_others_can_make_it():
+    run = Run(*(Node(1) for _ in range(9)), Node(1, work=1000), evaluate=True, stragglers=0.15)
+    run.rounds(1)
+    lengths = [run.rounds(1, chosen=[one % 10, (one + 3) % 10])[0] for one in range(10)]
+    assert max(lengths) < 129, "which the others would need with int8"
+    assert {row.node for row in run.fleet.report if not row.met} == {9}
+
+
 def test_a_node_whose_link_collapses_sends_less_in_its_next_round_and_more_once_it_is_back():
     run = Run(node := Node(100), Node(100), evaluate=True)
     run.rounds(5)

@@ -18,8 +18,8 @@ from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import strategy
 
 from bofl.flower import Paced, pace_mod, paced_client
-from bofl.flower.client import RESIDUAL_KEY
 from bofl.flower.compression import updates
+from bofl.flower.compression.replies import RESIDUAL_KEY
 from flower.in_process import Grid, Proxy, older_server
 
 SIZE, NODES = 20_000, (2, 3)
@@ -382,6 +382,11 @@ def test_a_workflow_gets_whole_models(options):
     run_workflow(paced := Paced(Watched(), compress="auto"), **options)
     assert off_by(paced.change, step(2) + step(3)) < 0.02
     assert {(row.codec, row.upload_bytes < 0.28 * 4 * SIZE) for row in paced.report} == {("int8", True)}
+
+
+def test_a_paced_client_that_is_made_for_each_message_keeps_its_residual_too():
+    run_workflow(paced := Paced(Watched(), compress="topk"), mods=[], make=lambda _: paced_client(Arrays(2)))
+    assert np.count_nonzero(paced.change) > 0.3 * SIZE
 
 
 def test_a_workflow_counts_a_malformed_update_among_the_failures():
