@@ -27,7 +27,8 @@ CODECS = pytest.mark.parametrize("codec", ["int8", "topk"])
 
 
 @pytest.fixture(autouse=True)
-def _quick_polls(monkeypatch):
+def _quick(monkeypatch):
+    monkeypatch.setattr("gc.collect", int)  # Flower calls it for each array that it frees
     monkeypatch.setattr("bofl.flower.transports.grid.POLL_SECONDS", 0.01)
 
 
