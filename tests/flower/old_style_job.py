@@ -60,7 +60,7 @@ def serve(address):
         initial_parameters=flwr.common.ndarrays_to_parameters([np.zeros(5000)]),
         fit_metrics_aggregation_fn=lambda pairs: metrics.append([one for _, one in pairs]) or {},
     )
-    again = bofl.flower.Paced(copy.copy(fedavg), deadline=DEADLINES.get, checkpoint=folder)
+    again = bofl.flower.Paced(copy.copy(fedavg), deadline=DEADLINES.get, checkpoint=folder, compress="int8")
     strategy = bofl.flower.Paced(fedavg, deadline=DEADLINES.get, checkpoint=folder, compress="int8")
     config = flwr.server.ServerConfig(num_rounds=len(DEADLINES))
     server = Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
