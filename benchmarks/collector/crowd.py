@@ -6,6 +6,7 @@ import bisect
 import dataclasses
 import json
 import time
+import uuid
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,7 +42,7 @@ def report_as_boards(
         counts = range(round(seconds / rig.SAMPLE_SECONDS))
         records = [rig.sample(began_at + count * rig.SAMPLE_SECONDS, count=count) for count in counts]
     times, lines = [record["at"] for record in records], [rig.lines([record]) for record in records]
-    head = {"version": sender.VERSION, "name": "-", "device": "orin-nano", "stream": job or "live"}
+    head = {"version": sender.VERSION, "name": "-", "device": "orin-nano", "stream": uuid.uuid4().hex}
     due = deque((began_at + sender.PUSH_SECONDS * (1 + n / len(sockets)), n, 0) for n in range(len(sockets)))
     waiting, longest = deque[tuple[float, int, int]](), 0.0  # both: a time, a board, and its count of records sent
     while due or waiting:
