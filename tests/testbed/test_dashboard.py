@@ -186,7 +186,7 @@ def test_ticked_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(visit
 
 def test_boards_without_a_meter_or_with_other_knobs_show_what_they_have(seeded, visit, browser):
     visit("job?id=mixed", "1 for the processor package and a card), and leaves out vm")
-    assert ["vm", "pc", "no meter", "3", "0", "54 s", DASH] in [row[:7] for row in rows(browser, "Boards")]
+    assert ["vm", "pc", "no meter", "0 of 3", "54 s", DASH] in [row[:6] for row in rows(browser, "Boards")]
     follow(browser, "td a", "vm", "It has no meter", "CPU load")
     assert "Power (W)" not in browser.text()
     knobs = {"cpu_little_hz": 10**9, "gpu_hz": None, "npu_hz": 8 * 10**8, "limit_watts": 250}

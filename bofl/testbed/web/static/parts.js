@@ -1,6 +1,7 @@
 // The small parts that pages are built from.
 import { address, here } from "./address.js";
 import { h } from "./dom.js";
+import { sentence } from "./format.js";
 
 // With no text, there is no element.
 const textIn = (tag, name, text) => text.some(Boolean) && h(tag, { class: name }, text.filter(Boolean));
@@ -20,6 +21,7 @@ const STATE_LOOKS = {
   "starting": "live", "running": "live", "reporting": "live", "catching up": "live", "silent": "wrong", "failed": "wrong",
 };
 export const state = (row) => h("span", { key: "state", class: `tag ${STATE_LOOKS[row.state] ?? ""}` }, row.state);
+export const stateReason = (row) => row.state_reason && (STATE_LOOKS[row.state] === "wrong" ? warning : note)(sentence(row.state_reason));
 
 // `figures` maps each card's caption to its figure.
 export function cards(name, figures) {

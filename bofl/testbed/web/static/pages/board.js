@@ -3,7 +3,7 @@ import { addressAfresh, here } from "../address.js";
 import { h } from "../dom.js";
 import { savingCards } from "../figures.js";
 import * as fmt from "../format.js";
-import { badIf, cards, controls, emulated, link, note, section, select, small, state, warning } from "../parts.js";
+import { badIf, cards, controls, emulated, link, note, section, select, small, state, stateReason } from "../parts.js";
 import { plot } from "../plot.js";
 import { pagedTable, words } from "../table.js";
 
@@ -24,10 +24,10 @@ export function boardPage({ board, trainings, messages, fronts, plots }) {
   return [
     h("h1", {}, board.board, " ", state(board), emulated(board)),
     note(about.filter(Boolean).join(" · "), ". ", board.meter ? `Its meter covers ${board.meter}.` : "It has no meter, so its energy is unknown."),
-    warning(board.state_reason && fmt.sentence(board.state_reason)),
+    stateReason(board),
     cards("totals", {
       "power": fmt.watts(board.watts), "idle power": fmt.watts(board.idle_watts), "phase": fmt.text(board.phase), ...savingCards("training", board),
-      "late rounds": badIf(board.late_rounds, `${fmt.count(board.late_rounds)} of ${fmt.count(board.rounds)}`),
+      "late trainings": badIf(board.late_rounds, `${fmt.count(board.late_rounds)} of ${fmt.count(board.rounds)}`),
     }),
     plot(plots, "history", {
       pinned: { until }, empty,

@@ -17,7 +17,7 @@ export function fleetPage({ fleet }, query) {
       ...Object.fromEntries(shown.filter(([name]) => name !== "reporting").map(([name, count]) => [name, fmt.count(count)])),
       "records lost": badIf(fleet.lost_records, fmt.count(fleet.lost_records)),
     }),
-    note(fleet.power.watts && fleet.power.coverage, fleet.emulated > 0 && ` Boards that are emulated, whose power is no measurement: ${fmt.count(fleet.emulated)}.`),
+    note(fleet.power.watts && fleet.power.coverage, fleet.emulated > 0 && " The power of emulated boards is not a measurement."),
     controls("fleet", search("Filter by name, device or task"), select("State", "state", states, undefined, { "data-filters": true })),
     pagedTable("boards", fleet, {
       "Board": words((board) => boardLink(board.board)),
@@ -27,7 +27,7 @@ export function fleetPage({ fleet }, query) {
       "Power\nand what it covers": (board) => [fmt.watts(board.watts), small(board.covers ?? meter(board))],
       "CPU load": (board) => fmt.percent(board.cpu_percent),
       ...savingColumn("training"),
-      "Late rounds": (board) => badIf(board.late_rounds, `${fmt.count(board.late_rounds)} of ${fmt.count(board.rounds)}`),
+      "Late trainings": (board) => badIf(board.late_rounds, `${fmt.count(board.late_rounds)} of ${fmt.count(board.rounds)}`),
     }, {
       key: (board) => board.board,
       empty: all ? "No board matches." : "No board has reported yet. Set collector in each agent's settings, or run bofl launch.",

@@ -3,7 +3,7 @@ import { addressWith } from "../address.js";
 import { h } from "../dom.js";
 import { energy, meter, savingCards, savingColumn, targetControls, toTarget, traffic } from "../figures.js";
 import * as fmt from "../format.js";
-import { badIf, boardLink, cards, checkbox, controls, emulated, grid, link, note, search, section, small, state, warning } from "../parts.js";
+import { badIf, boardLink, cards, checkbox, controls, emulated, grid, link, note, search, section, small, state, stateReason, warning } from "../parts.js";
 import { plot } from "../plot.js";
 import { stagesOfJob, stagesSideBySide } from "../stages.js";
 import { pagedTable, table, words } from "../table.js";
@@ -20,7 +20,8 @@ export function jobPage(answer, query) {
   return [
     h("h1", {}, job.name || job.job, " ", state(job), emulated(job)),
     note([job.job, job.began_at && `began ${fmt.moment(job.began_at)}`, settings, seed(job)].filter(Boolean).join(" · "), " ", sweepLink(job)),
-    warning([job.state_reason && fmt.sentence(job.state_reason), ...answer.trouble].filter(Boolean).join(" ")),
+    stateReason(job),
+    warning(answer.trouble.join(" ")),
     cards("savings", { ...savingCards("job", job), ...savingCards("training", job) }),
     note(SAVINGS),
     cards("totals", {
@@ -59,7 +60,8 @@ function caveats(job) {
 
 // Why a round was late or lost an update: each node's cause, with a link to that time on its board's page.
 function causes(row) {
-  const each = row.causes.map((one) => h("div", {}, one.board ? boardLink(one.board, one.since, one.until) : `Node ${one.node}`, ` ${one.words}`));
+  const each = row.causes.map((one) => h("div", {},
+    one.board ? boardLink(one.board, one.since, one.until) : `Node ${one.node}`, ` ${one.words}`, one.outcome === "used" && " (still used)"));
   const more = [row.more_causes && `And ${fmt.count(row.more_causes)} more.`, row.restarts && "The server was restarted."].filter(Boolean);
   return [each.length ? [each, small(more.join(" "))] : row.cause, small(row.energy_note)];
 }
@@ -72,7 +74,7 @@ function rounds({ job, rounds: page, target, trouble }, query) {
     pagedTable("rounds", page, {
       "Round": words((row) => link(`Round\u00a0${row.round}`, "round", { id: job.job, round: row.round })),
       "Updates used": (row) => badIf(row.lost, `${fmt.count(row.chosen - row.lost)} of ${fmt.count(row.chosen)}`),
-      "Late": (row) => badIf(row.late, fmt.count(row.late)),
+      "Late replies": (row) => badIf(row.late, fmt.count(row.late)),
       "Deadline": (row) => fmt.duration(row.deadline),
       "Time": (row) => fmt.duration(row.seconds),
       "Whole energy": (row) => fmt.atLeast(row.lower_bound, row.known_joules),
@@ -138,8 +140,7 @@ function boards({ job, boards: page, stages }, query) {
         "Board": words(name),
         "Device\nand its power mode": words((row) => [fmt.text(row.device), emulated(row), small(row.power_mode)]),
         "Its meter covers": words((row) => (row.settled < 0 ? "–" : meter(row))),
-        "Rounds": (row) => fmt.count(row.trainings),
-        "Late": (row) => badIf(row.late_trainings, fmt.count(row.late_trainings)),
+        "Late trainings": (row) => badIf(row.late_trainings, `${fmt.count(row.late_trainings)} of ${fmt.count(row.trainings)}`),
         "Training's time": (row) => fmt.duration(row.train_seconds),
         "Training's energy": (row) => fmt.joules(row.train_joules),
         ...savingColumn("training"),
