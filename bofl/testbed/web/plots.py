@@ -10,8 +10,8 @@ from bofl.testbed.web.knobs import Knob, setting_in_words
 
 SERVER = "(server)"
 # The server's steps that are not its own work, and how those that are look.
-_WAITS = {"train": ("server: waits for updates", "#b9c3cf"), "evaluate": ("server: waits for evaluations", "#e9d5e0")}
-_WORK = ("server: works", "#14304a")
+_WAITS = {"train": ("awaits updates", "#b9c3cf"), "evaluate": ("awaits evaluations", "#e9d5e0")}
+_WORK = ("server's work", "#14304a")
 
 
 def timeline(round_: Row) -> Plot:

@@ -20,7 +20,7 @@ export function comparePage(answer) {
   const name = (job) => jobLink(job, job.label), key = (job) => job.job;
   return [
     head,
-    note(answer.sweep && `Sweep ${answer.sweep}: ${fmt.count(jobs.total)} jobs in ${fmt.count(cases.length)} cases.`),
+    note(answer.sweep && `${answer.sweep}: ${fmt.count(jobs.total)} jobs in ${fmt.count(cases.length)} cases.`),
     targetControls(answer.metrics, answer.metric, answer.hold, answer.refusal, cases.length > 1 && select("Baseline", "baseline", baselines)),
     h("ul", { class: "note" }, answer.notes.map((line) => h("li", {}, line))),
     grid("figures", answer.figures.map((figure) => section(figure.label, byCase(cases, figure)))),
@@ -71,5 +71,6 @@ function difference(found, unit) {
   const relative = found.percent !== null, ends = relative ? [found.percent, found.percent_low, found.percent_high] : [found.mean, found.low, found.high];
   const format = relative ? fmt.percent : unit === "%" ? (value) => value.toFixed(2) : FORMATS[unit];
   const [value, low, high] = ends.map((end) => end !== null && (end > 0 ? "+" : "") + format(end));
-  return [h("b", {}, value, !relative && unit === "%" && " points"), low && small(`${low} to ${high}`)];
+  const shown = found.low !== null && (found.low > 0 || found.high < 0);  // its interval leaves out 0
+  return [h(shown ? "b" : "span", {}, value, !relative && unit === "%" && " points"), low && small(`${low} to ${high}`)];
 }
