@@ -38,7 +38,7 @@ HEADERS = {
     "Cache-Control": "no-cache",
 }
 VIEWS: dict[str, Callable[[Question], Any]] = {
-    "fleet": lambda asked: _fleet(asked),
+    "fleet": lambda asked: {"boards": views.fleet(asked.connection)},
     "board": board_view,
     "jobs": lambda asked: {"jobs": views.jobs(asked.connection)},
     "job": lambda asked: views.job(asked.connection, asked.text("id")),
@@ -85,10 +85,6 @@ def make_app(
         Mount("/", StaticFiles(packages=STATIC_FOLDERS, html=True)),
     ]
     return Starlette(routes=routes, middleware=[Middleware(BaseHTTPMiddleware, dispatch=guard)])
-
-
-def _fleet(asked: Question) -> dict[str, Any]:
-    return {"boards": views.fleet(asked.connection)}
 
 
 def _download(asked: Question, page: Callable[[Question], Any], name: str, kind: str) -> Response:

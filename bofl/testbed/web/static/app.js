@@ -29,7 +29,7 @@ const age = () => (answeredAt ? ` These figures are from ${timeOfDay(answeredAt)
 const tellOfSilence = () => tell(`The collector does not answer.${age()}`);
 
 // The collector's reply, or null if it gives none.
-async function ask({ page, query }, signal) {
+async function ask(page, query, signal) {
   const impatience = setTimeout(tellOfSilence, PATIENCE);
   try {
     const response = await fetch(`page/${page}?${query}`, { signal: AbortSignal.any([signal, AbortSignal.timeout(GIVE_UP)]) });
@@ -57,7 +57,7 @@ function show(parts) {
 async function refresh(signal) {
   const { page, query } = here();
   if (!Object.hasOwn(PAGES, page)) return show(() => h("h1", {}, "There is no such page"));
-  const reply = await ask({ page, query }, signal);
+  const reply = await ask(page, query, signal);
   await released();
   if (signal.aborted) return;
   if (!reply) return tellOfSilence();
@@ -73,7 +73,10 @@ async function follow() {
   const { signal } = (following = new AbortController());
   while (!signal.aborted && !document.hidden) {
     const began = performance.now();
-    await refresh(signal);
+    await refresh(signal).catch((error) => {  // or the page would stand still, and look live
+      reportError(error);
+      tell(`This page cannot be renewed: ${error.message}.${age()}`);
+    });
     await sleep(Math.min(Math.max(REFRESH, REST * (performance.now() - began)), 5 * REFRESH));
   }
 }
