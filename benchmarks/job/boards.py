@@ -12,6 +12,7 @@ from benchmarks.as_agent import AgentReplay
 from benchmarks.job.network import Update, Weights
 from benchmarks.jobs import RATIOS, published_job
 from bofl.flower import messages
+from bofl.flower.compression.serialised import to_file
 from bofl.flower.fleet import Fleet
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.fleet import BETWEEN_ROUNDS_SECONDS, NodeWork, ReplayedNode
@@ -83,7 +84,7 @@ class Boards:
             arrived_at = self._now + parts[-1][0]
             self._planner.replied(round_, node, messages.encode(report), arrived_at, used=True, metrics=metrics)
             if self._planner.selector.reads_updates:
-                self._planner.selector.learn_update(node, dict(enumerate(sent)), dict(enumerate(update.weights)))
+                self._planner.selector.learn_update(node, _files(sent), _files(update.weights))
         spent = self._spent(parts)
         self._planner.end(round_, self._now + spent.seconds)
         self._now += spent.seconds + BETWEEN_ROUNDS_SECONDS
@@ -103,3 +104,7 @@ class Boards:
     def _spent(self, parts: Sequence[tuple[float, float]]) -> Spent:
         seconds, joules = max(one for one, _ in parts), sum(one for _, one in parts)
         return Spent(seconds, joules + self._idle_watts * seconds, joules)
+
+
+def _files(weights: Weights) -> dict[int, bytes]:
+    return dict(enumerate(map(to_file, weights)))

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from bofl.flower import messages
+from bofl.flower.compression.serialised import to_file
 from bofl.flower.fleet import Fleet
 
 NODES, PLACES, ROUNDS = 10_000, 100, 10
@@ -29,6 +30,6 @@ def choosing_seconds() -> float:
             text = messages.encode(messages.NodeReport(*figures, True, None, None, front=FRONT))
             metrics = {"num-examples": examples[node], "loss": draw.uniform(0.2, 1)}
             fleet.replied(round_, node, text, now + work + 8, used=True, metrics=metrics)
-            fleet.selector.learn_update(node, {0: np.zeros(WEIGHTS)}, {0: updates[node]})
+            fleet.selector.learn_update(node, {0: to_file(np.zeros(WEIGHTS))}, {0: to_file(updates[node])})
         fleet.end(round_, now + 999)
     return max(times[1:])

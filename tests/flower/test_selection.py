@@ -11,10 +11,14 @@ from flwr.server import strategy as older
 from flwr.serverapp import strategy as newer
 
 from bofl.flower import Candidate, Paced, messages
+from bofl.flower.compression.serialised import to_file
 from bofl.flower.fleet import Fleet
+from bofl.flower.selection import directions
+from bofl.flower.selection.energy import least_energy
 from flower.in_process import Grid, Proxy, older_server
 
 FRONT = [messages.FrontPoint(1.0, 1.0), messages.FrontPoint(1.2, 0.8), messages.FrontPoint(2.0, 0.75)]
+KINDS = [to_file(one) for one in np.eye(4)]  # the updates of four kinds of data
 
 
 class Job:
@@ -22,7 +26,7 @@ class Job:
 
     def __init__(self, needs, count, **options):
         self.fleet, self.needs, self.count = Fleet(**{"select": "energy", **options}), dict(needs), count
-        self.now, self.chosen, self.metrics, self.boards = 0.0, [], {}, {}
+        self.now, self.chosen, self.metrics, self.boards, self.updates = 0.0, [], {}, {}, {}
 
     def run(self, rounds):
         for _ in range(rounds):
@@ -32,6 +36,8 @@ class Job:
             for node in nodes:
                 at, metrics = self.now + self.needs[node], self.metrics.get(node, {"num-examples": 100, "loss": 1.0})
                 self.fleet.replied(round_, node, self.report(node, at), at, used=True, metrics=metrics)
+                if node in self.updates:
+                    self.fleet.selector.learn_update(node, {"w": to_file(np.zeros(4))}, {"w": self.updates[node]})
             self.now += max(map(self.needs.get, nodes))
             self.fleet.end(round_, self.now)
         return Counter(node for nodes in self.chosen for node in nodes)
@@ -48,6 +54,7 @@ def test_rounds_are_shorter_than_by_lot_and_no_node_falls_under_a_third_of_its_s
     draw = random.Random(seed)
     nodes, count = draw.randint(12, 40), draw.randint(2, 6)
     job = Job({node: draw.lognormvariate(3, 1) for node in range(nodes)}, count)
+    job.updates = {node: draw.choice(KINDS) for node in range(nodes) if seed % 2}
     first_turns = -(-nodes // count)
     assert len(job.run(first_turns)) == nodes
     for rounds in range(first_turns + 1, 60):
@@ -72,6 +79,36 @@ def test_of_like_nodes_those_with_more_to_teach_train_more():
     assert min(counts[node] for node in (0, 1, 2)) > 1.5 * max(counts[node] for node in range(3, 12))
 
 
+def test_each_round_has_every_kind_of_data_even_one_that_only_slow_nodes_hold():
+    needs = {node: 25.0 if node % 4 == 0 else 10.0 for node in range(16)}
+    unread, read = Job(needs, 4), Job(needs, 4)
+    read.updates = {node: KINDS[node % 4] for node in needs}
+    for job in (unread, read):
+        job.run(20)
+    assert all({node % 4 for node in nodes} == {0, 1, 2, 3} for nodes in read.chosen)
+    assert sum(any(node % 4 == 0 for node in nodes) for nodes in unread.chosen[4:]) < 8
+
+
+def test_what_a_rounds_updates_share_is_no_part_of_their_directions():
+    job = Job(dict.fromkeys(range(4), 10.0), 2)
+    job.updates = {0: KINDS[0], 1: KINDS[0], 2: KINDS[1], 3: KINDS[2]}
+    job.run(2)
+    found = np.array([job.fleet.selector.candidate(node).direction for node in range(4)])
+    assert np.linalg.norm(found, axis=1) == pytest.approx([0, 0, 0.5**0.5, 0.5**0.5], abs=0.01)
+    assert found[2] == pytest.approx(-found[3])
+
+
+@pytest.mark.parametrize(
+    "update",
+    [b"no array", *map(to_file, [np.full(4, np.nan), np.full(4, 1e308), np.zeros(4), np.ones(5), np.arange(4)])],
+)
+def test_an_update_that_shows_no_direction_harms_no_choice(update):
+    job = Job({node: 10.0 + node for node in range(8)}, 3)
+    job.updates = {**{node: KINDS[node % 4] for node in range(8)}, 5: update}
+    assert min(job.run(16).values()) >= 2
+    assert [not job.fleet.selector.candidate(node).direction for node in range(8)] == [node == 5 for node in range(8)]
+
+
 @pytest.mark.parametrize("claim", [{"loss": float("nan")}, {"loss": -3}, {"num-examples": 1e15, "loss": 1e15}, {}])
 def test_a_nodes_strange_metrics_keep_no_other_from_its_share(claim):
     job = Job({node: 10.0 + node for node in range(12)}, 3)
@@ -82,6 +119,12 @@ def test_a_nodes_strange_metrics_keep_no_other_from_its_share(claim):
 def test_under_a_given_deadline_nodes_that_cannot_meet_it_get_only_the_floor():
     counts = Job({node: 100.0 if node < 3 else 10.0 for node in range(12)}, 3, deadline=30.0).run(48)
     assert [counts[node] for node in range(3)] == [4, 4, 4]
+
+
+def test_a_node_that_does_not_answer_is_not_chosen_for_pulling_no_way():
+    kinds = [tuple(one) for one in np.eye(directions.LENGTH)[[0, 1, 1, 2, 2]]]
+    nodes = [Candidate(n, need_seconds=9.0, direction=kinds[n], answering=n > 0, rounds_chosen=9) for n in range(5)]
+    assert 0 not in least_energy(nodes, 3, None, 0.01, 0.0)[0]
 
 
 @pytest.mark.parametrize(("nodes", "deadline"), [(8, 12.0), (40, 10.1)])
@@ -116,6 +159,7 @@ def test_a_restarted_node_keeps_what_was_learnt_of_it_and_two_with_one_name_stay
 def test_a_fleet_restored_from_json_chooses_as_the_unbroken_one_does():
     needs = {node: 5.0 + node**2 for node in range(10)}
     unbroken, restored = Job(needs, 3), Job(needs, 3)
+    unbroken.updates = restored.updates = {node: KINDS[node % 3] for node in needs}
     unbroken.run(9)
     restored.fleet.restore(json.loads(json.dumps(unbroken.fleet.state())))
     restored.chosen, restored.now = list(unbroken.chosen), 7.0
@@ -156,6 +200,27 @@ def test_a_users_function_chooses_under_both_apis():
     assert sorted(row.node for row in paced.report) == ["5", "5", "6", "6"]
     assert paced.candidates(["5"])[0].examples == 1
     assert "sample" not in vars(server.client_manager())
+
+
+@pytest.mark.parametrize("compress", [None, "int8"])
+def test_directions_are_read_from_the_replies_under_the_message_api(compress):
+    def by_parity(message, context):
+        (model,) = message.content["arrays"].to_numpy_ndarrays()
+        arrays = ArrayRecord([model + (np.arange(model.size) % 2 == context.node_id % 2)])
+        return Message(RecordDict({"arrays": arrays, "m": MetricRecord({"num-examples": 1})}), reply_to=message)
+
+    paced = Paced(newer.FedAvg(fraction_evaluate=0), select="energy", compress=compress)
+    paced.start(Grid(range(1, 5), train=by_parity), ArrayRecord([np.ones(5000)]), num_rounds=1)
+    first, second, third, _ = (np.array(one.direction) for one in paced.candidates(range(1, 5)))
+    assert {row.codec for row in paced.report} == {compress}
+    assert (first @ third, first @ second) == pytest.approx((0.5, -0.5), abs=0.15)
+
+
+def test_directions_are_read_from_the_replies_under_the_older_api():
+    paced = Paced(older.FedAvg(fraction_evaluate=0), select="energy")
+    older_server(paced, [Proxy(number) for number in (-2, -1, 1, 2)]).fit(1, None)
+    first, second, third = (np.array(one.direction) for one in paced.candidates(["-2", "-1", "1"]))
+    assert (first @ second, first @ third) == pytest.approx((1, -1), abs=0.01)
 
 
 @pytest.mark.parametrize("chosen", [[], [1, 1], [1, 2, 3], [77], None])

@@ -18,18 +18,18 @@ Files = Mapping[Any, bytes]
 
 def pack_files(ask: Ask, sent: Files, reply: Files, kept: MutableMapping[str, Any]) -> Packed:
     """As `pack_update`. A reply that has another kind of file in the place of an array is left as it is."""
-    base, trained = _arrays(sent), _arrays(reply)
+    base, trained = arrays_in(sent), arrays_in(reply)
     return pack_update(ask, base, {} if _unreadable(base, reply, trained) else trained, kept)
 
 
 def unpack_files(sent: Files, reply: Files, claimed: bool) -> dict[Any, Array]:
     """As `unpack_update`. A reply is not judged unless it has compressed arrays, or is `claimed` to by its node."""
-    trained = _arrays(reply)
+    trained = arrays_in(reply)
     if not any(map(is_packed, trained.values())):
         if claimed:
             raise MalformedUpdate("it is said to be compressed, and none of its arrays is")
         return {}
-    if unreadable := _unreadable(base := _arrays(sent), reply, trained):
+    if unreadable := _unreadable(base := arrays_in(sent), reply, trained):
         raise MalformedUpdate(f"array {label(unreadable[0])} cannot be read")
     return unpack_update(base, trained)
 
@@ -43,7 +43,8 @@ def _unreadable(base: Mapping[Any, Array], reply: Files, trained: Mapping[Any, A
     return [name for name in reply if name in base and name not in trained]
 
 
-def _arrays(files: Files) -> dict[Any, Array]:
+def arrays_in(files: Files) -> dict[Any, Array]:
+    """The arrays of the files that hold one."""
     return {name: array for name, data in files.items() if (array := _view(data)) is not None}
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, Iterable, Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -23,18 +23,18 @@ SAMPLED = 4096  # numbers of each array, so that a large model costs the server 
 AXES = 8
 
 
-def sketch(arrays: Iterable[tuple[int, Array, Array]]) -> Array | None:
+def sketch(sent: Mapping[Any, Array], reply: Mapping[Any, Array]) -> Array | None:
     """A random projection of an update, of length 1. None if the update shows nothing.
 
-    Each array comes with its place in the model, as it was sent, and as it came back. All count alike, or those with
-    the largest numbers, such as batch normalisation's variances, would hide the rest.
+    All arrays count alike, or those with the largest numbers, such as batch normalisation's, would hide the rest.
     """
     total = np.zeros(LENGTH)
-    for place, sent, trained in arrays:
-        if sent.shape == trained.shape and sent.size and sent.dtype.kind == trained.dtype.kind == "f":
-            rows, bins, signs = _projection(place, sent.size)
+    for place, (name, base) in enumerate(sent.items()):
+        trained = reply.get(name)
+        if trained is not None and base.shape == trained.shape and base.dtype.kind == trained.dtype.kind == "f":
+            rows, bins, signs = _projection(place, base.size)
             with np.errstate(all="ignore"):
-                change = _unit(trained.flat[rows].astype(float) - sent.flat[rows].astype(float))
+                change = _unit(trained.flat[rows].astype(float) - base.flat[rows].astype(float))
             if change is not None:
                 total += np.bincount(bins, signs * change, LENGTH)
     return _unit(total)
@@ -59,7 +59,8 @@ def pulls(nodes: Sequence[Candidate]) -> Array:
         return np.zeros((len(nodes), 0))
     offsets -= np.average(offsets, axis=0, weights=weights)
     weighted = weights[:, None] * offsets
-    return weighted @ np.linalg.eigh(weighted.T @ offsets)[1][:, -AXES:]
+    # An axis along which no node differs has only rounding errors. The solver would scale those up, and cycle.
+    return (weighted @ np.linalg.eigh(weighted.T @ offsets)[1][:, -AXES:]).round(3)
 
 
 def _directions(nodes: Sequence[Candidate]) -> Array:

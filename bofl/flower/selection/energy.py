@@ -50,17 +50,15 @@ def _options(
 ) -> Iterator[programme.Option]:
     """The deadlines to choose from. The first `forced` of the nodes must be in the round."""
     needs, useful = (np.array([getattr(one, name) for one in timed]) for name in ("need_seconds", "answering"))
-    if deadline is None:
-        needs = (1 + slack) * needs
-        possible = np.sort(needs[needs >= max(np.sort(needs)[places - 1], needs[:forced].max(initial=0.0))])
-        deadlines = np.unique(possible[np.linspace(0, len(possible) - 1, DEADLINES).round().astype(int)]).tolist()
-    else:  # a node that cannot meet it may still be chosen, but its update is worth nothing
-        deadlines, useful, needs = [deadline], useful & (needs <= deadline), np.zeros(len(timed))
-    worth = _worth(timed) * useful
-    pulls = directions.pulls(timed) * useful[:, None]
+    useful &= needs <= (deadline or np.inf)
+    worth, pulls = _worth(timed) * useful, directions.pulls(timed) * useful[:, None]
+    # A node whose update would be lost only fills a place that no other can. It would pass for one that pulls no way.
     order = np.r_[:forced, forced + np.argsort(-worth[forced:], kind="stable")]
-    for seconds in deadlines:
-        nodes = order[needs[order] <= seconds][: places + SPARE_NODES]
+    order = order[: max(places, forced + useful[forced:].sum())]
+    needs = (1 + slack) * needs[order] if deadline is None else np.full(len(order), deadline)
+    possible = np.sort(needs[needs >= max(np.sort(needs)[places - 1], needs[:forced].max(initial=0.0))])
+    for seconds in np.unique(possible[np.linspace(0, len(possible) - 1, DEADLINES).round().astype(int)]).tolist():
+        nodes = order[needs <= seconds][: places + SPARE_NODES]
         joules = filled([_above_idle(timed[node], seconds) for node in nodes.tolist()], 0.0)
         yield programme.Option(nodes, idle_watts * (seconds + between_seconds), joules, worth[nodes], pulls[nodes])
 

@@ -24,6 +24,7 @@ LEAST_GAIN = 1e-3  # by which a price must fall, as a share of it
 # Pulls cancel exactly in the relaxation, so a proof of the best whole choice takes thousands of branches, and gains
 # less than the directions' own noise. A limit of time would make the choice depend on the server's load.
 SEARCH_LIMITS = "limits/totalnodes = 1\npresolving/maxrounds = 0\nseparating/maxroundsroot = 0"
+STUCK_MILLISECONDS = 5000  # a solve takes under 50
 
 
 class Option(NamedTuple):
@@ -68,9 +69,10 @@ def _cheapest(
 ) -> Array:
     """The x that costs least, with worth at that price. It has fractions, unless a whole one is given to start from."""
     solver = pywraplp.Solver.CreateSolver("GLOP" if whole_from is None else "SCIP")
+    solver.SetTimeLimit(STUCK_MILLISECONDS)
     objective, size = solver.Objective(), solver.Constraint(places, places)
     chosen = [solver.Var(int(node < forced), 1, whole_from is not None, "") for node in range(len(option.nodes))]
-    for x, cost in zip(chosen, (option.joules / price - option.worth).tolist()):
+    for x, cost in zip(chosen, (option.joules / price - option.worth).round(6).tolist()):
         size.SetCoefficient(x, 1)
         objective.SetCoefficient(x, cost)
     sides = []  # of each axis: how far the round pulls one way, and how far the other

@@ -85,12 +85,14 @@ class Selector:
         told = {name: one for name, one in found.items() if one is not None}
         self.known[node] = dataclasses.replace(self.known.get(node) or Candidate(node), **told)
 
-    def learn_update(self, node: Node, sent: Mapping[Any, Any], trained: Mapping[Any, Any]) -> None:
-        """Take in the open round's model as a node was sent it and as it came back, both as NumPy's arrays by name."""
+    def learn_update(self, node: Node, sent: Mapping[Any, bytes], trained: Mapping[Any, bytes]) -> None:
+        """Take in the open round's model as a node was sent it and as it came back, both as .npy files by name."""
+        if not self.reads_updates:
+            return
+        from bofl.flower.compression.serialised import arrays_in  # these two need NumPy
         from bofl.flower.selection.directions import sketch
 
-        pairs = [(place, array, trained[name]) for place, (name, array) in enumerate(sent.items()) if name in trained]
-        if (found := sketch(pairs)) is not None:
+        if (found := sketch(arrays_in(sent), arrays_in(trained))) is not None:
             self._sketches[node] = found
 
     def end(self, now: float) -> None:

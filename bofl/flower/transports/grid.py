@@ -126,7 +126,7 @@ class PacedGrid:
         self._grid, self._inbox, self._fleet = grid, inbox, fleet
         self._round, self._rounds, self._wait_for_all = rounds_done, rounds, wait_for_all
         self._overdue: dict[str, tuple[ServerRound, int]] = {}  # by message
-        self._models: dict[str, Model] = {}  # as sent, by message of the open round whose reply may be compressed
+        self._models: dict[str, Model] = {}  # as sent, by message of the open round whose reply is read
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._grid, name)
@@ -158,7 +158,7 @@ class PacedGrid:
         round_.download_bytes = {message.metadata.dst_node_id: payload_bytes(message.content) for message in sent}
         for node in set(nodes).difference(waiting.values()):
             self._fleet.missed(round_, node, "failed", "Flower could not send the message")
-        if message_type == TRAIN and self._fleet.codecs.compress:
+        if message_type == TRAIN and (self._fleet.codecs.compress or self._fleet.selector.reads_updates):
             self._models = {message.metadata.message_id: model_in(message) for message in sent}
         replies, self._models = self._collect(round_, waiting, round_.patience_seconds(timeout)), {}
         self._fleet.end(round_, time.monotonic())
@@ -241,7 +241,7 @@ class PacedGrid:
             told: dict[str, Any] = {"upload_bytes": size, "metrics": reply_metrics(reply)}
             if (sent := self._models.get(arrival.message_id)) is not None:
                 try:
-                    restored(sent, reply, text)
+                    self._fleet.selector.learn_update(node, sent, model_in(restored(sent, reply, text), sent))
                 except MalformedUpdate as error:
                     told["malformed"] = str(error)
             self._fleet.replied(round_, node, text, arrival.at, used=used, **told)

@@ -79,16 +79,21 @@ class Request:
     arrived_at: float = math.inf
     overdue: bool = False
     upload_bytes: int | None = None
-    model: replies.Model | None = None  # as it was sent, if the reply may be compressed
+    model: replies.Model | None = None  # as it was sent, if the reply may be compressed or is read for selection
+    trained: replies.Model | None = None  # and as it came back
     malformed: str | None = None  # why its update could not be decoded
 
     def restored(self, result: Any) -> Any:
         """The result with its model whole again. Raises MalformedUpdate."""
+        if self.model is None:
+            return result
         try:
-            return result if self.model is None else replies.restored(self.model, result, self.report)
+            whole = replies.restored(self.model, result, self.report)
         except MalformedUpdate as error:
             self.malformed = str(error)
             raise
+        self.trained = replies.model_in(whole)
+        return whole
 
     def send(self, ins: Any, /, *args: Any, **kwargs: Any) -> None:
         """Call the proxy's own method, unless the reply is cancelled while the client is busy."""
@@ -126,6 +131,7 @@ class PacedProxies:
             replies.refuse_secure_aggregation()
             if server is None:
                 replies.refuse_wrapper()
+        read = compressed or (self._stage == TRAIN and self._fleet.selector.reads_updates)
         streams = all(hasattr(proxy, "bridge") for proxy, _ in pairs)
         nodes, poll_seconds = [proxy.cid for proxy, _ in pairs], STREAM_SECONDS if streams else SUPERLINK_POLL_SECONDS
         # Only a workflow uses these instructions. It sends for itself, and can take no reply but an update.
@@ -135,7 +141,7 @@ class PacedProxies:
         self._round, self._wait_for_all, self._sending = round_, wait_for_all, False
         for (proxy, ins), instruction in zip(pairs, instructions):
             self._requests.append(request := Request(round_, proxy.cid, CallQueue.of(proxy), instruction))
-            request.model = replies.model_in(ins) if compressed else None
+            request.model = replies.model_in(ins) if read else None
             request.calls.paced[self._stage] = functools.partial(self._call, request)
             self._undo.callback(request.calls.paced.pop, self._stage, None)
         if server is not None:  # with fewer threads, some clients would begin only when others had used up the time
@@ -156,7 +162,8 @@ class PacedProxies:
             for pair in list(results):
                 proxy, result = pair
                 request = requests.get(proxy.cid) or Request(round_, proxy.cid, CallQueue.of(proxy), "")
-                size, request.report = payload_bytes(result) if request.model else None, _take_report(result)
+                size = payload_bytes(result) if request.model and self._fleet.codecs.compress else None
+                request.report = _take_report(result)
                 try:
                     if (whole := request.restored(result)) is not result:
                         result.parameters = whole.parameters
@@ -189,6 +196,9 @@ class PacedProxies:
             else:
                 self._record(request, used=True)
         if round_ is not None:
+            for request in requests:
+                if request.model and request.trained and request.cid in round_.rows:
+                    self._fleet.selector.learn_update(request.cid, request.model, request.trained)
             self._check_staggering(round_, called)
             self._fleet.end(round_, time.monotonic())
 
