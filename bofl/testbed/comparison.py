@@ -111,8 +111,8 @@ def _why_left_out(job: Row) -> str | None:
     """Why a job is in no mean, in words that follow its name."""
     if job["state"] == "ended":
         return None if job["by_round"] else "ended without a round"
-    words = {"failed": "failed", "stopped": "was stopped", "silent": "fell silent"}.get(job["state"], "has not ended")
-    return f"{words} after {job['rounds']} round{'s' * (job['rounds'] != 1)}"
+    words = {"failed": "failed after", "stopped": "was stopped after", "silent": "fell silent after"}
+    return f"{words.get(job['state'], 'is under way, with')} {job['rounds']} round{'s' * (job['rounds'] != 1)}"
 
 
 def _uncounted(job: Row) -> int:

@@ -8,6 +8,8 @@ import pytest
 from benchmarks.collector import rig
 from benchmarks.collector.stages import BEGAN_AT, Reporter
 from bofl.cli.compare import comparison_text
+from bofl.cli.export import job_table
+from bofl.cli.output import publish
 from bofl.testbed import store, views
 from bofl.testbed.cases import cases_of, choose_baseline
 from bofl.testbed.comparison import compare
@@ -172,6 +174,28 @@ def test_a_round_that_lost_its_updates_does_not_look_on_time(recorded):
     bars = {one.name: one.y for one in job_plots(job, TARGET)["time_by_round"].panels[0].series}
     assert [bars[name].index(21.5) for name in ("on time", "lost an update", "late, but used")] == [0, 1, 2]
     assert bars["on time"][1:] == [None, None]
+
+
+def test_tables_and_plots_say_that_boards_were_emulated(recorded, sweep):
+    with store.reading(recorded) as connection:
+        job = {**views.job(connection, "max-0"), "emulated": True}
+    assert "1 (emulated)" in job_table([job])
+    assert job_plots(job, TARGET)["metric_by_energy"].x_label == "Whole energy so far (J, emulated)"
+    assert ["emulated" in comparison_text({**sweep, "emulated": one}) for one in (True, False)] == [True, False]
+
+
+def test_a_plot_of_an_earlier_export_does_not_stay_beside_the_new_ones(tmp_path):
+    def export(*names):
+        def write(parent):
+            (parent / "sweep/plots").mkdir(parents=True)
+            for name in names:
+                (parent / "sweep/plots" / name).write_text(name)
+            return parent / "sweep"
+
+        return {str(path.relative_to(tmp_path)) for path in publish(write, tmp_path).rglob("*.pdf")}
+
+    assert export("a.pdf", "b.pdf") == export("a.pdf", "b.pdf") == {"sweep/plots/a.pdf", "sweep/plots/b.pdf"}
+    assert export("a.pdf") == {"sweep/plots/a.pdf", "sweep/earlier/1/plots/a.pdf", "sweep/earlier/1/plots/b.pdf"}
 
 
 def test_a_sweeps_baseline_may_leave_keys_open():
