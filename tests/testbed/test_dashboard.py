@@ -113,7 +113,7 @@ def test_each_lost_round_has_its_cause_and_leads_to_that_time_on_the_board(visit
     listed = rows(browser, "Rounds")
     assert browser.texts("tr.marked td:first-child") == [f"Round {number}" for number in lab.LOST]
     assert [row[1] for row in listed] == ["2 of 2"] * 3 + ["0 of 2"] * 7 + ["2 of 2"] * 2
-    assert "slow was still training round 4" in listed[4][-1]
+    assert "slow was still busy with round 4" in listed[4][-1]
     assert "its reply never came" in listed[4][-1]
     assert "8 s" in listed[1][-1], "the gap in one board's samples"
     assert sum(sum(filter(None, bars["y"])) for bars in drawn(browser, "energy_by_round")) == pytest.approx(7090, abs=5)
@@ -121,7 +121,7 @@ def test_each_lost_round_has_its_cause_and_leads_to_that_time_on_the_board(visit
     browser.find("input[name=only]").click()
     wait_for(lambda: len(rows(browser, "Rounds")) == len(lab.LOST))
 
-    follow(browser, "tr[key='8'] a", "slow", "late training", "began to train 13.0 s after its time was up")
+    follow(browser, "tr[key='8'] a", "slow", "late training", "had no time left when it began to train")
     assert [row[4] for row in rows(browser, "Rounds in this time") if row[0] == "Round 8 lossy"] == ["0 s"]
     assert "Round 1 lossy" not in [row[0] for row in rows(browser, "Rounds in this time")]
     follow(browser, "td a", "Round\xa08", "Timeline of round 8", "0 of 2updates used")

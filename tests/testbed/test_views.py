@@ -9,7 +9,7 @@ from benchmarks.collector import rig
 from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter
 from bofl.testbed import views
 from bofl.testbed.errors import TestbedError
-from testbed.made_up import handler, record, samples, served, start, trained
+from testbed.made_up import handler, record, samples, served, start, trained, training
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def test_each_late_or_lossy_round_has_its_cause_and_the_time_to_look_at(database
         None,
         "began 1.0 s after the send and trained for 18.0 s of the 6.0 s that it was allowed,"
         " and even top clocks would have needed 15.0 s.",
-        "was still training round 2 until 9.0 s after the send, and then skipped this round.",
+        "was still busy with round 2 until 9.0 s after the send, and then skipped this round.",
         "began only 8.5 s after the send, past the deadline of 8.0 s.",
         "finished 3.0 s after the send, but its reply came after 12.0 s.",
         "had its handler raise an error or die, 3.0 s after the send.",
@@ -52,7 +52,7 @@ def test_each_late_or_lossy_round_has_its_cause_and_the_time_to_look_at(database
     assert (spans, round_["deadline_at"] - BEGAN_AT) == ([("training", 29), ("idle", 30)], 28)
     page = reporter.view(views.board_trainings, "a", offset=1, limit=1)
     (row,) = page["rows"]
-    assert (page["total"], row["deadline"], row["late_cause"]) == (4, 0, "began to train 1.5 s after its time was up")
+    assert (page["total"], row["deadline"], row["late_cause"]) == (4, 0, "had no time left when it began to train")
     assert reporter.view(views.board_messages, "a", BEGAN_AT + 20, BEGAN_AT + 42)["total"] == 3
     with pytest.raises(TestbedError, match="no round 9"):
         reporter.view(views.job_round, JOB, 9)
@@ -62,6 +62,13 @@ def test_each_late_or_lossy_round_has_its_cause_and_the_time_to_look_at(database
     assert reporter.view(views.fleet_page, time.time() + 999, "A", "silent")["total"] == 1
     assert (reporter.view(views.jobs_page, time.time(), "made")["total"], job["last_step"]) == (1, "server_evaluate")
     assert len(reporter.view(lambda connection: list(views.metric_rows(connection, JOB)))) == 8
+
+
+def test_a_handler_that_used_up_its_time_before_it_trained_says_so(reporter):
+    reporter.push("server", [start(0), *served(1, 0, 10, [("1", "late")])])
+    reporter.push("a", [training(13, 15, late=True, deadline=0.0), handler("train", 1, 15)])
+    (cause,) = reporter.job()["by_round"][0]["causes"]
+    assert cause["words"] == "spent 12.0 s in its handler before it began to train, past the deadline of 8.0 s"
 
 
 def test_a_round_with_many_lost_updates_names_a_few_and_pages_them_all(reporter):

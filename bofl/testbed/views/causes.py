@@ -1,6 +1,6 @@
 """Says why an update was late or lost, from what the server saw of its message and the node's board of its work.
 
-The words for a node follow its name, as in: orin-1 was still training round 4 when this round's message was sent.
+The words for a node follow its name, as in: orin-1 was still busy with round 4 until 9.0 s after the send.
 """
 
 from collections import defaultdict
@@ -20,7 +20,8 @@ _LATEST = "FROM stages {0} WHERE {0}.job = m.job AND {0}.node = m.node AND {0}.s
 _HANDLED = f"""
     SELECT m.*, {BOARD_OF_NODE} AS board, own.client, own.returned, own.began_at, own.ended_at,
         before.round AS before_round, before.ended_at AS before_ended_at, t.top_seconds, t.reason AS training_reason,
-        t.late AS training_late, t.deadline AS allowed_seconds, t.ended_at - t.began_at AS training_seconds
+        t.late AS training_late, t.deadline AS allowed_seconds, t.ended_at - t.began_at AS training_seconds,
+        t.began_at - own.began_at AS loading_seconds
     FROM ({{}}) m
     LEFT JOIN stages own ON own.job = m.job AND own.node = m.node AND own.round = m.round AND own.stage || '' = 'train'
     LEFT JOIN stages before ON before.job = m.job AND before.node = m.node AND before.stage || '' = 'train'
@@ -89,7 +90,7 @@ def _of_late_training(training: Row) -> Row:
 
 def _overran(seconds: float, allowed: float, top_seconds: float | None, reason: str | None) -> str:
     if allowed <= 0:
-        return f"began to train {-allowed:.1f} s after its time was up"
+        return "had no time left when it began to train"
     words = f"trained for {seconds:.1f} s of the {allowed:.1f} s that it was allowed"
     if top_seconds and top_seconds > allowed:
         return f"{words}, and even top clocks would have needed {top_seconds:.1f} s"
@@ -105,7 +106,7 @@ def _words(message: Row, sent_at: float, deadline: float | None) -> str:
         return f"failed: {(message['reason'] or 'no reason was given').removeprefix('the node failed: ')}"
     if busy and busy > CLOCK_ERROR_SECONDS:
         then = ", and then skipped this round" if message["outcome"] == "skipped" else ""
-        return f"was still training round {message['before_round']} until {busy:.1f} s after the send{then}"
+        return f"was still busy with round {message['before_round']} until {busy:.1f} s after the send{then}"
     if message["outcome"] == "skipped":
         return "got the message only after the deadline, and skipped the round"
     arrival = "never came" if message["outcome"] == "missing" else "was late"
@@ -117,6 +118,8 @@ def _words(message: Row, sent_at: float, deadline: float | None) -> str:
         return f"had its handler raise an error or die, {ended:.1f} s after the send"
     if deadline and began > deadline:
         return f"began only {began:.1f} s after the send, past the deadline of {deadline:.1f} s"
+    if deadline and began + (loading := message["loading_seconds"] or 0.0) > deadline:
+        return f"spent {loading:.1f} s in its handler before it began to train, past the deadline of {deadline:.1f} s"
     if message["training_late"]:
         times = message["training_seconds"], message["allowed_seconds"] or 0.0, message["top_seconds"]
         return f"began {max(0.0, began):.1f} s after the send and {_overran(*times, message['training_reason'])}"
