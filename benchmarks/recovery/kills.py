@@ -48,12 +48,13 @@ class KilledJob:
         """Kill each of `victims`, "node", "ServerApp" or "SuperLink", some time into a round that is drawn by lot."""
         self._folder.mkdir()
         self._log.touch()
+        port, web_port = free_ports(2)
         job = {
             "app": str(APP),
             "config": {"num-server-rounds": ROUNDS, "out": str(self._folder)},
             "boards": [{"emulate": name} for name in BOARDS],
             "restarts": len(victims) + 1,
-            "collector": {"database": str(self._folder / "testbed.db"), "web_port": next(free_ports(1))},
+            "collector": {"database": str(self._folder / "testbed.db"), "port": port, "web_port": web_port},
         }
         (self._folder / "job.yaml").write_text(json.dumps(job))
         rounds = sorted(draw.sample(range(1, ROUNDS - LAST_ROUNDS + 1), len(victims)))

@@ -14,22 +14,21 @@ DIFFERENCES_SHOWN = 3
 _NUMBERS = (bool, int, float)
 
 
-def identity(strategy: Any, model: Any, configs: Mapping[str, Any]) -> dict[str, Any]:
+def identity(strategy: Any, model: Any, options: Mapping[str, Any], configs: Mapping[str, Any]) -> dict[str, Any]:
     """What marks a job, before its first round. The model's values do not, since it often begins at random."""
-    settings = {}
+    arguments = _settings("Paced", options, (*_NUMBERS, str, type(None)))
     for layer in layers(strategy):
         own = {name: vars(layer).get(name) for name in _parameters(type(layer))}
-        configs = {type(layer).__name__: {key: one for key, one in own.items() if type(one) in _NUMBERS}, **configs}
-    for owner, config in {**configs, "run_config": held_by_caller(dict, "run_config")}.items():
-        for key, value in config.items() if isinstance(config, Mapping) else ():
-            # A job may be given more rounds, or go on with fewer nodes.
-            if type(value) in (*_NUMBERS, str) and "round" not in str(key).lower() and not str(key).startswith("min_"):
-                settings[f"{owner}'s {key}"] = repr(value)
+        arguments.update(_settings(type(layer).__name__, own, _NUMBERS))  # a text is often a path with the date in it
+    configured = {}
+    for name, config in {**configs, "run_config": held_by_caller(dict, "run_config")}.items():
+        configured.update(_settings(name, config if isinstance(config, Mapping) else {}, (*_NUMBERS, str)))
     return {
         "job": os.environ.get("BOFL_JOB"),
         "strategy": " around ".join(type(layer).__name__ for layer in layers(strategy)),
         "model": _shapes(model),
-        "settings": settings,
+        "arguments": arguments,
+        "configs": configured,
     }
 
 
@@ -41,7 +40,14 @@ def difference(saved: dict[str, Any], own: dict[str, Any]) -> str | None:
         return f"its model is another: {changes}"
     if saved["job"] and own["job"]:  # whoever gives ids has said which job this is
         return None if saved["job"] == own["job"] else f"its job is {saved['job']}, and this one is {own['job']}"
-    return _changes(saved["settings"], own["settings"])
+    shared = [name for name in own["arguments"] if name in saved["arguments"]]  # a later release may take more
+    return _changes(*({**{name: one["arguments"][name] for name in shared}, **one["configs"]} for one in (saved, own)))
+
+
+def _settings(owner: str, values: Mapping[str, Any], kinds: tuple[type, ...]) -> dict[str, str]:
+    """Those that must stay as they are. A job may be given more rounds, or go on with fewer nodes."""
+    fixed = (key for key in values if "round" not in str(key).lower() and not str(key).startswith("min_"))
+    return {f"{owner}'s {key}": repr(values[key]) for key in fixed if type(values[key]) in kinds}
 
 
 def _changes(saved: Mapping[str, str], own: Mapping[str, str]) -> str | None:

@@ -32,8 +32,8 @@ class JobSeries:
         self, strategy: Any, fleet: Fleet, options: Mapping[str, Any], arguments: dict[str, Any]
     ) -> JobCheckpoints:
         """For a job of the Message API. A saved model takes the initial one's place among the `start`'s `arguments`."""
-        configs = {"Paced": options, **{name: arguments.get(name) for name in ("train_config", "evaluate_config")}}
-        own = identity(strategy, arguments.get("initial_arrays"), configs)
+        configs = {name: arguments.get(name) for name in ("train_config", "evaluate_config")}
+        own = identity(strategy, arguments.get("initial_arrays"), options, configs)
         job = self._open(strategy, fleet, own, arguments.get("num_rounds"))
         if job.model is not None and "initial_arrays" in arguments:
             arguments["initial_arrays"] = job.model
@@ -51,7 +51,7 @@ class JobSeries:
         strategy = outer if any(layer is paced for layer in layers(outer)[1:]) else paced.strategy
         config = None if calling_server() else held_by_caller(ServerConfig, "config")  # a workflow's
         rounds = config.num_rounds if config else held_by_caller(int, "num_rounds")
-        return self._open(strategy, fleet, identity(strategy, parameters, {"Paced": options}), rounds)
+        return self._open(strategy, fleet, identity(strategy, parameters, options, {}), rounds)
 
     def _open(self, strategy: Any, fleet: Fleet, own: dict[str, Any], rounds: int | None) -> JobCheckpoints:
         """The next job's checkpoints. A job like the last, if that broke off, is the same one again."""

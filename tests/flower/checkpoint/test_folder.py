@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import pathlib
+import shutil
 import subprocess
 import sys
 import threading
@@ -20,6 +21,8 @@ from flwr.serverapp import strategy
 from bofl.flower import Paced
 from bofl.flower.checkpoint import CheckpointError, saved_round, values
 from flower.checkpoint.broken_jobs import Grid, fit, older_options, start
+
+FORMAT_1 = pathlib.Path(__file__).with_name("format_1")
 
 
 def adam(folder, **options):
@@ -118,6 +121,9 @@ OTHERS = {
     "train_config's lr was absent and is 0.5": lambda at: start(adam(at), train_config=ConfigRecord({"lr": 0.5})),
     "run_config's seed was absent and is 1": lambda at: in_a_run({"seed": 1, "num-server-rounds": 4}, adam(at)),
     "Paced's deadline was 'auto' and is 9": lambda at: start(Paced(strategy.FedAdam(), 9, checkpoint=at)),
+    "Paced's compress was None and is 'int8'": lambda at: start(
+        Paced(strategy.FedAdam(), compress="int8", checkpoint=at)
+    ),
     "its model is another": lambda at: fit(Paced(older.FedAdam(**older_options()), checkpoint=at)),
     "is of round 2, and this job has only 1": lambda at: start(adam(at), rounds=1),
 }
@@ -186,6 +192,13 @@ def test_what_is_no_folder_is_refused_before_any_training(tmp_path):
     (tmp_path / "model.pt").touch()
     with pytest.raises(CheckpointError, match="is not a folder that can be written"):
         start(adam(tmp_path / "model.pt"), Grid(("train", 1)))
+
+
+def test_a_checkpoint_of_format_1_goes_on(tmp_path, unbroken):
+    """It was written by `start(adam(folder), Grid(("train", 3)))`. Never write it anew: add one for a later format."""
+    shutil.copytree(FORMAT_1, tmp_path, dirs_exist_ok=True)
+    assert (start(paced := adam(tmp_path), grid := Grid()), grid.sent[0]) == (unbroken, ("train", 3))
+    assert [(row.round, row.outcome) for row in paced.report[::4]] == [(round_, "used") for round_ in (1, 2, 3, 4)]
 
 
 def test_a_later_format_is_not_taken_for_damage(tmp_path):

@@ -145,6 +145,20 @@ def test_deadlines_by_round_and_what_was_learnt_carry_on(tmp_path):
     assert [row.deadline is None for row in second.report.evaluations[::4]] == [True, True, False, False]
 
 
+def test_selection_and_compression_go_on_where_they_were(tmp_path):
+    def run(folder, grid):
+        paced = Paced(strategy.FedAvg(fraction_train=0.5), select=least_chosen, compress="int8", checkpoint=folder)
+        return start(paced, grid, size=5000), [(row.node, row.codec) for row in paced.report]
+
+    def least_chosen(candidates, count):
+        return sorted(candidates, key=lambda one: (one.rounds_chosen, one.node))[:count]
+
+    run(tmp_path, Grid(("train", 2)))
+    (result, rows), unbroken = run(tmp_path, Grid()), run(None, Grid())
+    assert (result, collections.Counter(rows)) == (pytest.approx(unbroken[0]), collections.Counter(unbroken[1]))
+    assert {node for node, _ in rows[2:4]} == {4, 5}
+
+
 def test_a_finished_job_can_be_given_more_rounds(tmp_path):
     start(Paced(strategy.FedAdam(), checkpoint=tmp_path), rounds=2)
     assert start(Paced(strategy.FedAdam(), checkpoint=tmp_path)) == pytest.approx(start(strategy.FedAdam()))
