@@ -46,7 +46,8 @@ class Inbox:
         self._pulls: dict[str, threading.Thread | None] = {}  # by watched message: the one under way
         self._asked_again: set[str] = set()  # since their pull began
         self._lock, self._closed = threading.Lock(), threading.Event()
-        self._arrivals: queue.SimpleQueue[Arrival] = queue.SimpleQueue()
+        # Not a SimpleQueue, whose `get` can block for ever with a timeout of 0 on Python 3.10.
+        self._arrivals: queue.Queue[Arrival] = queue.Queue()
         threading.Thread(target=self._poll, daemon=True).start()
 
     def watch(self, message_ids: Iterable[str]) -> None:
