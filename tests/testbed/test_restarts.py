@@ -56,6 +56,14 @@ def test_the_order_in_which_the_servers_and_the_board_report_changes_nothing(ord
     assert_round_2_was_repeated(reporter)
 
 
+def test_a_server_that_is_killed_twice_before_any_message_is_stored_record_by_record(database):
+    reporter = Reporter(database)
+    for one in [start(0), sent(1, 1), start(10), sent(1, 11), start(20), *served(1, 21, 30)]:
+        reporter.push("server", [one])
+    reporter.push("a", [*trained(1, 22, 26), *samples(0, 31)])
+    assert figures(reporter.job(), "seconds", "joules", "restarts", "undone_updates") == [[30, 300, 2, 0]]
+
+
 def test_a_restart_that_repeats_only_an_evaluation_undoes_no_update(tmp_path):
     reporter, (*training, _, _) = Reporter(f"{tmp_path}/db"), served(1, 0, 10)
     reporter.push("a", [*trained(1, 1, 6), *samples(0, 31)])
@@ -96,7 +104,9 @@ def test_no_muddle_of_well_formed_records_stops_the_collector_or_unbalances_a_jo
     for _ in range(12):
         at, number = draw.uniform(0, 180), draw.choice([0, 1, 2, 3, 4, 10**12, 2**62])
         news = [start(at), record("event", at - 1, what="resumed", text=""), record("alive", at)]
-        reporter.push("server", [*draw.sample(news, 2), *served(number, at, at + draw.choice([1, 1.5, 20]))])
+        records = [*draw.sample(news, 2), *served(number, at, at + draw.choice([1, 1.5, 20]))][: draw.randint(3, 9)]
+        for push in [records] if seed % 2 else zip(records):
+            reporter.push("server", push)
         reporter.push("a", [*trained(number, at, at + draw.choice([0, 9])), *board[:30]])
         del board[:30]
     job = reporter.job()

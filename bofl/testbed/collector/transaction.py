@@ -127,7 +127,8 @@ class Transaction:
             self.upsert(store.energies, row)
         self._write()
         for name, keys in self._stale_sums.items():
-            self.connection.execute(_summing(name), [dict(zip(SUMS[name].key, key, strict=True)) for key in keys])
+            if rows := [dict(zip(SUMS[name].key, key, strict=True)) for key in keys]:
+                self.connection.execute(_summing(name), rows)
         return unsettled
 
     def _changed(self, table: Table, row: Row) -> None:
