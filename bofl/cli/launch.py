@@ -32,18 +32,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from bofl.testbed.launch.jobfile import read_jobs
     from bofl.testbed.launch.redaction import shown
-    from bofl.testbed.launch.run import Watcher, launch
+    from bofl.testbed.launch.run import Watcher, launch, progress_of
 
     def say(text: str) -> None:
         print(text, file=sys.stderr if options.json else sys.stdout, flush=True)
 
     with lab_errors():
         jobs = read_jobs(options.file, options.overrides)
+        earlier = progress_of(jobs, options.logs, options.file, resume=True).entries if options.resume else []
         if options.dry_run and options.json:
             print(json.dumps({"jobs": list(map(shown, jobs))}, indent=2))
             return
         say(_plan(jobs))
         if options.dry_run:
+            for entry in earlier:
+                say(f"# {entry.name}: {entry.outcome or ('not ended' if entry.began_at else 'not begun')}")
             return
         try:
             results = launch(jobs, options.logs, Watcher(say), options.file, resume=options.resume)
@@ -57,7 +60,7 @@ def run(options: argparse.Namespace) -> None:
         print(f"\n{_summary(ran, results)}")
     say("".join(f"\n{line}" for line in _next_steps(jobs, results, options)))
     if results.failures:
-        raise CommandError("\n".join(f"{job} failed. {why}" for job, why in results.failures.items()))
+        raise CommandError("\n".join(results.failures.values()))
 
 
 def _plan(jobs: Sequence[Job]) -> str:
@@ -97,7 +100,7 @@ def _next_steps(jobs: Sequence[Job], results: Results, options: argparse.Namespa
         yield f"For the figures and their data: {shlex.join(['bofl', 'compare', results.sweep, *named])}"
     if results.own_collector:
         yield f"To see the dashboard again: {shlex.join(['bofl', 'collector', *options_of(jobs[0].collector), *named])}"
-    if results.failures:
+    if any(job["outcome"] == "failed" for job in results.jobs):
         yield f"To try again what failed: {_resume_command(options)}"
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
 
@@ -19,9 +20,17 @@ def on_stop(handler: Callable[[int, FrameType | None], object]) -> None:
 
 @contextlib.contextmanager
 def stops_held_back() -> Iterator[None]:
-    """Block the signals during a clean-up that a second Ctrl-C must not cut short. They come once it is done."""
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    """Put off the signals during a clean-up that a second Ctrl-C must not cut short. They come once it is done."""
+    if threading.current_thread() is not threading.main_thread():  # which alone is interrupted
+        yield
+        return
+    came: set[int] = set()
+    # Blocking them would not do: another thread would take the signal, and the handler would run here all the same.
+    handlers = {number: signal.signal(number, lambda number, _: came.add(number)) for number in STOP_SIGNALS}
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for one in came:
+            signal.raise_signal(one)

@@ -104,7 +104,7 @@ def test_a_sweep_goes_on_past_a_failure_and_resumes_after_its_launcher_was_kille
     wait_for(lambda: not [one for one in family if one.is_running() and one.status() != "zombie"], SECONDS)
     (tmp_path / "hold-1-2").unlink()
     result = command("bofl", *words, "--resume", timeout=SECONDS)
-    assert (result.returncode, result.stderr.count(" failed. server ended with status 1")) == (1, 2), result.stderr
+    assert (result.returncode, result.stderr.count("The sweep goes on.")) == (1, 2), result.stderr
     assert trained(tmp_path, 0) == ["0-1", "0-2", "1-1", "1-2", "1-2"]
     found = json.loads(result.stdout)
     assert [(job["sweep"]["seed"], job["outcome"], job["rounds"]) for job in found["jobs"]] == [

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import threading
+import time
 
 import pytest
 
@@ -11,6 +13,7 @@ from bofl.testbed.launch.deployment import Deployment
 from bofl.testbed.launch.job import Board, Commands, Job
 from bofl.testbed.launch.links import LinkWatch
 from bofl.testbed.processes import ProcessError, Processes
+from bofl.testbed.signals import stops_held_back
 
 LISTENS = """python -S -c "
 import os, socket, time
@@ -202,3 +205,23 @@ def test_a_link_has_collapsed_if_one_nodes_updates_stop_coming_for_no_other_caus
         for own, outcome in [(used, "used")] + [(lost, other)] * 3
     ]
     assert found == [{}, {}, {}, {3: "3 updates in a row did not arrive in time"} if collapsed else {}]
+
+
+def test_a_second_ctrl_c_waits_for_the_outermost_clean_up_whatever_threads_there_are():
+    def clean_up():
+        with stops_held_back():
+            with stops_held_back():
+                os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(0.05)
+            done.append(True)
+
+    done, threads_may_end = [], threading.Event()
+    threading.Thread(target=threads_may_end.wait, daemon=True).start()
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            clean_up()
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+        threads_may_end.set()
+    assert done

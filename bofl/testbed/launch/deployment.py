@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bofl.flower.checkpoint import saved_round
 from bofl.lab.emulation import Emulation
 from bofl.protocol import JOB_ID
 from bofl.telemetry.channel import is_loopback, split_address
@@ -101,7 +102,8 @@ class Deployment:
             processes.env.setdefault("OMP_NUM_THREADS", "1")
 
     def start(self) -> None:
-        """Start the job. Nothing is started again, and `processes` raises at the first failure."""
+        """Start the job. Nothing is saved or started again, and `processes` raises at the first failure."""
+        self.checkpoint = None
         for error in self.prepare().values():
             raise error
         emulated, wait_until = [node for node in self.nodes if not node.real], self.processes.wait_until
@@ -230,6 +232,10 @@ class Deployment:
         """The job's own commands that have yet to end. A SuperNode never does by itself."""
         started = [node for node in self.nodes if self.job.commands and node.name in self.processes.running]
         return [node.name for node in started if self.ending_of(node) is None]
+
+    def saved_round(self) -> int:
+        """The round of the latest checkpoint, or 0."""
+        return saved_round(self.checkpoint) if self.checkpoint else 0
 
     def socket_of(self, node: int) -> Path:
         return self._scratch / f"agent-{node}.sock"

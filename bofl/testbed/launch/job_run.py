@@ -12,7 +12,7 @@ from bofl.testbed.launch import lost_rounds, provenance
 from bofl.testbed.launch.collector_link import CollectorLink
 from bofl.testbed.launch.deployment import SERVER, Deployment, Node
 from bofl.testbed.launch.links import LinkWatch
-from bofl.testbed.launch.recovery import Supervisor
+from bofl.testbed.launch.recovery import Supervisor, checkpoint_in_words
 from bofl.testbed.processes import ProcessError
 from bofl.testbed.signals import stops_held_back
 from bofl_sysfs.storage import write_atomically
@@ -103,9 +103,7 @@ class JobRun:
         return self._figures
 
     def after_server(self) -> Figures:
-        for spool, about in self._deployment.server_spools():
-            self._collector.mark_leftover(spool, about)
-        delivered, self._polled_at = self._collector.deliver_leftovers(self._folder.parent), -math.inf
+        delivered, self._polled_at = self._deliver(*self._deployment.server_spools()), -math.inf
         return self.poll() if delivered and self._collector.answers else {}
 
     def collapsed_links(self) -> dict[int, str]:
@@ -129,20 +127,20 @@ class JobRun:
 
     def _begin(self, about: dict[str, Any], resumed: bool) -> None:
         if resumed:
-            self._told = max((row["round"] for row in self._earlier_figures().get("by_round", ())), default=0)
+            self._deliver(*self._deployment.agent_spools(), *self._deployment.server_spools())  # of a killed launch
+            self._told = self._deployment.saved_round()
             self._processes.env["BOFL_RESUMED_AT"] = str(time.time())
         self._provenance = {**about, "boards": []}
         self._save_provenance()
         self._record("launch", name=self._deployment.job.name, provenance=about)
         if resumed:
-            self.event("resumed", f"The job goes on after round {self._told}.")
+            self.event("resumed", f"The job goes on from {checkpoint_in_words(self._told)}.")
 
-    def _earlier_figures(self) -> Figures:
-        """With the records that a launch which was killed has left."""
-        for spool, about in (*self._deployment.agent_spools(), *self._deployment.server_spools()):
+    def _deliver(self, *spools: tuple[Path, dict[str, Any]]) -> bool:
+        """Send the spools of processes that have ended, and any others that wait. Returns whether all were sent."""
+        for spool, about in spools:
             self._collector.mark_leftover(spool, about)
-        self._collector.deliver_leftovers(self._folder.parent)
-        return self._collector.job(self._id) or {}
+        return self._collector.deliver_leftovers(self._folder.parent)
 
     def _save_provenance(self) -> None:
         text = json.dumps(self._provenance, indent=2, ensure_ascii=False)
@@ -150,7 +148,7 @@ class JobRun:
 
     def _record(self, kind: str, **fields: object) -> None:
         self._collector.record(self._deployment.records / "launcher", self._id, kind, **fields)
-        self._collector.deliver_leftovers(self._folder.parent)
+        self._deliver()
 
     def _wait_for_last_records(self) -> None:
         """Once the server has ended, wait for the boards' last records, and then for the clients' last work."""
@@ -183,6 +181,6 @@ class JobRun:
             words = reason and reason[:LONGEST_REASON]
             self._collector.record(records / "the-end", self._id, "end", outcome=self.outcome, reason=words)
             problems = self._deployment.keep_local_files(since)
-        if not self._collector.deliver_leftovers(self._folder.parent):
+        if not self._deliver():
             problems.append(f"the collector is away, so the job's records wait in {records} for the next launch")
         return problems + self._deployment.fetch_board_files()

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Protocol
 
-from bofl.flower.checkpoint import saved_round
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch import lost_rounds
 from bofl.testbed.launch.deployment import PROBES_AT_ONCE, Deployment, Node
@@ -21,7 +20,6 @@ PIDS = "pids.json"  # in a job's folder
 WATCH_SECONDS = 0.2
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5.0, 30.0  # between tries to reach a board; the pause grows by the first
 HEARTBEAT_SECONDS = 60.0  # between looks for SuperNodes that hang. Flower takes as long to miss one
-LEAVING_SECONDS = 5.0  # a server that has let its clients go stops listening within this
 # A server that has sent nothing for this long, and for two of its longest rounds, waits for a node that is not there.
 STALL_SECONDS, STALL_SECONDS_IF_AWAY = 30.0, 900.0  # the second gives a board that is cut off the time to reboot
 
@@ -70,10 +68,13 @@ class _Watch:
     probe: concurrent.futures.Future[TestbedError | None] | None = None
     probed: bool = False  # since its last start, so the board's ports are free
     started_at: float | None = None
-    left_at: float | None = None  # when its command ended with status 0
     ever_started: bool = False
     lost: Exception | None = None  # why it is away, until it has connected again
     given_up: bool = False
+
+
+def checkpoint_in_words(round_: int) -> str:
+    return f"the checkpoint of round {round_}" if round_ else "the beginning"
 
 
 class Supervisor:
@@ -141,6 +142,8 @@ class Supervisor:
                     self._check_stall(figures)
                 elif self._all_there(overdue):
                     self._deployment.start_run()
+                elif self.losses and time.monotonic() > began_at + STALL_SECONDS_IF_AWAY:
+                    raise self.losses[0]
 
     def _wants_nodes(self) -> bool:
         """A command's server may work on long after it has let its clients go."""
@@ -161,10 +164,10 @@ class Supervisor:
         log = self._processes.log_of(ending.name, LOG_END_BYTES)
         if ending.how != "ended":
             self._deployment.stop_flower()
-        figures, checkpoint = self._reports.after_server(), self._deployment.checkpoint
-        round_ = saved_round(checkpoint) if checkpoint else 0
+        figures, round_ = self._reports.after_server(), self._deployment.saved_round()
         again, self._last_failure = (ending, round_) == self._last_failure, (ending, round_)
-        hopeless = checkpoint is None or b"CheckpointError" in log or bool(lost_rounds.explain(figures))
+        starved = ending.how != "killed" and lost_rounds.explain(figures)  # an app may well raise with no update
+        hopeless = self._deployment.checkpoint is None or b"CheckpointError" in log or bool(starved)
         if ending.how == "ended":  # as Flower's does at a signal, and a script does whatever became of its server
             if again or hopeless or not figures.get("settings") or figures["outcome"] == "ended":
                 return False
@@ -175,7 +178,7 @@ class Supervisor:
         if self._restarts == self._most:
             raise self._processes.error(ending.name, f"{ending.words}, and restarts is {self._most}")
         self._restarts += 1
-        whence = f"the checkpoint of round {round_}" if round_ else "the beginning"
+        whence = checkpoint_in_words(round_)
         words = f"The {ending.name} {ending.words}. Restart {self._restarts} of at most {self._most}, from {whence}."
         self._reports.event("server restart", words)
         for watch in self._watches.values():
@@ -222,7 +225,7 @@ class Supervisor:
         if ready:
             if not watch.ever_started:
                 self._reports.board_ready(node)
-            watch.probed, watch.started_at, watch.left_at, watch.ever_started = False, time.monotonic(), None, True
+            watch.probed, watch.started_at, watch.ever_started = False, time.monotonic(), True
             self._deployment.start_node(node)
 
     def _ending_of(self, node: Node) -> Ending | None:
@@ -232,10 +235,8 @@ class Supervisor:
             return Ending(node.name, "failed", f"made no progress for {START_SECONDS:.0f} s") if late else None
         if ending.how != "ended":
             return ending
-        watch.left_at = watch.left_at or now  # Flower's programs end with 0 at a signal too
-        if self._deployment.job.commands and now < watch.left_at + LEAVING_SECONDS:
-            return None
-        return Ending(node.name, "killed", "was stopped")
+        # A command has then done its work. A SuperNode ends with status 0 only at a signal.
+        return None if self._deployment.job.commands else Ending(node.name, "killed", "was stopped")
 
     def _look_for_silent_nodes(self) -> None:
         """Find the nodes whose processes run, but which hang, or whose links have collapsed."""
@@ -339,5 +340,5 @@ class Supervisor:
 
     def _rounds(self) -> int:
         """The number of the latest round that has ended."""
-        checkpoint, rows = self._deployment.checkpoint, self._reports.poll().get("by_round")
-        return int(max(saved_round(checkpoint) if checkpoint else 0, rows[-1]["round"] if rows else 0))
+        rows = self._reports.poll().get("by_round")
+        return int(max(self._deployment.saved_round(), rows[-1]["round"] if rows else 0))

@@ -13,11 +13,17 @@ _WORD = re.compile(r"""(--?[\w.-]+ +(?!-)|[\w.-]+=)?((?:"[^"]*"|'[^']*'|\S)+)"""
 
 
 def is_secret(key: str, value: object) -> bool:
-    return not isinstance(value, bool) and shown_value(key, str(value)) == HIDDEN
+    """Whether its name says so, or it holds a password, as a URL or a command may."""
+    text = str(value)
+    return not isinstance(value, bool) and (shown_value(key, text) == HIDDEN or _command(text) != text)
 
 
 def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: shown_value(key, value) for key, value in values.items()}
+    """The values as JSON can hold them. Text is kept whole, unless it is a secret."""
+    return {
+        key: (HIDDEN if is_secret(key, value) else value) if isinstance(value, str) else shown_value(key, value)
+        for key, value in values.items()
+    }
 
 
 def shown(job: Job) -> dict[str, Any]:
@@ -45,4 +51,6 @@ def _section(section: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
 
 def _command(text: str) -> str:
     """A shell command without the values of options and variables such as --token."""
-    return _WORD.sub(lambda word: (word[1] or "") + shown_value(word[1] or "", word[2]), text)
+    return _WORD.sub(
+        lambda word: (word[1] or "") + HIDDEN if shown_value(word[1] or "", word[2]) == HIDDEN else word[0], text
+    )

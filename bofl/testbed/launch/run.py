@@ -21,7 +21,7 @@ from bofl.testbed.processes import ProcessError, Processes
 from bofl.testbed.signals import stops_held_back
 from bofl.testbed.store import default_database
 
-__all__ = ["Figures", "Results", "Watcher", "launch", "launch_one"]
+__all__ = ["Figures", "Results", "Watcher", "launch", "launch_one", "progress_of"]
 
 
 class Results(NamedTuple):
@@ -29,7 +29,7 @@ class Results(NamedTuple):
 
     sweep: str  # its id
     jobs: list[Figures]  # as `views.job` gives them, with those that an earlier launch finished
-    failures: dict[str, str]  # by job
+    failures: dict[str, str]  # by job, each a sentence that names it
     comparison: Figures | None  # as `comparison.compare` gives it, if there are several jobs
     own_collector: bool  # which has therefore stopped
 
@@ -42,13 +42,7 @@ def launch(
     With `resume`, go on with that file's latest launch: pass over the jobs that ended, and begin the others at their
     checkpoints.
     """
-    database = jobs[0].collector.database or default_database()
-    private = [log_dir, *(Path(database + end) for end in ("", "-wal", "-shm")), *([file] if file else [])]
-    private += {Path(job.checkpoint) for job in jobs if isinstance(job.checkpoint, str)}
-    code = {app: AppFolder(Path(app), private).code() for app in {job.app for job in jobs}}
-    progress = (
-        Progress.resumed(jobs, file, code, log_dir) if resume and file else Progress.new(jobs, file, code, log_dir)
-    )
+    private, progress = _private(jobs, log_dir, file), progress_of(jobs, log_dir, file, resume=resume)
     with (
         progress.locked(log_dir) as (mark, lock),
         watchdog.watching(mark, lock),
@@ -60,6 +54,19 @@ def launch(
             raise TestbedError(f"a board called {min(taken)!r} is reporting already: give this job's another name")
         collector.deliver_leftovers(log_dir)
         return _Launch(progress, log_dir, collector, watcher, private, mark).run(jobs)
+
+
+def progress_of(jobs: Sequence[Job], log_dir: Path, file: Path | None, *, resume: bool) -> Progress:
+    """Where such a `launch` would begin. It changes nothing."""
+    code = {app: AppFolder(Path(app), _private(jobs, log_dir, file)).code() for app in {job.app for job in jobs}}
+    return Progress.resumed(jobs, file, code, log_dir) if resume and file else Progress.new(jobs, file, code, log_dir)
+
+
+def _private(jobs: Sequence[Job], log_dir: Path, file: Path | None) -> list[Path]:
+    """The launcher's own files, which go to no node and are no job's result."""
+    database = jobs[0].collector.database or default_database()
+    checkpoints = {Path(job.checkpoint) for job in jobs if isinstance(job.checkpoint, str)}
+    return [log_dir, *(Path(database + end) for end in ("", "-wal", "-shm")), *checkpoints, *([file] if file else [])]
 
 
 def launch_one(job: Job, log_dir: Path, watcher: Watcher) -> Figures:
@@ -99,11 +106,12 @@ class _Launch:
                     say(f"It has ended already, as {entry.id}.")
                 else:
                     own = self._run_job(job, entry)
-                    failures.update({entry.id: why} if (why := lost_rounds.explain(own)) else {})
+                    if why := lost_rounds.explain(own):
+                        failures[entry.id] = f"{entry.id} failed. {why}"
             except (ProcessError, TestbedError) as error:
-                failures[entry.id] = str(error)
+                failures[entry.id] = f"{entry.id} {'ended, but' if entry.outcome == 'ended' else 'failed:'} {error}"
                 if number < len(jobs):
-                    say(f"{error}\nThe sweep goes on.")
+                    say(f"{failures[entry.id]}\nThe sweep goes on.")
             figures.append(own or self._collector.job(entry.id))
         comparison = self._collector.comparison(progress.id) if len(jobs) > 1 else None
         return Results(progress.id, list(filter(None, figures)), failures, comparison, self._collector.own)
