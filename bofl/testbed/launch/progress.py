@@ -108,6 +108,10 @@ class Progress(msgspec.Struct):
             pass
         return job_id
 
+    def edited(self, app: str, code: Mapping[str, str]) -> list[Path]:
+        """The app's files that differ from the sweep's start. A new one has no part in it unless an old one changed."""
+        return [Path(app, name) for name, digest in self.code.get(app, {}).items() if code.get(name) != digest]
+
     def _take(self, jobs: Sequence[Job], code: Code, log_dir: Path) -> None:
         """Have one entry for each job, in their order."""
         known, keys = {entry.key: entry for entry in self.entries}, _keys(jobs)
@@ -125,9 +129,7 @@ class Progress(msgspec.Struct):
                 found.append(f"there is no longer a job {entry.name!r}")
             else:
                 found += [f"{key} differs" for key in _unlike(entry.settings, self._settings(now[entry.key]))]
-        for app in self.code.keys() & code.keys():  # a new file is none of the app's unless an old one has changed
-            edited = (name for name in _unlike(self.code[app], code[app]) if name in self.code[app])
-            found += [f"{Path(app, name)} differs" for name in edited]
+        found += [f"{path} differs" for app, files in code.items() for path in self.edited(app, files)]
         return list(dict.fromkeys(found))
 
     def _settings(self, job: Job) -> dict[str, str]:

@@ -124,7 +124,10 @@ class _Launch:
         self._watcher.say(f"Dashboard  {self._collector.dashboard}/#job?id={entry.id}\nFolder     {folder}")
         folder.mkdir(parents=True, exist_ok=True)
         (folder / JOB_MARK).touch()
-        about = provenance.of_job(job, self._progress.id, AppFolder(Path(job.app), self._private).code())
+        code = AppFolder(Path(job.app), self._private).code()
+        if edited := self._progress.edited(job.app, code):
+            self._watcher.say(f"{edited[0]} has changed since the sweep began, so its jobs run unlike code.")
+        about = provenance.of_job(job, self._progress.id, code)
         entry.began_at, entry.outcome = entry.began_at or time.time(), None
         if not (entry.scratch and _is_own_folder(Path(entry.scratch))):  # a killed launch's holds the job's files
             entry.scratch = tempfile.mkdtemp(prefix="bofl-")
