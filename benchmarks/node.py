@@ -25,9 +25,8 @@ EXAMPLE = Path(__file__).parents[1] / "examples/flower-digits"
 NODES, ROUNDS = 2, 10
 SPEED_UP = 100  # of the emulated boards, so that they hold no minibatch back
 MESSAGE_SECONDS, SHORTER_PERCENT = 0.5, 30.0
-# Added to the example, so that its weights repeat, and it notes them and its times after each round.
+# Added to the example, so that it notes its weights and its times after each round.
 _ADDED = {
-    "task.py": "torch.manual_seed(0)\n",
     "client_app.py": """
 import os, time
 
