@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> None:
 
     with lab_errors():
         job = make_job(options.table, options.rounds)
-        with results_folder(options.out, [*WRITTEN, SUMMARY, PLOT]):
+        with results_folder(options.out, [*WRITTEN, SUMMARY, PLOT, "demo.pdf", "demo.csv"]):
             figures = run_job(job, options.out)
             rounds = [demo_round(row) for row in figures["by_round"]]
             summary = {

@@ -3,15 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bofl.figures.plot import Panel, Plot, Series, Shade
 from bofl.pacing import Setting
 from bofl.pacing.planner import pareto_front
 from bofl.tables import Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Okabe and Ito's palette, which stays distinct with colour blindness. In grey, the dash and marker tell lines apart.
 LOOKS: dict[str, dict[str, Any]] = {
@@ -54,10 +51,10 @@ def as_bars(plot: Plot, x_label: str, where: str) -> Plot:
 def by_round(title: str, note: str, panels: Sequence[Panel], phases: Sequence[str | None] = ()) -> Plot:
     """A plot over a job's rounds, counted from 1."""
     last = max(max(series.x, default=1) for panel in panels for series in panel.series)
-    return Plot(title, "Round", panels, "integer", note, phase_shades(phases), x_range=(0.5, last + 0.5))
+    return Plot(title, "Round", panels, "integer", note, _phase_shades(phases), x_range=(0.5, last + 0.5))
 
 
-def phase_shades(phases: Sequence[str | None]) -> list[Shade]:
+def _phase_shades(phases: Sequence[str | None]) -> list[Shade]:
     """A shade for each phase that occurs, from the phase of each round."""
     first, spans = 0.5, dict[str, list[tuple[float, float]]]()
     for phase, group in itertools.groupby(phases):
@@ -66,13 +63,6 @@ def phase_shades(phases: Sequence[str | None]) -> list[Shade]:
             spans.setdefault(phase, []).append((first, last))
         first = last
     return [Shade(phase, PHASE_SHADES[phase], stretches) for phase, stretches in spans.items()]
-
-
-def shade_phases(panel: "Axes", phases: Sequence[str | None]) -> None:
-    """Shade each round of a Matplotlib panel by its phase."""
-    for shade in phase_shades(phases):
-        for place, span in enumerate(shade.spans):
-            panel.axvspan(*span, color=shade.colour, zorder=0, lw=0, label=None if place else shade.name)
 
 
 def near_front(costs: Table, around: Table) -> Table:

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.agents import wait_for
 from bofl.figures.savings import Saving
 from bofl.testbed import store, views
+from report_rigs import pdf_text
 from rigs import command
 
 TRAINING_SECONDS = 5.0
@@ -45,6 +46,7 @@ def test_the_demo_trains_under_real_flower_and_a_second_keeps_its_figures_and_ow
     agent_log = next(tmp_path.glob("out/logs/*/agent-0.log")).read_text()
     assert agent_log.count("'digits weights=9930 batch=") == 3
     assert (tmp_path / "out/demo.png").read_bytes().startswith(b"\x89PNG")
+    assert "Test accuracy" in pdf_text(tmp_path / "out/demo.pdf")
 
     with store.reading(str(tmp_path / "out/collector.db")) as connection:
         figures = views.job(connection, summary["job"])

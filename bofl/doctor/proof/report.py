@@ -29,6 +29,11 @@ SAVING_TERMS = {
     "Saving": "the energy that adaptive saved against the baseline; more is better",
     "Verdict": "what is claimed, for the one meter that decides",
 }
+PIN_TERMS = {
+    "Set, Read": "the level that was asked for, and the one that the device then showed",
+    "Held": "whether the knob read back as set",
+    "Restored": "whether the device's own settings were put back afterwards",
+}
 RULE = (
     f"The margin is half of the {CONFIDENCE:.0%} confidence interval, by Student's t over the turns, and leaves out "
     f"the meter's calibration. A saving or a loss is claimed only from {LEAST_TURNS} turns or more, if it exceeds both "
@@ -87,7 +92,7 @@ def write_page(result: Result, path: Path) -> None:
     if device["pins"]:
         method = "Each knob was pinned at three levels, with the others at their top, while the model was timed."
         parts += [page.heading("Knobs"), page.paragraph(f"{method} A time is a mean ± its standard error.")]
-        parts.append(page.table(*words.pin_table(device), [0]))
+        parts += [page.table(*words.pin_table(device), [0]), page.bullets(PIN_TERMS.items())]
     page.write(path, f"Proof: {device['title']}", parts)
 
 

@@ -1,14 +1,13 @@
 """The demo's rounds, each summed over its nodes, the job's savings, and their plot."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure
-
+from bofl.figures import drawing
+from bofl.figures.plot import Panel, Series
 from bofl.figures.savings import Saving, training_saving
-from bofl.lab.plots import COLOURS, shade_phases
+from bofl.lab.plots import COLOURS, by_round, curve
 
 NOT_PACED = "not paced"
 PACED, TOP, GOVERNORS = COLOURS["adaptive"], COLOURS["max"], COLOURS["governor"]
@@ -68,29 +67,23 @@ def saving_over(rounds: Sequence[DemoRound]) -> float | None:
 
 
 def plot_rounds(rounds: Sequence[DemoRound], source: str, path: Path) -> None:
-    """Draw energy, time and accuracy by round, with the phases shaded. What is unknown is left out."""
+    """Draw energy, time and accuracy by round to a PNG, with a PDF and a CSV beside it. Unknowns are left out."""
+    numbers = [one.round for one in rounds]
 
-    def series(name: str) -> list[float]:
-        return [math.nan if getattr(one, name) is None else getattr(one, name) for one in rounds]
+    def series(name: str, kind: Any, field: str, colour: str) -> Series:
+        return Series(name, kind, numbers, [getattr(one, field) for one in rounds], colour=colour)
 
-    figure = Figure(figsize=(8, 7.5), layout="constrained")
-    energy, time, accuracy = panels = figure.subplots(3, sharex=True, height_ratios=[3, 3, 2])
-    figure.suptitle(f"BoFL under Flower on two boards, {source}", parse_math=False, wrap=True)
-    numbers = series("round")
-    energy.bar(numbers, series("joules"), 0.6, color=PACED, label="paced")
-    for name, colour, label in (("governors", GOVERNORS, "on the governors"), ("top", TOP, "at top clocks")):
-        energy.plot(numbers, series(f"{name}_joules"), "_", color=colour, markersize=30, mew=2, label=label)
-    energy.set_ylabel("Training energy, both boards (J)")
-    time.bar(numbers, series("seconds"), 0.6, color=PACED, label="send to last reply")
-    time.plot(numbers, series("deadline"), "_", color="#c0392b", markersize=30, mew=2, label="deadline")
-    time.set_ylabel("Round time (s)")
-    accuracy.plot(numbers, [100 * one.accuracy for one in rounds], "o-", color=PACED)
-    accuracy.set(ylabel="Test accuracy (%)", xlabel="Round", xlim=(0.5, len(rounds) + 0.5))
-    accuracy.locator_params("x", integer=True, nbins=20, min_n_ticks=1)
-    for panel in (energy, time):
-        panel.set_ylim(0, panel.get_ylim()[1] * 1.15)
-        panel.legend(loc="upper right", ncols=3, frameon=False, markerscale=0.6)
-    for panel in panels:
-        shade_phases(panel, [one.phase for one in rounds])
-    accuracy.legend(loc="lower right", ncols=3)
-    figure.savefig(path, dpi=120)
+    energy = [series("paced", "bar", "joules", PACED), series("governors", "tick", "governors_joules", GOVERNORS)]
+    time = [series("paced", "bar", "seconds", PACED), series("deadline", "tick", "deadline", "#c0392b")]
+    accuracy = curve("", numbers, [100 * one.accuracy for one in rounds], colour=PACED, marker="circle")
+    panels = [
+        Panel("Training energy (J)", [*energy, series("top clocks", "tick", "top_joules", TOP)]),
+        Panel("Send to last reply (s)", time),
+        Panel("Test accuracy (%)", [accuracy], from_zero=False),
+    ]
+    plot = by_round("BoFL under Flower", f"Two boards, {source}", panels, [one.phase for one in rounds])
+    drawing.save(plot, path.with_suffix(""))
+    drawn = drawing.figure(plot, width_inches=4.5)
+    with drawing.settings():
+        drawn.supxlabel(f"{plot.note}.", size=drawing.FONT_POINTS, wrap=True)
+        drawn.savefig(path, dpi=200)
