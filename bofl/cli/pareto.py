@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from bofl.cli import agent, dependencies, values
 from bofl.cli.errors import CommandError
-from bofl.cli.output import figure, knob_headings, knob_levels, table
+from bofl.cli.output import counted, figure, knob_headings, knob_levels, table
 from bofl.cli.redaction import short_path
 from bofl.figures.coverage import in_words
 
@@ -206,7 +206,7 @@ def _text_lines(result: dict[str, Any], costs: Table, counts: dict[Setting, int]
 
     off_front = [top] if top in costs and top not in front else []
     yield from (f"{line}." for line in _origin(result))
-    yield f"{result['settings']} settings, {len(front)} on the front. Costs of one minibatch:\n"
+    yield f"{counted(len(costs), 'setting')}, {len(front)} on the front. Costs of one minibatch:\n"
     headings = [*knob_headings(top), "Time ms", "Time vs top", "Energy J", "Energy vs top", "Hull"]
     yield table(headings, [*map(cells, [*off_front, *front])])
     yield '\n"vs top" is the change from top clocks. * marks the hull: the settings that no mix of two others beats.'

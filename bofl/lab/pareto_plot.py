@@ -75,9 +75,8 @@ class ParetoPlot:
     def _numbered(self) -> list[Setting]:
         """Top clocks, the plan's settings, and as much of the front as there is room for. Fastest first."""
         front, top = list(pareto_front(self.costs)), Space.spanning(self.costs).top
-        wanted = front if len(front) <= MOST_NUMBERED else list(lower_hull(self.costs))
-        places = np.linspace(0, len(wanted) - 1, min(len(wanted), MOST_NUMBERED)).round().astype(int)
-        chosen = {*(wanted[place] for place in places), *self.plan, *({top} & self.costs.keys())}
+        spread = front if len(front) <= MOST_NUMBERED else _evenly_spaced(lower_hull(self.costs))
+        chosen = {*spread, *self.plan, *({top} & self.costs.keys())}
         return sorted(chosen, key=self.costs.__getitem__)
 
     def _key(self, numbered: Sequence[Setting]) -> str:
@@ -94,6 +93,15 @@ class ParetoPlot:
             yield f"Numbered: {count} of the front's {len(front)} settings"
         if beyond := len(self.costs) - len(near_front(self.costs, self.costs)):
             yield f"Settings beyond the plot: {beyond:,}"
+
+
+def _evenly_spaced(hull: Table) -> list[Setting]:
+    """The settings nearest to even steps along the hull, which may have dozens on one short stretch."""
+    settings, costs = list(hull), np.array(list(hull.values()))
+    if len(settings) <= MOST_NUMBERED:
+        return settings
+    along = (np.abs(costs - costs[0]) / np.ptp(costs, axis=0)).mean(axis=1)
+    return [settings[np.abs(along - step).argmin()] for step in np.linspace(0, 1, MOST_NUMBERED)]
 
 
 def _number(axes: Axes, points: Sequence[tuple[float, float]]) -> None:

@@ -1,10 +1,12 @@
 """A table together with where it is from, as reports and plots state it."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bofl.cli.output import counted
 from bofl.figures.coverage import in_words
 from bofl.tables import Table, read_board, read_covers
 from bofl.tables.formulas import formula_table
@@ -29,7 +31,8 @@ class Source:
     def of_file(cls, path: Path, costs: Table) -> "Source":
         """Its name includes its folder, as in AGX/ImageNet.json, since that may be all that tells two tables apart."""
         sha256 = hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None  # a pipe is read only once
-        return cls(costs, str(Path(*path.parts[-2:])), read_board(path), read_covers(path), sha256)
+        name = os.fsencode(Path(*path.parts[-2:])).decode(errors="replace")
+        return cls(costs, name, read_board(path), read_covers(path), sha256)
 
     @classmethod
     def of_formula(cls, board: str, workload: str) -> "Source":
@@ -38,7 +41,7 @@ class Source:
 
     def table_in_words(self) -> str:
         digest = f", SHA-256 {self.sha256[:12]}" if self.sha256 else ""
-        return f"{self.name}, with {len(self.costs):,} settings{digest}"
+        return f"{self.name}, with {counted(len(self.costs), 'setting')}{digest}"
 
     def board_in_words(self) -> str:
         """The BoFL authors' format has no place for the board, but its top clocks are a strong hint."""

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot, Series
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.policy_plots import LATE_MARKS, lateness_by_round
 from bofl.lab.experiment.report import Section
-from bofl.lab.experiment.sheets import Column, Sheet, counted
+from bofl.lab.experiment.sheets import Column, Sheet
 from bofl.lab.trial import Trial, count_late
 
 MOST_JOBS, MOST_STRETCHES = 12, 8  # that the table lists

@@ -8,13 +8,13 @@ from typing import Any
 
 from bofl import protocol
 from bofl.cli.agent import shown_levels
+from bofl.cli.output import counted
 from bofl.figures import percent_text, saving_percent
 from bofl.figures.coverage import in_words
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report
 from bofl.lab.experiment.results import policy_report
-from bofl.lab.experiment.sheets import counted
 from bofl.lab.progress import progress_bar
 from bofl.lab.replay import Work
 from bofl.lab.sources import Source

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping
 
+from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot, Rule, Series
 from bofl.lab.experiment.cases import Case
-from bofl.lab.experiment.sheets import counted
 from bofl.lab.plots import ENERGY_LABEL, TIME_LABEL, by_round, cost_series, curve, look_of, near_front
 from bofl.lab.trial import Score, Trial
 from bofl.pacing.planner import lower_hull
 from bofl.tables import Table
 
 PHASES = (
-    "Shades mark the phase in which each round began, as in the BoFL paper: random exploration, construction of the "
+    "Shades mark the phase in which each round began, as in the BoFL paper: exploration, construction of the "
     "Pareto front, and exploitation."
 )
 FRONTS = (
@@ -58,9 +58,9 @@ def front(case: Case, found: Mapping[Case, Table], truth: Table | None) -> Plot:
     series = [cost_series("true hull", "line", lower_hull(truth), **look_of("oracle"))] if truth else []
     series.append(cost_series("settings measured", "points", near, **look))
     series.append(cost_series("their hull", "line", near_front(lower_hull(own), around), colour=look["colour"]))
-    beyond = f", of which {len(own) - len(near)} lie beyond the plot" * (len(near) < len(own))
-    drawn = "at their cost in the table" if truth else "as measured; --table adds the true hull"
-    note = f"It measured {counted(len(own), 'setting')}{beyond}. They are drawn {drawn}."
+    beyond = f", {len(own) - len(near)} of them beyond the plot" * (len(near) < len(own))
+    drawn = "at its cost in the table" if truth else "as measured; --table adds the true hull"
+    note = f"It measured {counted(len(own), 'setting')}{beyond}. Each is drawn {drawn}."
     return Plot(f"The front of {case}", TIME_LABEL, [Panel(ENERGY_LABEL, series, from_zero=False)], note=note)
 
 

@@ -5,11 +5,11 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from bofl.cli.output import counted
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report
 from bofl.lab.experiment.results import policy_report
-from bofl.lab.experiment.sheets import counted
 from bofl.lab.progress import run_parallel
 from bofl.lab.sources import Source, origin
 from bofl.lab.trial import ORACLES, Scorer, Trial, lateness_in_words, new_pacer, run_trial

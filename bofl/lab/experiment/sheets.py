@@ -56,10 +56,6 @@ def spread(least: float | None, most: float | None) -> str:
     return "" if percent(least) == percent(most) else f"{percent(least)[:-1]} to {percent(most)}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def seeds_note(seeds: int) -> str:
     """For the caption of a plot over seeds."""
     if seeds == 1:

@@ -6,10 +6,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.report import Report, Section
-from bofl.lab.experiment.sheets import Column, Sheet, counted, extra, percent, seeds_note, spread
+from bofl.lab.experiment.sheets import Column, Sheet, extra, percent, seeds_note, spread
 from bofl.lab.fleet import FIRST_BATCHES, MORE_BATCHES, FleetCase, FleetJob, FleetRound, draws, replay_fleet
 from bofl.lab.plots import LOOKS, as_bars, curve
 from bofl.lab.progress import run_parallel

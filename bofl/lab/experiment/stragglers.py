@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bofl.cli.output import counted
 from bofl.figures import EVALUATIONS_HELD, reached_at
 from bofl.figures.plot import Panel, Plot, Rule, style
 from bofl.lab.experiment.report import Report, Section
-from bofl.lab.experiment.sheets import UNKNOWN, Column, Sheet, counted, percent, spread
+from bofl.lab.experiment.sheets import UNKNOWN, Column, Sheet, percent, spread
 from bofl.lab.fedcore import load_task
 from bofl.lab.fedcore.energy import JobCost, job_costs
 from bofl.lab.fedcore.training import CHOSEN, METHODS, Case, FedRound, deadline_of, run_job
@@ -130,7 +131,7 @@ def compare_methods(name: str, table: Source, shares: Sequence[float], seeds: in
         "The other methods that keep the deadline are not costed."
     )
     sections = [
-        Section("Accuracy", "", plots, sheet, METHODS, printed=True),
+        Section("Accuracy", "A tinted row had late rounds.", plots, sheet, METHODS, printed=True),
         Section("Time and energy to accuracy", text, {}, Sheet(COST_COLUMNS, costs), WAYS_IN_WORDS, printed=True),
     ]
     return Report(
