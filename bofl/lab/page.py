@@ -15,7 +15,7 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
        padding: 0 1rem; overflow-wrap: anywhere }
 h1 { line-height: 1.2 } h2 { margin-top: 2.5rem } ul { padding-left: 1.2rem } a { color: #005a8e }
 .plots { display: flex; flex-wrap: wrap; gap: 1.5rem 2rem; margin: 1rem 0 }
-figure { margin: 0; flex: 0 1 28rem } img { width: 100% } figcaption { font-size: .9rem }
+figure { margin: 0; width: 28rem; max-width: 100% } img { width: 100% } figcaption { font-size: .9rem }
 table { border-collapse: collapse; width: 100%; margin: 1rem 0; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .5rem; text-align: right; overflow-wrap: normal } th { vertical-align: bottom }
 tbody { border-top: 1px solid #ccc } .text { text-align: left; overflow-wrap: break-word }

@@ -42,7 +42,9 @@ def test_a_report_with_late_rounds_in_a_browser(browser, tmp_path):
         **{"Regret": "+13.33%", "Early regret": "+13.00%", "Late": "5/12", "Avoidable": "4"},
     }
     assert (browser.texts(".marked .text"), other["Late"]) == (["adaptive"], "0/12")
-    assert [list(row.values()) for row in late_jobs] == [["adaptive at 1.2x, seed 0", "2, 4-6", "12", "2.500 s"]]
+    assert [list(row.values()) for row in late_jobs] == [
+        ["adaptive at 1.2x, seed 0", "rounds 2, 4-6", "round 12", "2.500 s"]
+    ]
     digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12]
     browser.shows("Command: bofl experiment <i>", f"Version: {version()}", "<b>.json, with", digest)
 

@@ -17,13 +17,13 @@ COLUMNS = [
     Column("Job", "its policy, its deadline and its seed", lambda one: str(one.case), text=True),
     Column(
         "Avoidably late",
-        "the numbers of the rounds that top clocks would have finished in time, or clearly sooner",
+        "the rounds that top clocks would have finished in time, or clearly sooner",
         lambda one: _stretches(one.avoidable),
         text=True,
     ),
     Column(
         "Late at top clocks too",
-        "the numbers of the rounds whose work could not be done by the deadline at any setting",
+        "the rounds whose work could not be done by the deadline at any setting",
         lambda one: _stretches(one.unavoidable),
         text=True,
     ),
@@ -69,10 +69,11 @@ def late_section(trials: Mapping[Case, Trial]) -> Iterator[Section]:
 
 
 def _stretches(numbers: Sequence[int]) -> str:
-    """Such as "2, 4-10"."""
+    """Such as "rounds 2, 4-10", which cannot be taken for a count."""
     runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
     shown = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:MOST_STRETCHES])
-    return f"{shown} and {more:,} more" if (more := sum(map(len, runs[MOST_STRETCHES:]))) else shown
+    more = sum(map(len, runs[MOST_STRETCHES:]))
+    return shown and f"round{'s' * (len(numbers) > 1)} {shown}" + f" and {more:,} more" * bool(more)
 
 
 def _by_policy(trials: Mapping[Case, Trial]) -> Plot:

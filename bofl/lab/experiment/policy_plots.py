@@ -23,7 +23,7 @@ BASELINES = {  # each one's name, and the policy that it is drawn like
     "governors_joules": ("governors", "governor"),
     "oracle_joules": ("oracle", "oracle"),
 }
-LATE_MARKS = {True: ("late, avoidable", "#c0392b", "x"), False: ("late at top clocks too", "#000000", "diamond")}
+LATE_MARKS = {True: ("late, avoidable", "#e8000b", "square"), False: ("late at top clocks too", "#000000", "diamond")}
 
 
 def energy_by_round(case: Case, trial: Trial) -> Plot:

@@ -26,8 +26,8 @@ DESCRIPTIONS = {
     "best-single": "the best one setting for each round, knowing the table and each round's work",
 }
 INTRODUCTION = (
-    "Each policy trains the same rounds on one board, and begins knowing nothing of it. The later the deadline, the "
-    "lower the clocks can be. A tinted row had late rounds."
+    "Each policy trains the same rounds on one board, and those that learn begin from nothing. The later the "
+    "deadline, the lower the clocks can be. A tinted row had late rounds."
 )
 LEARNERS = ("adaptive", "paper", "gpu-only")
 COLUMNS = [
