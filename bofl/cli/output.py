@@ -26,11 +26,6 @@ def figure(value: float | None, pattern: str) -> str:
     return "-" if value is None else pattern.format(value)
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 round" or "1,200 rounds"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def knob_headings(setting: Setting) -> list[str]:
     """The headings of a setting's levels in a table, such as "GPU MHz"."""
     return [

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from bofl.cli import agent, dependencies, values
 from bofl.cli.errors import CommandError
-from bofl.cli.output import counted, figure, knob_headings, knob_levels, table
+from bofl.cli.output import figure, knob_headings, knob_levels, table
 from bofl.cli.redaction import short_path
 from bofl.figures.coverage import in_words
+from bofl.figures.words import counted
 
 if TYPE_CHECKING:
     from bofl.lab.sources import Source

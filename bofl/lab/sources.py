@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bofl.cli.output import counted
 from bofl.figures.coverage import in_words
+from bofl.figures.words import counted
 from bofl.tables import Table, read_board, read_covers
 from bofl.tables.formulas import formula_table
 from bofl_sysfs import profiles

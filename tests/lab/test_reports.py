@@ -43,7 +43,7 @@ def test_a_report_with_late_rounds_in_a_browser(browser, tmp_path):
     }
     assert (browser.texts(".marked .text"), other["Late"]) == (["adaptive"], "0/12")
     assert [list(row.values()) for row in late_jobs] == [
-        ["adaptive at 1.2x, seed 0", "rounds 2, 4-6", "round 12", "2.500 s"]
+        ["adaptive at 1.2x, seed 0", "Rounds 2, 4 to 6", "Round 12", "2.500 s"]
     ]
     digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12]
     browser.shows("Command: bofl experiment <i>", f"Version: {version()}", "<b>.json, with", digest)

@@ -1,30 +1,29 @@
 """What a comparison of policies says of its late rounds: how many, whose, which, by how much, and why."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot, Series
+from bofl.figures.words import counted, rounds_in_words
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.policy_plots import LATE_MARKS, lateness_by_round
 from bofl.lab.experiment.report import Section
 from bofl.lab.experiment.sheets import Column, Sheet
 from bofl.lab.trial import Trial, count_late
 
-MOST_JOBS, MOST_STRETCHES = 12, 8  # that the table lists
+MOST_JOBS = 12  # that the table lists
 COLUMNS = [
     Column("Job", "its policy, its deadline and its seed", lambda one: str(one.case), text=True),
     Column(
         "Avoidably late",
         "the rounds that top clocks would have finished in time, or clearly sooner",
-        lambda one: _stretches(one.avoidable),
+        lambda one: rounds_in_words(one.avoidable),
         text=True,
     ),
     Column(
         "Late at top clocks too",
         "the rounds whose work could not be done by the deadline at any setting",
-        lambda one: _stretches(one.unavoidable),
+        lambda one: rounds_in_words(one.unavoidable),
         text=True,
     ),
     Column("Latest by", "the longest that a round ran past its deadline", lambda one: f"{one.most_seconds:.3f} s"),
@@ -66,14 +65,6 @@ def late_section(trials: Mapping[Case, Trial]) -> Iterator[Section]:
     if len(jobs) > MOST_JOBS:
         text += f" The table has the worst {MOST_JOBS} of the {len(jobs)} jobs with one, and rounds.csv has them all."
     yield Section("Late rounds", text, plots, Sheet(COLUMNS, jobs[:MOST_JOBS]))
-
-
-def _stretches(numbers: Sequence[int]) -> str:
-    """Such as "rounds 2, 4-10", which cannot be taken for a count."""
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    shown = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:MOST_STRETCHES])
-    more = sum(map(len, runs[MOST_STRETCHES:]))
-    return shown and f"round{'s' * (len(numbers) > 1)} {shown}" + f" and {more:,} more" * bool(more)
 
 
 def _by_policy(trials: Mapping[Case, Trial]) -> Plot:

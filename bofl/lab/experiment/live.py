@@ -8,9 +8,9 @@ from typing import Any
 
 from bofl import protocol
 from bofl.cli.agent import shown_levels
-from bofl.cli.output import counted
 from bofl.figures import percent_text, saving_percent
 from bofl.figures.coverage import in_words
+from bofl.figures.words import counted
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot, Rule, Series
+from bofl.figures.words import counted
 from bofl.lab.experiment.cases import Case
 from bofl.lab.plots import ENERGY_LABEL, TIME_LABEL, by_round, cost_series, curve, look_of, near_front
 from bofl.lab.trial import Score, Trial

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bofl.cli.output import counted
+from bofl.figures.words import counted
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.cases import Case
 from bofl.lab.experiment.report import Report

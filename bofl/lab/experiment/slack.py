@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from bofl.cli.output import counted
 from bofl.figures.plot import Panel, Plot
+from bofl.figures.words import counted
 from bofl.lab.conditions import CONDITIONS
 from bofl.lab.experiment.report import Report, Section
 from bofl.lab.experiment.sheets import Column, Sheet, extra, percent, seeds_note, spread

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bofl.cli.output import counted
 from bofl.figures import EVALUATIONS_HELD, reached_at
 from bofl.figures.plot import Panel, Plot, Rule, style
+from bofl.figures.words import counted
 from bofl.lab.experiment.report import Report, Section
 from bofl.lab.experiment.sheets import UNKNOWN, Column, Sheet, percent, spread
 from bofl.lab.fedcore import load_task
