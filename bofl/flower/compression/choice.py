@@ -30,7 +30,7 @@ Codec = Optional[str]  # None sends the model whole
 Needs = Dict[Codec, float]  # a node's seconds from the send to its reply, with each codec
 LADDER = (None, INT8, TOPK)  # from the largest upload to the smallest
 # The share of rounds more that a job takes to an accuracy, if every update has that codec. On non-IID Fashion-MNIST
-# top-k took about a twentieth more. int8's cost was too small to measure.
+# top-k took 3 to 5% more. int8's cost was too small to measure.
 MORE_ROUNDS = {None: 0.0, INT8: 0.0, TOPK: 0.05}
 UNTRIED_SLOWNESS = {INT8: 1.0, TOPK: 3.0}  # over the other codec; top-k also sorts, and encodes its residual
 # What a second of a node's own upload costs, in seconds of idle power, if no one waits for it: its radio's power, and
