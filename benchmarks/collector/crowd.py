@@ -86,15 +86,15 @@ def _node(key_file: Path) -> bytes:
     return b"%d" % int(key_file.stem.rpartition("-")[2])
 
 
-def page_seconds(collector: rig.Collector, job: str, board: str) -> dict[str, float]:
-    """How long the data of each page takes to come."""
+def page_seconds(collector: rig.Collector, job: str, board: str, scrape: bool = True) -> dict[str, float]:
+    """How long the data of each page takes to come and, with `scrape`, Prometheus's."""
     pages: dict[str, tuple[str, dict[str, object]]] = {
         "the jobs": ("/page/jobs", {}),
         "a job": ("/page/job", {"id": job, "target": 0.9}),
         "a round": ("/page/round", {"id": job, "round": 2}),
         "the fleet": ("/page/fleet", {}),
         "a board's whole history": ("/page/board", {"name": board, "seconds": 86_400}),
-        "/metrics": ("/metrics", {}),
+        **({"/metrics": ("/metrics", {})} if scrape else {}),
     }
     seconds = {}
     for name, (path, query) in pages.items():

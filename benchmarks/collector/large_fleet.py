@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from benchmarks.collector import postgresql, rig
-from benchmarks.collector.crowd import page_seconds, report_as_boards
+from benchmarks.collector.crowd import PATIENCE_SECONDS, page_seconds, report_as_boards
 from benchmarks.collector.stages import Reporter
 from benchmarks.targets import Scoreboard
 from bofl.telemetry import sender
@@ -26,11 +26,11 @@ from bofl.testbed.keys import SERVER_KEY, Keys
 from bofl.testbed.launch.machine import LOOPBACK
 from bofl.testbed.sums import SUMS
 
-BOARDS, ROUNDS, SAMPLING_SECONDS = 10_000, 20, 40.0
+BOARDS, ROUNDS, SAMPLING_SECONDS = 10_000, 10, 30.0
 WHOLE_BOARDS = 100  # in the earlier job, that have their samples and spans too; they are those that the pages show
 EARLIER, LIVE = "earlier", "live"
 PROCESSES = 2  # of boards, since each board takes two of a process's open files
-PAGE_REST_SECONDS = 2.0  # as between a page's refreshes
+PAGE_REST_SECONDS, SCRAPE_REST_SECONDS = 2.0, 15.0  # as between a page's refreshes, and Prometheus's scrapes
 RECORDS_AT_ONCE = 1000  # in a push of the server's
 CONNECTING_SECONDS = 0.002  # for each board
 ROUND_JOULES = 276.0
@@ -65,7 +65,7 @@ def _under_load(
     scores: Scoreboard, collector: rig.Collector, keys: Keys, key_files: list[Path], job: str | None
 ) -> dict[str, str]:
     """The figures of one spell of reporting, while a reader asks for every page."""
-    before, answers = _samples(collector), defaultdict(list)
+    before, answers = _samples(collector), defaultdict[str, list[float]](list)
     seconds, began_at = (
         rig.ROUND_SECONDS if job else SAMPLING_SECONDS,
         time.time() + 3 + CONNECTING_SECONDS * len(key_files),
@@ -80,9 +80,15 @@ def _under_load(
         used = _processor_seconds(collector)
         senders: list[concurrent.futures.Future[Any]] = [*crowds, server]
         while concurrent.futures.wait(senders, PAGE_REST_SECONDS).not_done:
-            for name, taken in page_seconds(collector, EARLIER, _name(0)).items():
+            scrape = time.time() - began_at > SCRAPE_REST_SECONDS * len(answers["/metrics"])
+            for name, taken in page_seconds(collector, EARLIER, _name(0), scrape).items():
                 answers[name].append(taken)
         whole_seconds, outcomes, _ = time.time() - began_at, [crowd.result() for crowd in crowds], server.result()
+        while (
+            job and collector.view("jobs")["jobs"][0]["boards_with_gaps"] and time.time() < began_at + PATIENCE_SECONDS
+        ):
+            time.sleep(PAGE_REST_SECONDS)
+        settled_seconds = time.time() - began_at
         used = {name: now - used[name] for name, now in _processor_seconds(collector).items()}
     used["the simulated boards"] = sum(one.processor_seconds for one in outcomes)
     made = sum(one.samples for one in outcomes)
@@ -90,6 +96,7 @@ def _under_load(
         "Samples made": f"{made:,} in {seconds:g} s",
         "Lost or doubled": scores.at_most(abs(_samples(collector) - before - made), 0, "{}"),
         "All was stored after": f"{whole_seconds:.0f} s",
+        "The round's energy was whole after": f"{settled_seconds:.0f} s" if job else "-",
         "Longest wait for a confirmation": f"{max(one.longest_wait_seconds for one in outcomes):.1f} s",
         **{f"Processor time of {name}": f"{taken:.0f} s" for name, taken in used.items()},
         **{name: _judged(scores, name, taken) for name, taken in answers.items()},
