@@ -9,6 +9,10 @@ import pytest
 
 from benchmarks.collector import rig
 from bofl.testbed.launch import lost_rounds
+from bofl.testbed.launch.collector_link import CollectorLink
+from bofl.testbed.launch.job import Collector
+from bofl.testbed.launch.links import LinkWatch
+from bofl.testbed.processes import Processes
 from rigs import command
 
 
@@ -62,3 +66,11 @@ def test_the_cause_is_named_with_its_times(recorded, rounds, options, words):
 
 def test_a_stall_that_costs_two_rounds_fails_no_job(recorded):
     assert lost_rounds.explain(recorded("xx.xx")) is None
+
+
+def test_the_collector_gives_the_launcher_what_a_link_is_judged_by(recorded, collector, tmp_path):
+    recorded("..", deadline=30.0)
+    link = CollectorLink(Collector(port=collector.port, web_port=collector.web_port), Processes(tmp_path, {}))
+    (row,) = link.messages("job", 2)
+    assert (row["node"], row["outcome"], row["deadline"], LinkWatch().add_round([row])) == ("0", "used", 30.0, {})
+    assert 18 <= row["handler_seconds"] < row["seconds"] < 22

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import threading
 import time
@@ -40,10 +41,10 @@ class Rig:
             recovery.Supervisor(self.deployment, self, print).run(self.deployment.prepare())
 
     def runs(self, name):
-        """Wait until a client has begun, and return its partition."""
-        while name not in self.processes.running or not self.processes.log_of(name).endswith(b"\n"):
+        """Wait until a client has begun, and return the number that it prints."""
+        while name not in self.processes.running or not (found := re.search(rb"(\d+)\n", self.processes.log_of(name))):
             yield
-        return int(self.processes.log_of(name).split()[-1])
+        return int(found[1])
 
     def kill(self, name):
         """Kill a process, and wait for what the supervisor makes of that."""
