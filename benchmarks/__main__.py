@@ -24,28 +24,38 @@ PARTS = {
     "faults": ("faults", [], ["faults"]),
     "overhead": ("overhead", [], ["overhead"]),
     "fleet": ("fleet", ["replayed"], ["deployments"]),
+    "selection": ("job", ["job"], []),
+    "codecs": ("job.compression", ["codecs"], []),
+    "link": ("link", [], ["link"]),
+    "recovery": ("recovery", [], ["kills", "cost"]),
     "collector": ("collector", [], ["under_load", "agent_cost", "by_stage"]),
+    "postgresql": ("collector.large_fleet", [], ["on_postgresql"]),
     "fedcore": ("fedcore", ["synthetic", "images"], ["selection", "deployment"]),
 }
+GROUPS = {"job": ["selection", "codecs", "link", "recovery"]}
+NEED_ROOT = {"faults": "to mount a small disk and fill it", "link": "to throttle a link between network namespaces"}
+NEED_FASHION_MNIST = ("selection", "codecs", "fedcore")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/results", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(PARTS)}; default: all")
+    choices = ", ".join([*PARTS, *GROUPS])
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {choices}; default: all")
     beside = Path(__file__).resolve().parents[2] / "shared/measurements/bofl"
     parser.add_argument("--tables", type=Path, default=beside, metavar="DIR", help="the folder with AGX/ and TX2/")
     options = parser.parse_args()
-    names = options.names or list(PARTS)
+    names = [part for name in options.names or PARTS for part in GROUPS.get(name, [name])]
     if unknown := set(names) - set(PARTS):
-        parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {', '.join(PARTS)}")
+        parser.error(f"there are no figures named {', '.join(sorted(unknown))}: choose from {choices}")
     if any(PARTS[name][1] for name in names) and not (options.tables / "AGX/results").is_dir():
         parser.error("pass --tables DIR, the folder with AGX/ and TX2/ in a clone of github.com/hongpeng-guo/BoFL")
     if "devices" in names and not any(options.tables.parent.glob("devices/*.csv")):
         parser.error(f"devices needs CSV tables in {options.tables.parent / 'devices'}: see docs/results.md")
-    if "faults" in names and os.geteuid() != 0:
-        parser.error("faults needs root, to mount a small disk and fill it")
-    if "fedcore" in names and not FASHION_MNIST.is_dir():
-        parser.error(f"fedcore needs Fashion-MNIST in {FASHION_MNIST}: sudo apt install dataset-fashion-mnist")
+    for name in names:
+        if name in NEED_ROOT and os.geteuid() != 0:
+            parser.error(f"{name} needs root, {NEED_ROOT[name]}")
+        if name in NEED_FASHION_MNIST and not FASHION_MNIST.is_dir():
+            parser.error(f"{name} needs Fashion-MNIST in {FASHION_MNIST}: sudo apt install dataset-fashion-mnist")
     scores = Scoreboard()
     for name in names:
         module_name, with_tables, without = PARTS[name]

@@ -18,7 +18,6 @@ from benchmarks import overhead
 from benchmarks.agents import Agent, flickering, write_tree
 from benchmarks.collector import rig
 from benchmarks.collector.crowd import page_seconds, report_as_boards
-from benchmarks.collector.large_fleet import on_postgresql as on_postgresql
 from benchmarks.collector.stages import by_stage as by_stage
 from benchmarks.targets import Scoreboard
 from bofl.telemetry import sender

@@ -1,7 +1,6 @@
 """Small jobs under both of Flower's APIs, which can be broken off at any message and started again."""
 
 import random
-import threading
 import types
 
 import numpy as np
@@ -40,16 +39,6 @@ class Grid(in_process.Grid):
         arrays = ArrayRecord([np.cos(array) + step for array in message.content["arrays"].to_numpy_ndarrays()])
         metrics = MetricRecord({"num-examples": 1, "train_loss": step / config["server-round"]})
         return Message(RecordDict({"arrays": arrays, "m": metrics}), reply_to=message)
-
-
-class Proxy(in_process.Proxy):
-    """They take turns: on Python 3.11.7, `numpy.load` in two threads at once can fail, which would lose an update."""
-
-    turn = threading.Lock()
-
-    def _call(self, name, ins):
-        with self.turn:
-            return super()._call(name, ins)
 
 
 def weights(size=3):
@@ -106,7 +95,7 @@ def fit(strategy, kill_at=None, rounds=ROUNDS, nodes=NODES):
     """The same as `start`, under Flower's older Server. Also returns the rounds in which a client trained."""
     random.seed(0)
     np.random.seed(0)
-    proxies = [Proxy(node, metrics={"norm_bit": node > 3, "dpfedavg_norm_bit": node > 3}) for node in nodes]
+    proxies = [in_process.Proxy(node, metrics={"norm_bit": node > 3, "dpfedavg_norm_bit": node > 3}) for node in nodes]
     server = older_server(strategy, proxies)
     for stage, name in (("train", "aggregate_fit"), ("evaluate", "aggregate_evaluate")):
         if kill_at and stage == kill_at[0]:  # once the clients have done the work

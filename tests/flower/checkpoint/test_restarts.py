@@ -28,14 +28,13 @@ from flower.checkpoint.broken_jobs import (
     ROUNDS,
     Grid,
     Killed,
-    Proxy,
     evaluate,
     fit,
     older_options,
     start,
     weights,
 )
-from flower.in_process import older_server
+from flower.in_process import Proxy, older_server
 from rigs import lacks
 
 NO_NOISE = {"noise_multiplier": 0.0, "num_sampled_clients": 4}
