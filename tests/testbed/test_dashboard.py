@@ -244,13 +244,13 @@ def test_a_refresh_keeps_the_focus_typed_text_a_click_the_scroll_and_a_zoom(seed
 
     visit("jobs")
     assert browser.driver.current_url.endswith("#jobs"), "what was typed stays with its own page"
-    ActionChains(browser.driver, duration=0).click_and_hold(browser.find("td a", "lossy")).perform()
+    ActionChains(browser.driver, duration=0).click_and_hold(browser.find("td a", "mixed")).perform()
     lab.push(seeded, "server", [lab.launch("newest", "newest", time.time())], None)  # which would push that row down
     asked = 'return performance.getEntriesByType("resource").length'
     before = browser.js(f'document.dispatchEvent(new Event("visibilitychange")); {asked}')
     wait_for(lambda: browser.js(asked) > before)
     ActionChains(browser.driver).release().perform()
-    browser.shows("Rounds 4 to 10 lost every update.")
+    browser.shows("mixed", within="h1")
 
 
 def test_a_drag_on_a_boards_history_asks_for_that_time(visit, browser):
