@@ -3,9 +3,9 @@
 A list is paged by a parameter of its own, such as `rounds_from`. static/pages/ lays the answers out.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 
+from bofl.figures.words import rounds_in_words
 from bofl.testbed import views
 from bofl.testbed.cases import value_text
 from bofl.testbed.comparison import compare
@@ -20,7 +20,6 @@ from bofl.testbed.web.question import Question
 
 ROWS = 25  # on one page of a list
 DEFAULT_SECONDS = 300.0  # of a board's history
-MOST_RANGES = 6  # of rounds, in one sentence
 STAGES = [
     {"name": name, "colour": look["colour"], **{unit: column(name, unit) for unit in ("joules", "seconds")}}
     for name, look in STAGE_STYLES.items()
@@ -164,12 +163,4 @@ def _trouble(rounds: Sequence[Row]) -> list[str]:
             )
         elif row["late"]:
             ways.setdefault("had late replies, which were still used", []).append(row["round"])
-    return [f"{_rounds_in_words(numbers)} {way}." for way, numbers in ways.items()]
-
-
-def _rounds_in_words(numbers: Sequence[int]) -> str:
-    """Such as "Rounds 2, 4 to 10"."""
-    runs = [[n for _, n in run] for _, run in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    ranges = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:MOST_RANGES]]
-    more = sum(map(len, runs[MOST_RANGES:]))
-    return f"Round{'s' * (len(numbers) > 1)} {', '.join(ranges)}" + f" and {more:,} more" * bool(more)
+    return [f"{rounds_in_words(numbers)} {way}." for way, numbers in ways.items()]
