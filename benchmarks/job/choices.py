@@ -22,7 +22,7 @@ TITLES = {
     "rare": "Fashion-MNIST with two classes on slow boards alone",
     "synthetic": "The synthetic task",
 }
-TUNED_ON = ("fashion", "rare")
+PLAIN, TUNED_ON = "fashion", ("fashion", "rare")
 MOST_PERCENT, MOST_POINTS_LOST = 60.0, (1.0, 2.0)  # the last for all nodes, and for the worst tenth
 UNITS = {"Time, min": 60, "Whole fleet, kJ": 1000, "Above idle, kJ": 1000}
 
@@ -32,10 +32,12 @@ class Method(NamedTuple):
     paced: bool
 
 
-FEDAVG, OORT, PRODUCT = Method("lot", False), Method("oort", False), Method(OURS, True)
+FEDAVG, TIERS, OORT = (Method(choice, False) for choice in ("lot", "tiers", "oort"))
+PRODUCT = Method(OURS, True)
 METHODS = {
     FEDAVG: "FedAvg at top clocks",
     Method("lot", True): "random choice, paced",
+    TIERS: "tiers at top clocks",
     Method("tiers", True): "tiers, paced",
     OORT: "Oort at top clocks",
     Method("oort", True): "Oort, paced",
@@ -46,14 +48,16 @@ Runs = Mapping[str, Sequence[History]]  # by choice and seed
 
 
 def cases(folder: Path, tasks: Iterable[str], seeds: Iterable[int], quick: bool = False) -> list[Case]:
-    return [Case(folder, *one, quick=quick) for one in itertools.product(tasks, (*RIVALS, OURS), seeds)]
+    """Replaying the pacers takes most of the time, so the rivals have them only on the plain task."""
+    combined = itertools.product(tasks, (*RIVALS, OURS), seeds)
+    return [Case(folder, task, one, seed, quick, paced=task == PLAIN or one == OURS) for task, one, seed in combined]
 
 
 def report(scores: Scoreboard, histories: Mapping[Case, History]) -> None:
     """The targets for time and energy are the plain fleet's. Those for accuracy hold in both fleets."""
     for task in dict.fromkeys(case.task for case in histories):
         runs, title = _runs(histories, task), TITLES[task]
-        _to_target(scores, f"{title}, to {runs[OURS][0].target:.0%}", runs, checked=task == "fashion")
+        _to_target(scores, f"{title}, to {runs[OURS][0].target:.0%}", runs, checked=task == PLAIN)
         _at_the_end(scores, f"{title}, after {ROUNDS} rounds", runs, checked=task in TUNED_ON)
 
 
@@ -62,8 +66,8 @@ def save_plot(histories: Mapping[Case, History], path: Path) -> None:
     panels = []
     for task, label in zip(TUNED_ON, ("Accuracy (%)", "The same, with two classes\non slow boards alone"), strict=True):
         runs, lines = _runs(histories, task), list[Series]()
-        for method in (PRODUCT, FEDAVG, OORT, Method("tiers", False)):
-            name = METHODS.get(method, "tiers at top clocks").strip("`")
+        for method in (PRODUCT, FEDAVG, OORT, TIERS):
+            name = METHODS[method].strip("`")
             curves = [(_running(one, method.paced)[:, 1] / 1e6, one.accuracy) for one in runs[method.choice]]
             grid = np.linspace(0, min(joules[-1] for joules, _ in curves), 200)
             mean = 100 * np.mean([np.interp(grid, *curve) for curve in curves], axis=0)
@@ -88,13 +92,15 @@ def _running(history: History, paced: bool) -> Any:
 def _to_target(scores: Scoreboard, title: str, runs: Runs, checked: bool) -> None:
     rows, spent = [], dict[Method, list[Sequence[float]]]()  # by the field of Spent, and by seed
     for method, name in METHODS.items():
+        if method.paced and not runs[method.choice][0].paced:
+            continue
         reached = [one for history in runs[method.choice] if (one := history.to_target(method.paced))]
         if len(reached) < len(runs[method.choice]):
             text = f"{len(reached)} of {len(runs[method.choice])} seeds reach it"
             rows.append([name, scores.check(not (checked and method == PRODUCT), text), *["-"] * len(UNITS)])
             continue
         spent[method] = list(zip(*reached, strict=True))
-        cells = [spread(np.divide(*pair).tolist()) for pair in zip(spent[method], UNITS.values(), strict=True)]
+        cells = [spread(one) for one in np.divide(reached, list(UNITS.values())).T.tolist()]
         rows.append([name, spread([history.rounds_to_target or 0 for history in runs[method.choice]]), *cells])
     for baseline in (one for one in (FEDAVG, OORT) if one in spent and PRODUCT in spent):
         cells = []

@@ -26,6 +26,7 @@ class Case(NamedTuple):
     choice: str  # OURS, or one of RIVALS
     seed: int
     quick: bool = False  # an oracle stands in for each pacer
+    paced: bool = True  # if not, only the costs at top clocks are worked out
 
 
 class History(NamedTuple):
@@ -71,7 +72,7 @@ def run_job(case: Case) -> History:
         chosen = rival.choose(number, CHOSEN) if rival else list(map(int, planner.choose(number, available, CHOSEN)))
         draws = {node: np.random.default_rng([case.seed, number, node]) for node in chosen}
         updates = {node: task.network.train(weights, task.nodes[node], draws[node]) for node in chosen}
-        if not (rival and history.rounds_to_target):
+        if case.paced and not (rival and history.rounds_to_target):
             history.paced.append(boards.paced(number, ROUNDS - number, weights, updates))
         for node in chosen if rival else ():
             rival.learn(number, node, updates[node].losses)
