@@ -127,6 +127,15 @@ def test_a_job_keeps_the_apps_defaults_and_its_commit(jobs, tmp_path):
     assert (stored()["app"]["changed"], stored()["app"]["sha256"] == first["app"]["sha256"]) == (True, False)
 
 
+def test_an_apps_configs_are_part_of_its_code_and_its_results_and_job_files_are_not(tmp_path):
+    code = ["app/main.py", "app/base.yaml", "conf/data/cifar.yml", "configs/a.json", "run_config.json", "server.py"]
+    others = ["results.json", "metrics.yaml", ".pre-commit-config.yaml", "wandb/run-1/config.yaml", "out/config.json"]
+    for name, text in {**dict.fromkeys(code + others, "{}"), "another-job.yaml": PLAIN}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert AppFolder(tmp_path, ()).code().keys() == set(code)
+
+
 def test_a_resume_takes_more_jobs_and_refuses_changed_ones(jobs, tmp_path):
     def resumed(*overrides, code="1"):
         return Progress.resumed(jobs(text, *overrides), tmp_path / "job.yaml", {"app": {"a.py": code}}, tmp_path)

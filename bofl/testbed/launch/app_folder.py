@@ -5,6 +5,7 @@ import hashlib
 import io
 import math
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -18,6 +19,13 @@ from bofl.testbed.launch.machine import copy_files, files_in, versions
 JOB_MARK = ".bofl-job"  # an empty file, by which a job's folder is known under any --logs
 LARGEST_APP_BYTES = 50 * 2**20
 CODE_SUFFIXES = (".py", ".toml", ".sh")
+# An app writes such files too, and one that counted as code would refuse every --resume. So only its place and its
+# name make one a config. Results are seldom YAML and often JSON.
+_CONFIG_FOLDERS = {"conf", "config", "configs"}
+_CONFIG_SUFFIXES = (".yaml", ".yml", ".json", ".ini", ".cfg")
+_CONFIG_NAME = re.compile(r"conf(?!us)|cfg|setting|param", re.IGNORECASE)
+_RESULT_NAME = re.compile(r"result|metric|history|output|summary", re.IGNORECASE)
+_JOB_FILE = re.compile(rb"""(^|[{,]) *["']?boards["']? *:""", re.MULTILINE | re.IGNORECASE)
 _NOT_SENT = ("__pycache__", "bofl-logs")
 
 
@@ -61,8 +69,10 @@ class AppFolder:
         return self._stand_in / self._folder.name
 
     def code(self) -> dict[str, str]:
-        """The SHA-256 of each file of code, by its path in the folder. The other files may be the app's own output."""
-        paths = (path for path in self._before if path.suffix in CODE_SUFFIXES and path.is_file())
+        """The SHA-256 of each file of code or config, by its path in the folder. The others may be the app's output."""
+        code = [path for path in self._before if path.suffix in CODE_SUFFIXES and path.is_file()]
+        with_code = {self._folder, *(path.parent for path in code)}
+        paths = code + [path for path in self._before if self._is_config(path, with_code)]
         return {str(path.relative_to(self._folder)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
 
     def keep_changes(self, target: Path, since: float = math.inf) -> None:
@@ -73,6 +83,17 @@ class AppFolder:
         before = {path: version for path, version in self._before.items() if version[0] < since * 1e9}
         changed = (path for path in now.keys() - self._private if now[path] != before.get(path))
         copy_files(changed, self._folder, target)
+
+    def _is_config(self, path: Path, with_code: Collection[Path]) -> bool:
+        """Whether it is in a folder of configs, or lies beside code. A job file is judged by its keys instead."""
+        if path.suffix not in _CONFIG_SUFFIXES or path in self._private or not path.is_file():
+            return False
+        parts = path.relative_to(self._folder).parts
+        beside_code = path.parent in with_code and not _RESULT_NAME.search(path.stem)
+        placed = any(one.name in _CONFIG_FOLDERS and one.parent in with_code for one in path.parents[: len(parts) - 1])
+        named = path.suffix != ".json" or _CONFIG_NAME.search(path.stem)
+        hidden = any(part.startswith(".") for part in parts)
+        return bool(placed or (beside_code and named)) and not (hidden or _JOB_FILE.search(path.read_bytes()))
 
     def _skipped(self, path: Path) -> bool:
         if not os.path.isdir(path) or path.is_symlink():
