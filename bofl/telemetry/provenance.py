@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import sys
@@ -12,17 +13,21 @@ from types import FrameType
 from typing import Any
 
 from bofl.protocol import plain_text
-from bofl.telemetry import LARGEST_PROVENANCE_BYTES
+from bofl.telemetry import LARGEST_PROVENANCE_BYTES, LAUNCH_MARK
 
 HIDDEN = "(hidden)"
 _SECRET = re.compile(
     r"passw|passphrase|secret|credential|(token|key|auth|pwd|signature)(?![a-z])|://[^/]*@", re.IGNORECASE
 )
+_WORD = re.compile(r"""(--?[\w.-]+ +(?!-)|[\w.-]+=)?((?:"[^"]*"|'[^']*'|\S)+)""")  # with its option or variable
+SHORTEST_SECRET = 8  # of a variable's values that are looked for in other text; "true" is none
 
 
 def server_provenance() -> dict[str, Any]:
     """The packages' versions, with the run config and the app's hash under a ServerApp, and otherwise the command."""
     found: dict[str, Any] = {"server": {"python": platform.python_version(), "packages": packages()}}
+    if LAUNCH_MARK in os.environ:  # the launcher keeps the rest, from before a shell put the secrets of `env` in it
+        return found
     if (names := _server_app_locals()) is None:
         found["command"] = [shown(before, word) for before, word in zip(["", *sys.argv], sys.argv)]
     else:
@@ -47,9 +52,22 @@ def _server_app_locals() -> dict[str, Any] | None:
 def shown(name: str, value: Any) -> Any:
     """A setting's value as JSON can hold it, unless it or its name suggests a secret: all may see the dashboard."""
     if isinstance(value, str):
-        is_secret = _SECRET.search(name) or (_SECRET.search(value) and ("=" in value or "@" in value))
-        return HIDDEN if is_secret else plain_text(value)
+        return HIDDEN if _suggests_secret(name, value) or redacted(value) != value else plain_text(value)
     return value if isinstance(value, (int, float)) and abs(value) < 2**63 else plain_text(str(value))
+
+
+def redacted(text: str) -> str:
+    """A command or an error without the values of options and variables such as --token, and URLs with passwords."""
+    for name, value in os.environ.items() if text else ():
+        if _SECRET.search(name) and len(value) >= SHORTEST_SECRET and not value.startswith("/"):  # as PWD does
+            text = text.replace(value, HIDDEN)
+    return _WORD.sub(
+        lambda word: (word[1] or "") + HIDDEN if _suggests_secret(word[1] or "", word[2]) else word[0], text
+    )
+
+
+def _suggests_secret(name: str, value: str) -> bool:
+    return bool(_SECRET.search(name) or (_SECRET.search(value) and ("=" in value or "@" in value)))
 
 
 @functools.lru_cache(maxsize=None)

@@ -16,9 +16,9 @@ import uuid
 from pathlib import Path
 from typing import Any, Mapping
 
-from bofl.protocol import JOB_ID, plain_text
+from bofl.protocol import JOB_ID, LONGEST_REASON, plain_text
 from bofl.telemetry.channel import Channel, Endpoint
-from bofl.telemetry.provenance import server_provenance
+from bofl.telemetry.provenance import redacted, server_provenance
 from bofl.telemetry.sender import ALIVE_SECONDS, Sender
 from bofl.telemetry.spool import WALL_CLOCK, Spool
 
@@ -47,13 +47,15 @@ class JobRecorder:
 
     def write(self, kind: str, at: float | None = None, **fields: Any) -> None:
         """Add a record. `at` is on the wall clock, and now by default."""
+        if reason := fields.get("reason"):  # an error may quote a URL or a command
+            fields["reason"] = plain_text(redacted(reason[: 2 * LONGEST_REASON]))
         self._spool.append({"kind": kind, "at": at or time.time(), "job": self.job, **fields})
 
     def close(self, outcome: str, reason: str | None = None) -> None:
         """Record the job's end, as "ended", "stopped" or "failed", and send what is left."""
         with self._closing:
             self._closed.set()
-        self.write("end", outcome=outcome, reason=reason and plain_text(reason))
+        self.write("end", outcome=outcome, reason=reason)
         if self._sender.stop(LAST_PUSH_SECONDS):
             shutil.rmtree(self._folder)
             _push_leftovers(self._endpoint)

@@ -100,3 +100,21 @@ def test_any_metric_is_stored_within_the_limits_and_single_values_come_first():
 def test_a_server_of_its_own_keeps_its_command_but_no_secret_in_it(monkeypatch):
     monkeypatch.setattr(sys, "argv", ["server.py", "--lr", "0.1", "--token", "abc", "--password=x", "ftp://me:x@host"])
     assert server_provenance()["command"] == ["server.py", "--lr", "0.1", "--token", *["(hidden)"] * 3]
+
+
+def test_a_secret_from_the_environment_is_not_kept_as_the_shell_expanded_it(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["server.py", "--hub", "hf_s3cret-1", "/my/data", "-v --token s3cret"])
+    monkeypatch.setenv("HF_TOKEN", "hf_s3cret-1")
+    monkeypatch.setenv("PWD", "/my/data")
+    assert server_provenance()["command"] == ["server.py", "--hub", "(hidden)", "/my/data", "(hidden)"]
+    monkeypatch.setenv("BOFL_LAUNCH", "sweep")  # whose env is secret under any name
+    assert server_provenance().keys() == {"server"}
+
+
+def test_an_error_is_kept_without_the_secrets_that_it_quotes(recorded):
+    def evaluate(*_):
+        raise OSError("401 for https://host/a?api_key=s3cret and postgresql://me:s3cret@host, no key given")
+
+    with pytest.raises(OSError, match="401"):
+        Paced(strategy.FedAvg(), 30).start(Grid(), ArrayRecord(), 1, evaluate_fn=evaluate)
+    assert recorded()[0]["reason"] == "OSError: 401 for (hidden) and (hidden) no key given"

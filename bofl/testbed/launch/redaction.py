@@ -1,21 +1,17 @@
 """A job as it is shown and stored: without its secrets, since logs, databases and exports are passed around."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from bofl.telemetry.provenance import HIDDEN
+from bofl.telemetry.provenance import HIDDEN, redacted
 from bofl.telemetry.provenance import shown as shown_value
 from bofl.testbed.launch.job import Job
 from bofl.testbed.store import without_password
 
-_WORD = re.compile(r"""(--?[\w.-]+ +(?!-)|[\w.-]+=)?((?:"[^"]*"|'[^']*'|\S)+)""")  # with its option or variable
-
 
 def is_secret(key: str, value: object) -> bool:
     """Whether its name says so, or it holds a password, as a URL or a command may."""
-    text = str(value)
-    return not isinstance(value, bool) and (shown_value(key, text) == HIDDEN or _command(text) != text)
+    return not isinstance(value, bool) and shown_value(key, str(value)) == HIDDEN
 
 
 def without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,7 +30,7 @@ def shown(job: Job) -> dict[str, Any]:
     database = without_password(job.collector.database or "") or None
     data["collector"] = _section({**data["collector"], "database": database})
     if job.commands:
-        data["commands"].update(server=_command(job.commands.server), client=_command(job.commands.client))
+        data["commands"].update(server=redacted(job.commands.server), client=redacted(job.commands.client))
         data["commands"] = _section(data["commands"])
     return _section(data)
 
@@ -47,10 +43,3 @@ def _section(section: Mapping[str, Any], *left_out: str) -> dict[str, Any]:
         hidden = (key for key, value in section["env"].items() if isinstance(value, str) or is_secret(key, value))
         kept["env"].update(dict.fromkeys(hidden, HIDDEN))
     return kept
-
-
-def _command(text: str) -> str:
-    """A shell command without the values of options and variables such as --token."""
-    return _WORD.sub(
-        lambda word: (word[1] or "") + HIDDEN if shown_value(word[1] or "", word[2]) == HIDDEN else word[0], text
-    )

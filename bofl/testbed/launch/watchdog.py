@@ -1,7 +1,7 @@
 """Ends a launch's processes when the launcher is killed outright, and so cannot. It needs only the standard library.
 
 Left alone, they would train on without the real boards, whose links end with the launcher, and save that as a
-checkpoint. Each has the variable MARK, which all that it starts inherits.
+checkpoint. Each has the variable LAUNCH_MARK, which all that it starts inherits.
 """
 
 import contextlib
@@ -12,9 +12,8 @@ import sys
 import time
 from collections.abc import Iterator
 
+from bofl.telemetry import LAUNCH_MARK
 from bofl.testbed.processes import GRACE_SECONDS, POLL_SECONDS, living_processes, strings_of
-
-MARK = "BOFL_LAUNCH"
 
 
 @contextlib.contextmanager
@@ -30,7 +29,9 @@ def _end_marked(mark: str) -> None:
     """With no warning: a server that saw its nodes leave could save a round that lacks their updates."""
     until = time.monotonic() + GRACE_SECONDS
     while time.monotonic() < until:
-        marked = [pid for _, pid, _, _ in sorted(living_processes()) if f"{MARK}={mark}" in strings_of(pid, "environ")]
+        marked = [
+            pid for _, pid, _, _ in sorted(living_processes()) if f"{LAUNCH_MARK}={mark}" in strings_of(pid, "environ")
+        ]
         if not marked:
             return
         for pid in marked:
