@@ -1,12 +1,13 @@
 """CoLExT's files, from a made-up job whose figures are known."""
 
 import csv
+import time
 
 import pytest
 
 from benchmarks.collector import rig
 from benchmarks.collector.stages import BEGAN_AT, JOB, Reporter
-from bofl.testbed import store, views
+from bofl.testbed import store, thinning, views
 from bofl.testbed.export.colext import write_colext
 
 
@@ -14,7 +15,7 @@ def near(value):
     return pytest.approx(value, rel=0.02)
 
 
-def exported(database, folder, calls=lambda call: [call], before_round_1=()):
+def exported(database, folder, calls=lambda call: [call], before_round_1=(), thinned=False):
     """The files of two rounds on one board, whose handlers' records `calls` replaces."""
     reporter, board = Reporter(database), []
     server = list(rig.server_records(JOB, JOB, BEGAN_AT, [0.5, 0.9], 1))
@@ -22,6 +23,8 @@ def exported(database, folder, calls=lambda call: [call], before_round_1=()):
     for record in rig.board_records(JOB, BEGAN_AT, 2):
         board += calls(record) if record["kind"] == "stage" else [record]
     reporter.push("board", board)
+    if thinned:
+        thinning.thin(reporter.engine, time.time() + thinning.DAY_SECONDS, 0)
     with store.reading(database) as connection:
         paths = write_colext(connection, views.job(connection, JOB), folder).iterdir()
     return {path.stem: list(csv.DictReader(path.read_text().splitlines())) for path in paths}
@@ -64,6 +67,15 @@ def test_the_derived_files_have_colexts_columns_and_units(database, tmp_path):
         ("1", "EVAL", "run", "8.0"),
         ("2", "FIT", "run", "12.0"),
     ]
+
+
+def test_thinning_gives_the_summary_no_other_figure(tmp_path):
+    whole, thinned = (
+        exported(f"{tmp_path}/{one}", tmp_path, thinned=one)["client_rounds_summary"] for one in (False, True)
+    )
+    kept = [{name: value for name, value in row.items() if value} for row in thinned]
+    assert kept == [{name: row[name] for name in own} for row, own in zip(whole, kept, strict=True)]
+    assert all(row["Energy training (J)"] for row in thinned)
 
 
 @pytest.mark.parametrize(("given", "ids"), [((7, 3), ["3", "7"]), ((None, None), ["0", "1"])])

@@ -223,7 +223,11 @@ def _during(spans: Sequence[Row], at: float) -> Row | None:
 
 
 def _summaries(connection: Connection, job: Row, client: _Client, stages: Sequence[Row]) -> Iterator[Row]:
-    """A row for each call of a client's handlers. Its energies are the collector's own."""
+    """A row for each call of a client's handlers. Its energies are the collector's own.
+
+    Thinned samples reach over many calls, so what would come from those is left empty.
+    """
+    thinned = store.rows(connection, "SELECT until FROM thinned WHERE number = :number", number=client.board["number"])
     loads: dict[tuple[object, str], list[float]] = defaultdict(list)
     traffic: dict[tuple[object, ...], float] = defaultdict(float)
     before = None
@@ -239,12 +243,14 @@ def _summaries(connection: Connection, job: Row, client: _Client, stages: Sequen
         row = _call(client, call)
         if (stage := by_key.get(key := (row["round_number"], row["stage"]))) is None:
             continue  # the job has not got to the end of that step
-        for load in _LOADS:
-            if values := loads[_step(call), load]:
-                row[f"Avg {load}"], row[f"Max {load}"] = statistics.fmean(values), max(values)
-        row.update({heading: traffic.get((*key, heading)) for heading in _TRAFFIC})
-        whole, _ = metering.energy_between(connection, client.board["number"], stage["began_at"], stage["ended_at"])
-        row["Round time (s)"], row["Energy in round (J)"] = stage["Round time (s)"], whole and client.share * whole
+        if not thinned or stage["began_at"] > thinned[0]["until"]:
+            for load in _LOADS:
+                if values := loads[_step(call), load]:
+                    row[f"Avg {load}"], row[f"Max {load}"] = statistics.fmean(values), max(values)
+            row.update({heading: traffic.get((*key, heading)) for heading in _TRAFFIC})
+            whole, _ = metering.energy_between(connection, client.board["number"], stage["began_at"], stage["ended_at"])
+            row["Energy in round (J)"] = whole and client.share * whole
+        row["Round time (s)"] = stage["Round time (s)"]
         row.update(_costs(row["Training time (s)"], call["joules"] and client.share * call["joules"], call["examples"]))
         yield {**row, "device_name": client.board["board"], "dev_type": DEVICE_TYPES.get(device, device)}
 
