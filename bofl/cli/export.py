@@ -11,6 +11,7 @@ from bofl.cli.errors import CommandError, testbed_errors
 from bofl.cli.output import figure, publish, table
 from bofl.figures import percent_text
 from bofl.figures.savings import Saving
+from bofl.figures.words import metric_in_words
 
 EXTRA = "collector"
 FORMATS = "tidy CSV files, CoLExT's, or the plots of the job's page as PDF and CSV; default: %(default)s"
@@ -81,6 +82,12 @@ def job_table(jobs: Sequence[dict[str, Any]]) -> str:
 
 
 def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:
+    named = any(job["main_metric"] for job in jobs)  # some app reports no accuracy
+
+    def metric(job: dict[str, Any]) -> str:
+        words = metric_in_words(job["accuracy"], job["main_metric"])
+        return words if named and words else figure(job["accuracy"], "{:.3f}")
+
     rows = [
         [
             job["job"],
@@ -88,15 +95,15 @@ def _totals_table(jobs: Sequence[dict[str, Any]]) -> str:
             job["state"],
             job["rounds"],
             f"{job['boards']}{' (emulated)' * job['emulated']}",
-            figure(job["accuracy"], "{:.3f}"),
+            metric(job),
             figure(job["seconds"], "{:.0f} s"),
             figure(job["joules"], ">= {:,.0f} J" if job["lower_bound"] else "{:,.0f} J"),
             figure(job["lost_updates"], "{}"),
         ]
         for job in jobs
     ]
-    headings = ["Id", "Name", "State", "Rounds", "Boards", "Accuracy", "Time", "Energy", "Updates lost"]
-    return table(headings, rows, text_columns=(0, 1, 2))
+    headings = ["Id", "Name", "State", "Rounds", "Boards", "Metric" if named else "Accuracy", "Time", "Energy"]
+    return table([*headings, "Updates lost"], rows, text_columns=(0, 1, 2))
 
 
 def _saving_table(jobs: Sequence[dict[str, Any]]) -> str:

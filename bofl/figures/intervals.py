@@ -21,7 +21,7 @@ def estimate(values: Sequence[float]) -> Estimate:
     """The mean of independent repeats."""
     if len(values) < 2:
         return Estimate(values[0])
-    return _around(statistics.fmean(values), _variance_of_mean(values), len(values) - 1)
+    return _around(statistics.fmean(values), _standard_error(values), len(values) - 1)
 
 
 def difference(values: Sequence[float], baseline: Sequence[float], paired: bool) -> Estimate:
@@ -35,18 +35,20 @@ def difference(values: Sequence[float], baseline: Sequence[float], paired: bool)
     mean = statistics.fmean(values) - statistics.fmean(baseline)
     if min(len(values), len(baseline)) < 2:
         return Estimate(mean)
-    parts = [(_variance_of_mean(one), len(one) - 1) for one in (values, baseline)]
-    if not (variance := sum(part for part, _ in parts)):
+    parts = [(_standard_error(one), len(one) - 1) for one in (values, baseline)]
+    if not (error := math.hypot(*(part for part, _ in parts))):
         return Estimate(mean, mean, mean)
-    return _around(mean, variance, 1 / sum((part / variance) ** 2 / freedom for part, freedom in parts))
+    return _around(mean, error, 1 / sum((part / error) ** 4 / freedom for part, freedom in parts))
 
 
-def _variance_of_mean(values: Sequence[float]) -> float:
-    return statistics.variance(values) / len(values)
+def _standard_error(values: Sequence[float]) -> float:
+    """No value is squared, since that of a loss that has diverged would overflow."""
+    mean, count = statistics.mean(values), len(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(count * (count - 1))
 
 
-def _around(mean: float, variance: float, degrees_of_freedom: float) -> Estimate:
+def _around(mean: float, standard_error: float, degrees_of_freedom: float) -> Estimate:
     from scipy.special import stdtrit  # only now, since it is slow to import
 
-    margin = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+    margin = float(stdtrit(degrees_of_freedom, (1 + CONFIDENCE) / 2)) * standard_error
     return Estimate(mean, mean - margin, mean + margin)

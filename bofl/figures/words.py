@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 MOST_RANGES = 8
 
@@ -19,3 +19,12 @@ def rounds_in_words(numbers: Sequence[int]) -> str:
     ranges = [f"{run[0]} to {run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs[:MOST_RANGES]]
     more = sum(map(len, runs[MOST_RANGES:]))
     return f"Round{'s' * (len(numbers) > 1)} {', '.join(ranges)}" + f" and {more:,} more" * bool(more) if runs else ""
+
+
+def metric_in_words(accuracy: float | None, other: Mapping[str, Any] | None) -> str | None:
+    """The accuracy or else another metric, after its `name`. A `value` of None was NaN or infinite."""
+    if accuracy is not None:
+        return f"accuracy {accuracy:.3f}"
+    if other is None:
+        return None
+    return f"{other['name']} {'not finite' if other['value'] is None else format(other['value'], '.4g')}"

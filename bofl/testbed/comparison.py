@@ -16,7 +16,7 @@ from bofl.testbed import store, views
 from bofl.testbed.cases import Case, cases_of, choose_baseline
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
-from bofl.testbed.targets import Curve, Target, metric_names, to_target
+from bofl.testbed.targets import Curve, Target, agree_on_percent, metric_names, to_target
 
 MOST_NAMED = 5  # jobs in one sentence
 COSTS = {"seconds": ("Time", "s"), "joules": ("Whole energy", "J"), "joules_above_idle": ("Energy above idle", "J")}
@@ -60,6 +60,8 @@ def _compare(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baselin
     if baseline and cases:
         choose_baseline(cases, baseline)
     jobs = [job for case in cases for job in case.jobs]
+    for owner in {case.owner for case in cases}:
+        agree_on_percent([job for case in cases if case.owner == owner for job in case.jobs])
     metrics = list(dict.fromkeys(name for job in jobs for name in metric_names(job)))
     curve = next(filter(None, (Curve.of(job, target.metric or next(iter(metrics), None)) for job in jobs)), None)
     # Every job is judged on one metric, or a job without it would be judged on another.
@@ -144,8 +146,10 @@ def _case_row(case: Case, names: Sequence[str], measures: dict[str, dict[str, Me
         return [(job["seed"], measures[job["job"]].get(name, UNKNOWN)) for job in of.jobs if job["job"] in measures]
 
     figures, baseline = {}, case.baseline if case.baseline is not case else None
+    # A job with no checkpoint is resumed as a new one, and its first try is no further repeat.
+    planned = max(case.planned or len(case.jobs), sum(job["job"] in measures for job in case.jobs))
     for name in names:
-        figures[name] = figure = _summary([one for _, one in repeats(case, name)], max(case.planned, len(case.jobs)))
+        figures[name] = figure = _summary([one for _, one in repeats(case, name)], planned)
         own, base = (_counted(repeats(one, name)) if one else [] for one in (case, baseline))
         figure["difference"] = (
             _difference(own, base, relative=name.removesuffix("_to_target") in COSTS) if own and base else None

@@ -6,6 +6,7 @@ The energy is given twice: whole, and as the part above the boards' idle power, 
 
 import math
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bofl.figures import EVALUATIONS_HELD, reached_at
@@ -56,6 +57,7 @@ class Curve:
     values: list[float | None]  # by round: None with no evaluation, and NaN for one that gave no number
     initial: float | None  # the server's evaluation before the first round
     factor: float  # by which the app's values were multiplied
+    in_percent: bool  # the app's own values, if it is a share or a rate
 
     @classmethod
     def of(cls, job: Row, metric: str | None) -> "Curve | None":
@@ -65,8 +67,9 @@ class Curve:
         if (name := next((one for one in wanted if one in names), None)) is None:
             return None
         initial, *values = (_reported(row, name) for row in (job["initial"] or {}, *job["by_round"]))
-        factor = 100 if _words(name) & _SHARES and not _in_percent(values) and not _falls(name) else 1
-        return cls(name, [value and value * factor for value in values], initial and initial * factor, factor)
+        in_percent = _in_percent([initial, *values]) or name in job.get("in_percent", ())
+        factor = 100 if _words(name) & _SHARES and not in_percent and not _falls(name) else 1
+        return cls(name, [one and one * factor for one in values], initial and initial * factor, factor, in_percent)
 
     @property
     def unit(self) -> str:
@@ -89,12 +92,21 @@ class Curve:
 def metric_names(job: Row) -> list[str]:
     """The metrics that a target can be set for, the likeliest first."""
     names = dict.fromkeys(name for row in job["by_round"] for name in row["metrics"])
+    return [ACCURACY] * any(row["accuracy"] is not None for row in job["by_round"]) + sorted(names, key=_rank)
 
-    def rank(name: str) -> tuple[bool, ...]:
-        source = name.partition("/")[0]
-        return source == "train", not _words(name) & _SHARES, _falls(name) is None, source != "server"
 
-    return [ACCURACY] * any(row["accuracy"] is not None for row in job["by_round"]) + sorted(names, key=rank)
+def main_metric(metrics: Mapping[str, float | None]) -> Row | None:
+    """The `name` and `value` of the likeliest of these, to stand for an accuracy where an app reports none."""
+    name = min(metrics, key=_rank, default=None)
+    return None if name is None else {"name": name, "value": metrics[name]}
+
+
+def agree_on_percent(jobs: Sequence[Row]) -> None:
+    """Have jobs of one app read each share alike. Alone, one that is stuck at 1% would be taken to have 100%."""
+    curves = (Curve.of(job, name) for job in jobs for name in metric_names(job) if _words(name) & (_SHARES | _RATES))
+    names = sorted({curve.name for curve in curves if curve and curve.in_percent})
+    for job in jobs:
+        job["in_percent"] = names
 
 
 def to_target(job: Row, target: Target) -> Row:
@@ -148,7 +160,7 @@ def _resolved(target: Target, value: float, curve: Curve) -> tuple[float, bool]:
     if value < 0 and target.falls is None and falls:
         raise ValueError(f"{typed} is no target for {name}. If that can fall below 0, write <{typed}.")
     as_percent = target.percent or (words & _RATES and not words & _LOSSES and value > 1)
-    return float(f"{value / 100:.12g}") if as_percent and not _in_percent(curve.values) else value, falls
+    return float(f"{value / 100:.12g}") if as_percent and not curve.in_percent else value, falls
 
 
 def _no_metric(job: Row, metric: str | None) -> str:
@@ -167,7 +179,12 @@ def _reported(row: Row, name: str) -> float | None:
     return math.nan if metrics[name] is None else float(metrics[name])
 
 
-def _in_percent(values: list[float | None]) -> bool:
+def _rank(name: str) -> tuple[bool, ...]:
+    source = name.partition("/")[0]
+    return source == "train", not _words(name) & _SHARES, _falls(name) is None, source != "server"
+
+
+def _in_percent(values: Iterable[float | None]) -> bool:
     return any(value is not None and value > 1.001 for value in values)  # a weighted mean of ones may round up
 
 

@@ -14,9 +14,11 @@ from bofl.testbed import store, views
 from bofl.testbed.cases import cases_of, choose_baseline
 from bofl.testbed.comparison import compare
 from bofl.testbed.errors import TestbedError
+from bofl.testbed.launch.job_run import Watcher
 from bofl.testbed.plots import compare_plots, job_plots
 from bofl.testbed.targets import Target
 from rigs import command
+from testbed.made_up import record, served, start
 
 POLICIES = ("adaptive", "max", "governor", "paper")
 CASES = [{"policy": policy, "config.lr": 0.1} for policy in POLICIES]
@@ -49,9 +51,9 @@ def read(path):
 
 def report(reporter, job, began_at, accuracies, scale=1.0, sweep=None, name="digits", outcome="ended", away=(0, 0)):
     records = list(rig.server_records(job, name, began_at, accuracies, 1))
-    for record in records:
-        if record.get("name") == "server_evaluate":
-            record["metrics"] = {"accuracy": record["accuracy"], "=loss": 1 - record["accuracy"]}
+    for one in records:
+        if one.get("name") == "server_evaluate":
+            one["metrics"] = {"accuracy": one["accuracy"], "=loss": 1 - one["accuracy"]}
     records[-1]["outcome"] = outcome
     if sweep:
         made = {"sweep": sweep, "config": {"lr": 0.1, "epochs": 5}, "app": {"commit": "abc123"}}
@@ -182,6 +184,41 @@ def test_tables_and_plots_say_that_boards_were_emulated(recorded, sweep):
     assert "1 (emulated)" in job_table([job])
     assert job_plots(job, TARGET)["metric_by_energy"].x_label == "Whole energy so far (J, emulated)"
     assert ["emulated" in comparison_text({**sweep, "emulated": one}) for one in (True, False)] == [True, False]
+
+
+def test_a_job_that_diverged_is_not_taken_for_a_perfect_one_and_spoils_no_other_figure(tmp_path):
+    reporter = Reporter(database := f"{tmp_path}/db")
+    for seed, (accuracy, loss) in enumerate([(60.0, 1.5), (1.0, 1e200)]):  # in percent, of a hundred classes
+        sweep = {"id": "sweep", "name": "cifar", "case": {}, "cases": [{}], "repeats": 2, "seed": seed}
+        made = record("launch", -1, name="cifar", provenance={"sweep": sweep})
+        *steps, evaluation, round_ = served(1, 0, 10)
+        evaluation["metrics"], round_["accuracy"] = {"accuracy": accuracy, "loss": loss}, accuracy
+        records = [made, start(0), *steps, evaluation, round_, record("end", 11, outcome="ended")]
+        reporter.push("server", [{**one, "job": f"job-{seed}"} for one in records])
+    comparison = compared(database, target=Target.parse("50%", hold=1))
+    assert [job["to_target"]["state"] for job in comparison["jobs"]] == ["reached", "not reached"]
+    assert figure(comparison, 0, "final_metric")["mean"] == 30.5
+    assert figure(comparison, 0, "server/loss")["high"] == near(5e199 * (1 + 12.706))
+
+
+def test_a_repeat_that_was_begun_anew_counts_once(tmp_path):
+    reporter = Reporter(database := f"{tmp_path}/db")
+    sweep = {"id": "sweep", "name": "digits", "case": {}, "cases": [{}], "repeats": 1, "seed": 0}
+    for at, outcome in enumerate(("stopped", "ended")):
+        report(reporter, outcome, BEGAN_AT + 100 * at, [0.5], sweep=sweep, outcome=outcome)
+    assert [figure(compared(database), 0, "seconds")[name] for name in ("n", "of")] == [1, 1]
+
+
+def test_an_app_with_no_accuracy_shows_its_loss_in_each_round_and_in_the_table_of_jobs(tmp_path):
+    reporter, said = Reporter(f"{tmp_path}/db"), []
+    records = [start(0), *served(1, 0, 10), *served(2, 10, 20)]
+    for one in (one for one in records if one.get("metrics")):
+        one["metrics"] = {"num-examples": 9, "test_loss": 5 / one["round"]}
+    reporter.push("server", records)
+    Watcher(said.append).round_ended(reporter.job()["by_round"][0])
+    assert said == ["Round 1: 10 s, 1 of 1 updates, server/test_loss 5"]
+    heading, row, *_ = job_table(reporter.view(views.jobs)).splitlines()
+    assert ("Metric" in heading, "server/test_loss 2.5" in row) == (True, True)
 
 
 def test_a_plot_of_an_earlier_export_does_not_stay_beside_the_new_ones(tmp_path):

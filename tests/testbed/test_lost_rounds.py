@@ -68,6 +68,13 @@ def test_a_stall_that_costs_two_rounds_fails_no_job(recorded):
     assert lost_rounds.explain(recorded("xx.xx")) is None
 
 
+def test_a_job_that_got_over_its_lost_rounds_has_not_failed(recorded):
+    job = recorded(".xxx.")
+    assert (job["outcome"], lost_rounds.has_failed(job), lost_rounds.is_starved(job)) == ("ended", False, False)
+    cut_short = {**job, "outcome": None, "by_round": job["by_round"][:-1]}
+    assert (lost_rounds.has_failed(cut_short), lost_rounds.is_starved(cut_short)) == (True, True)
+
+
 def test_the_collector_gives_the_launcher_what_a_link_is_judged_by(recorded, collector, tmp_path):
     recorded("..", deadline=30.0)
     link = CollectorLink(Collector(port=collector.port, web_port=collector.web_port), Processes(tmp_path, {}))

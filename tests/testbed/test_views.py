@@ -120,6 +120,7 @@ def test_a_jobs_state_follows_its_launcher_and_its_server_in_any_order_of_arriva
 def test_a_job_keeps_how_it_was_made_and_each_boards_kind_and_power_mode(reporter):
     sweep = {"id": "rates", "case": {"rate": 0.1}, "seed": 3}
     made = {"sweep": {**sweep, "cases": [{"rate": 0.1}]}, "config": {"rate": 0.1}}
+    made["server"] = {"python": "the launcher's", "bofl": "1"}
     deep = {"config": json.loads("[" * 30 + "]" * 30)}
     found = {"config": {"rate": 0.5}, "server": {"python": "3"}}
     reporter.push("server", [{**start(1), "provenance": found}, record("host", 0, node="n", board="a", facts={"x": 1})])
@@ -133,7 +134,7 @@ def test_a_job_keeps_how_it_was_made_and_each_boards_kind_and_power_mode(reporte
     reporter.push("a", [mode("7W")])  # a real board has taken its name
     job = reporter.job()
     host = {"node": "n", "client": None, "board": "a", "x": 1}
-    assert job["provenance"] == {**made, "server": found["server"], "boards": [host]}
+    assert job["provenance"] == {**made, "server": {"python": "3", "bofl": "1"}, "boards": [host]}
     assert [(one["sweep"], one["emulated"]) for one in reporter.view(views.jobs, sweep="rates")] == [(sweep, True)]
     facts = [job["by_board"][0][name] for name in ("device", "power_mode", "software", "emulated")]
     assert (facts, job["by_device"][0]["emulated"]) == (["orin-nano", "15W, MAXN", "L4T 36", True], True)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from bofl.figures.words import metric_in_words
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch import lost_rounds, provenance
 from bofl.testbed.launch.collector_link import CollectorLink
@@ -15,6 +16,7 @@ from bofl.testbed.launch.links import LinkWatch
 from bofl.testbed.launch.recovery import Supervisor, checkpoint_in_words
 from bofl.testbed.processes import ProcessError
 from bofl.testbed.signals import stops_held_back
+from bofl.testbed.targets import main_metric
 from bofl_sysfs.storage import write_atomically
 
 POLL_SECONDS = 1.0
@@ -32,9 +34,9 @@ class Watcher:
         self.say = say
 
     def round_ended(self, row: Figures) -> None:
-        accuracy = "" if row["accuracy"] is None else f", accuracy {row['accuracy']:.3f}"
+        metric = metric_in_words(row["accuracy"], main_metric(row["metrics"]))
         updates = f"{row['chosen'] - row['lost']} of {row['chosen']} updates"
-        self.say(f"Round {row['round']}: {row['seconds']:.0f} s, {updates}{accuracy}")
+        self.say(f"Round {row['round']}: {row['seconds']:.0f} s, {updates}{f', {metric}' if metric else ''}")
 
     def tick(self, deployment: Deployment) -> None:
         """Called about once a second while a job runs."""
@@ -70,7 +72,7 @@ class JobRun:
                 self._supervisor.run(self._deployment.prepare(self._collector.port, private))
                 self._wait_for_last_records()
             reason = lost_rounds.explain(self._figures)
-            self.outcome = "failed" if reason else "ended"
+            self.outcome = "failed" if lost_rounds.has_failed(self._figures) else "ended"
         except KeyboardInterrupt:
             self.outcome, reason = "stopped", "The launcher was stopped by a signal."
             raise

@@ -4,11 +4,11 @@ import itertools
 
 from bofl.testbed.store import Row
 
-IN_A_ROW = 3  # rounds with no update that fail a job; a stall can cost two, since the next message waits behind it
+IN_A_ROW = 3  # rounds with no update that get a warning; a stall can cost two, since the next message waits behind it
 
 
 def explain(job: Row, *, still_running: bool = False) -> str | None:
-    """Why the job failed, if it lost every update of several rounds in a row, or ended without ever having one."""
+    """What went wrong, if the job lost every update of several rounds in a row, or ended without ever having one."""
     rounds = _lost_rounds(job, still_running)
     if not rounds:
         return None
@@ -32,14 +32,23 @@ def explain(job: Row, *, still_running: bool = False) -> str | None:
     )
 
 
+def has_failed(job: Row) -> bool:
+    """Whether a job whose server is gone lost such rounds and did not end well. It does not if it had no update."""
+    return job.get("outcome") != "ended" and bool(explain(job))
+
+
+def is_starved(job: Row) -> bool:
+    """Whether it lost such rounds, and its latest too. An app may well raise then."""
+    return bool(explain(job)) and job["by_round"][-1]["lost"] == job["by_round"][-1]["chosen"]
+
+
 def deadline_was_too_short(job: Row) -> bool:
     """Whether the job failed for its deadline, and not for a fault of its app."""
-    rounds = _lost_rounds(job, still_running=False)
-    return bool(rounds) and _waited_out(job, rounds[0])
+    return is_starved(job) and _waited_out(job, _lost_rounds(job, still_running=False)[0])
 
 
 def _lost_rounds(job: Row, still_running: bool) -> list[Row]:
-    """The longest run of rounds with no update, if it is long enough to fail the job."""
+    """The longest run of rounds with no update, if it is long enough to tell of."""
     rounds = [row for row in job.get("by_round", ()) if row["chosen"]]
     runs = (list(run) for lost, run in itertools.groupby(rounds, lambda row: row["lost"] == row["chosen"]) if lost)
     longest = max(runs, key=len, default=[])

@@ -166,8 +166,8 @@ class Supervisor:
             self._deployment.stop_flower()
         figures, round_ = self._reports.after_server(), self._deployment.saved_round()
         again, self._last_failure = (ending, round_) == self._last_failure, (ending, round_)
-        starved = ending.how != "killed" and lost_rounds.explain(figures)  # an app may well raise with no update
-        hopeless = self._deployment.checkpoint is None or b"CheckpointError" in log or bool(starved)
+        starved = ending.how != "killed" and lost_rounds.is_starved(figures)
+        hopeless = self._deployment.checkpoint is None or b"CheckpointError" in log or starved
         if ending.how == "ended":  # as Flower's does at a signal, and a script does whatever became of its server
             if again or hopeless or not figures.get("settings") or figures["outcome"] == "ended":
                 return False

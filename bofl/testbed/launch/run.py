@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from bofl.telemetry import LAUNCH_MARK
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.launch import lost_rounds, provenance, watchdog
 from bofl.testbed.launch.app_folder import JOB_MARK, AppFolder
@@ -46,7 +47,7 @@ def launch(
     with (
         progress.locked(log_dir) as (mark, lock),
         watchdog.watching(mark, lock),
-        Processes(log_dir, {watchdog.MARK: mark}) as processes,
+        Processes(log_dir, {LAUNCH_MARK: mark}) as processes,
     ):
         collector = CollectorLink(jobs[0].collector, processes)
         names = {board.name for job in jobs for board in (*job.boards, *job.standby)}
@@ -106,8 +107,8 @@ class _Launch:
                     say(f"It has ended already, as {entry.id}.")
                 else:
                     own = self._run_job(job, entry)
-                    if why := lost_rounds.explain(own):
-                        failures[entry.id] = f"{entry.id} failed. {why}"
+                    if entry.outcome == "failed":
+                        failures[entry.id] = f"{entry.id} failed. {lost_rounds.explain(own)}"
             except (ProcessError, TestbedError) as error:
                 failures[entry.id] = f"{entry.id} {'ended, but' if entry.outcome == 'ended' else 'failed:'} {error}"
                 if number < len(jobs):
@@ -132,7 +133,7 @@ class _Launch:
         if not (entry.scratch and _is_own_folder(Path(entry.scratch))):  # a killed launch's holds the job's files
             entry.scratch = tempfile.mkdtemp(prefix="bofl-")
         self._progress.save(self._log_dir)
-        processes = Processes(folder, {watchdog.MARK: self._mark})
+        processes = Processes(folder, {LAUNCH_MARK: self._mark})
         deployment = Deployment(
             job, entry.id, processes, Path(entry.scratch), self._collector.endpoint_of, self._watcher.say
         )

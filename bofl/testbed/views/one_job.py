@@ -100,9 +100,11 @@ def _provenance(connection: Connection, job_id: str, every_host: bool) -> dict[s
 
 
 def _joined(parts: dict[str, Any]) -> Row:
-    """How a job was made. What its launcher says of something outranks what its server found."""
+    """How a job was made. Its launcher outranks its server, but for the versions: a command may run another Python."""
     hosts = [facts for part, facts in parts.items() if part.startswith("host ")]
-    return {**parts.get("server", {}), **parts.get("launch", {}), **({"boards": hosts} if hosts else {})}
+    found, launch = parts.get("server", {}), parts.get("launch", {})
+    software = {**launch.get("server", {}), **found.get("server", {})}
+    return {**found, **launch, **{name: one for name, one in (("server", software), ("boards", hosts)) if one}}
 
 
 def _events(connection: Connection, job_id: str, launched: bool) -> list[Row]:

@@ -12,8 +12,9 @@ from bofl.figures.coverage import Coverage
 from bofl.testbed import store
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
+from bofl.testbed.targets import main_metric
 from bofl.testbed.timeline import JOULES, SECONDS
-from bofl.testbed.views import figures, paging, states
+from bofl.testbed.views import figures, metrics, paging, states
 from bofl.testbed.views.figures import LEFT_OUT, counted
 from bofl.testbed.views.rounds import ROUND_SECONDS, UNDONE_UPDATES
 
@@ -115,7 +116,9 @@ def _summaries(connection: Connection, ids: Sequence[str], now: float, stalled: 
         meters = defaultdict(list)
         for group in store.rows(connection, _METERS, jobs=some):
             meters[group["job"]].append(group)
+        reported = metrics.latest(connection, [job for job in some if own[job]["accuracy"] is None])
         for job in some:
+            own[job]["main_metric"] = main_metric(reported[job])
             row = {**own[job], **rounds.get(job, _NO_ROUNDS), **states.job_state(own[job], now, stalled)}
             found.append(_summary(row, members.get(job, _NO_MEMBERS), meters[job]))
     return found

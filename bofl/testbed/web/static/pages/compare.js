@@ -1,6 +1,6 @@
 // Jobs side by side, and the cases of a sweep against their baseline.
 import { h } from "../dom.js";
-import { covers, energy, jobLink, savingColumn, targetControls, toTarget, traffic } from "../figures.js";
+import { covers, energy, jobLink, mainMetric, savingColumn, targetControls, toTarget, traffic } from "../figures.js";
 import * as fmt from "../format.js";
 import { badIf, emulated, grid, link, note, section, select, small, state, warning } from "../parts.js";
 import { plot } from "../plot.js";
@@ -31,7 +31,7 @@ export function comparePage(answer) {
       ...savingColumn("job"),
       ...savingColumn("training"),
       "Rounds": (job) => fmt.count(job.rounds),
-      "Accuracy": (job) => fmt.accuracy(job.accuracy),
+      "Accuracy\nor main metric": mainMetric,
       "Time": (job) => fmt.duration(job.seconds),
       "Whole energy": (job) => [energy(job), covers(job)],
       "Traffic": traffic,

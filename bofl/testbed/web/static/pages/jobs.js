@@ -1,7 +1,7 @@
 // The list of jobs.
 import { address } from "../address.js";
 import { h } from "../dom.js";
-import { covers, energy, jobLink, savingColumn, traffic } from "../figures.js";
+import { covers, energy, jobLink, mainMetric, savingColumn, traffic } from "../figures.js";
 import * as fmt from "../format.js";
 import { badIf, checkbox, controls, emulated, link, search, small, state } from "../parts.js";
 import { legend, shareBar } from "../stages.js";
@@ -27,7 +27,7 @@ export function jobsPage({ jobs, stages }, query) {
       ...savingColumn("training"),
       "Rounds": (job) => fmt.count(job.rounds),
       "Boards": (job) => fmt.count(job.boards),
-      "Accuracy": (job) => fmt.accuracy(job.accuracy),
+      "Accuracy\nor main metric": mainMetric,
       "Time": (job) => fmt.duration(job.seconds),
       "Energy\nby stage": (job) => [energy(job), shareBar(stages, job), covers(job)],
       "Traffic": traffic,
