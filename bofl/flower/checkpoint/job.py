@@ -9,9 +9,10 @@ from __future__ import annotations
 import logging
 import time
 from pathlib import Path
-from typing import Any, Mapping, MutableMapping
+from typing import Any
 
 from bofl.flower.checkpoint import chance
+from bofl.flower.checkpoint.configs import StepConfigs
 from bofl.flower.checkpoint.folder import Checkpoint, CheckpointError, Folder, Position
 from bofl.flower.checkpoint.identity import difference
 from bofl.flower.checkpoint.past_rounds import PastRounds
@@ -44,8 +45,7 @@ class JobCheckpoints:
         self._round: int | None = None  # the latest that the loop has begun
         self._outputs: dict[str, dict[str, Any]] = document.get("outputs", {})  # encoded, by round and step
         self._output_blobs: Blobs = {name: blobs[name] for name in document.get("output_blobs", ())}
-        self._configs: dict[str, Any] = {}  # that the loop hands to a step in every round, and a strategy may change
-        self._saved_configs: dict[str, Any] = decode(document["configs"], blobs) if document else {}
+        self.configs = StepConfigs(decode(document["configs"], blobs) if document else {})
         self._releases: int = document.get("releases", 0)
         self._state = StrategyState(strategy)
         self._past, self._saving = PastRounds(fleet.rounds), True
@@ -106,13 +106,6 @@ class JobCheckpoints:
             if step not in self._lacking:
                 self._lacking.add(step)
                 _log.warning("BoFL's checkpoints lack the metrics of %s: %s", step, error)
-
-    def follow_config(self, step: str, config: Any) -> None:
-        """Save a step's config from now on, and give it what it held before the restart."""
-        if isinstance(config, MutableMapping):
-            self._configs[step] = config
-            if isinstance(saved := self._saved_configs.pop(step, None), Mapping):
-                config.update(saved)
 
     def begin_round(self, round_: int, model: Any) -> None:
         if self._round is not None and round_ <= self._round and self._saving:
@@ -215,7 +208,7 @@ class JobCheckpoints:
             "releases": self._releases,
             "model": encode(self.model, blobs),
             "strategy": self._state.save(blobs),
-            "configs": encode({**self._saved_configs, **self._configs}, blobs),
+            "configs": encode(self.configs.changes(), blobs),
             "random": encode(chance.random_state(self._strategy), blobs),
             "outputs": self._outputs,
             "output_blobs": list(self._output_blobs),

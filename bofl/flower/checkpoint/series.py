@@ -14,6 +14,7 @@ from bofl.flower.checkpoint.identity import identity
 from bofl.flower.checkpoint.job import JobCheckpoints
 from bofl.flower.checkpoint.state import layers
 from bofl.flower.fleet import Fleet
+from bofl.flower.rounds import EVALUATE, TRAIN
 from bofl.flower.transports.proxies import calling_server
 
 _log = logging.getLogger("flwr.bofl")
@@ -35,6 +36,8 @@ class JobSeries:
         configs = {name: arguments.get(name) for name in ("train_config", "evaluate_config")}
         own = identity(strategy, arguments.get("initial_arrays"), options, configs)
         job = self._open(strategy, fleet, own, arguments.get("num_rounds"))
+        for stage in (TRAIN, EVALUATE):  # now, since `evaluate_fn` may change one before any step has seen it
+            job.configs.see(f"configure_{stage}", configs[f"{stage}_config"])
         if job.model is not None and "initial_arrays" in arguments:
             arguments["initial_arrays"] = job.model
         if job.resuming and not getattr(strategy.start, "__module__", "").startswith("flwr."):

@@ -25,14 +25,14 @@ def message_step(job: JobCheckpoints, step: str, function: Step) -> Step:
         round_, configures = argument(args, kwargs, 0, "server_round"), step.startswith("configure")
         if not isinstance(round_, numbers.Integral):  # a `start` of the user's own may call it otherwise
             return function(*args, **kwargs)
-        round_ = int(round_)
+        round_, config = int(round_), argument(args, kwargs, 2, "config") if configures else None
         if job.passes_over(round_, evaluation=step.endswith("evaluate")):
+            job.configs.see(step, config)
             if step == "aggregate_train":
                 return job.model if job.updated else None, job.output(round_, step)
             return [] if configures else job.output(round_, step)
         _before(job, round_, step, argument(args, kwargs, 1, "arrays"))
-        if configures:
-            job.follow_config(step, argument(args, kwargs, 2, "config"))
+        job.configs.follow(step, config)
         return _after(job, round_, step, function(*args, **kwargs))
 
     return call

@@ -159,8 +159,32 @@ def test_selection_and_compression_go_on_where_they_were(tmp_path):
 
 
 def test_a_finished_job_can_be_given_more_rounds(tmp_path):
-    start(Paced(strategy.FedAdam(), checkpoint=tmp_path), rounds=2)
-    assert start(Paced(strategy.FedAdam(), checkpoint=tmp_path)) == pytest.approx(start(strategy.FedAdam()))
+    for rounds in (2, ROUNDS):
+        paced, config = Paced(strategy.FedAdam(), checkpoint=tmp_path), ConfigRecord({"num-rounds": rounds})
+        result = start(paced, grid := Grid(), rounds, train_config=config)
+    assert result == pytest.approx(start(strategy.FedAdam()))
+    assert {config["num-rounds"] for config in grid.configs} == {ROUNDS}
+
+
+def test_a_config_is_as_in_an_unbroken_job_whether_the_loop_or_evaluate_fn_changes_it(tmp_path):
+    class Cycling(strategy.FedAvg):
+        def start(self, grid, initial_arrays, num_rounds, train_config, evaluate_fn):
+            evaluate_fn(0, initial_arrays)
+            for round_ in range(1, num_rounds + 1):
+                train_config["lr"] = 1.0 + round_ % 2
+                replies = grid.send_and_receive(self.configure_train(round_, initial_arrays, train_config, grid))
+                self.aggregate_train(round_, replies)
+                grid.send_and_receive(self.configure_evaluate(round_, initial_arrays, ConfigRecord(), grid))
+
+    def run(grid):
+        config = ConfigRecord({"warm": False})
+        paced = Paced(Cycling(), checkpoint=tmp_path)
+        paced.start(grid, ArrayRecord(weights()), 3, config, lambda *_: config.update(warm=True))
+
+    with pytest.raises(Killed):
+        run(Grid(("evaluate", 2)))
+    run(grid := Grid())
+    assert grid.configs == [{"warm": True, "lr": 2.0, "server-round": 3}] * len(NODES)
 
 
 class Plateau:
