@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import uuid
 from collections import defaultdict
-from typing import Any, Callable, Mapping, Sequence
+from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from bofl.flower import messages
 from bofl.flower.accounts import JobAccounts
@@ -139,7 +140,8 @@ class Fleet:
             packing = packing._replace(seconds=min(packing.seconds, seconds))
         if report is not None and report.possible_in(seconds):
             figures = _figures(report)
-            if (old := self._identities.earlier_id(node, report.board, report.client, round_.nodes)) is not None:
+            present = self._chosen_since(round_)
+            if (old := self._identities.earlier_id(node, report.board, report.client, present)) is not None:
                 self._rename(old, node)
             round_.readings[node] = Readings(*(getattr(report, name) for name in Readings._fields))
             if not self.private:
@@ -213,6 +215,11 @@ class Fleet:
         if message_type not in self._planners:  # an evaluation: it lasts as long as its slowest node, and loses none
             self._planners[message_type] = Planner(message_type, DeadlineRule("auto", 0.0, None))
         return self._planners[message_type]
+
+    def _chosen_since(self, round_: ServerRound) -> Iterator[Node]:
+        """The nodes of that round and of later ones. A late reply's node cannot have taken the place of any of them."""
+        later = itertools.takewhile(lambda one: one is not round_, reversed(self.rounds))
+        return (node for one in (round_, *later) for node in one.nodes)
 
     def _rename(self, old: Node, new: Node) -> None:
         """Move all that is known of a node to its new id."""

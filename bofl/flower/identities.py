@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Collection, Mapping
+from typing import Any, Iterable, Mapping
 
 from bofl.flower.report import Node
 
@@ -14,7 +14,7 @@ class Identities:
         self.boards: dict[Node, str] = {}  # of every id so far
         self._holders: dict[tuple[str, str | None], Node | None] = {}  # None where several nodes claim it
 
-    def earlier_id(self, node: Node, board: str | None, client: str | None, present: Collection[Node]) -> Node | None:
+    def earlier_id(self, node: Node, board: str | None, client: str | None, present: Iterable[Node]) -> Node | None:
         """Note a node's claim. Returns the id that it had before, if it is new and that one is not `present`."""
         if board is None:
             return None
