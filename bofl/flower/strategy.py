@@ -22,7 +22,7 @@ from bofl.flower.selection import Candidate, Select
 from bofl.flower.transports.grid import Inbox, PacedGrid
 from bofl.flower.transports.proxies import PacedProxies, calling_server
 from bofl.flower.transports.sampling import SelectingGrid, selecting
-from bofl.flower.wrapping import StartCall, argument, replacing
+from bofl.flower.wrapping import StartCall, argument, configuring_strategies, replacing
 from bofl.protocol import json_object
 from bofl.telemetry.channel import Endpoint
 
@@ -160,14 +160,15 @@ class Paced:
             self._series = None
             _log.warning("BoFL saves no checkpoint, since the server did not ask for initialize_parameters")
         number, server = argument(args, kwargs, 0, "server_round"), calling_server()
-        self._refuse_selection_under_privacy(getattr(server, "strategy", None))
+        around = [getattr(server, "strategy", None), *configuring_strategies()]
+        self._refuse_selection_under_privacy(*around)
         with contextlib.ExitStack() as stack:
             if self._options["select"]:
                 stack.enter_context(selecting(argument(args, kwargs, 2, "client_manager"), self._fleet, number))
             pairs = self._step("configure_train", self.strategy.configure_fit)(*args, **kwargs)
         if not _are_pairs(pairs):
             return pairs
-        wait_for_all = self._keep_guarantees(self.strategy, getattr(server, "strategy", None))
+        wait_for_all = self._keep_guarantees(self.strategy, *around)
         return self._training.send(number, pairs, server, wait_for_all)
 
     def aggregate_fit(self, *args: Any, **kwargs: Any) -> Any:
@@ -202,8 +203,8 @@ class Paced:
 
     # Both.
 
-    def _refuse_selection_under_privacy(self, strategy: Any) -> None:
-        if self._options["select"] and guarantees.adds_noise(strategy):
+    def _refuse_selection_under_privacy(self, *strategies: Any) -> None:
+        if self._options["select"] and any(map(guarantees.adds_noise, strategies)):
             raise ValueError("select cannot go with differential privacy, whose guarantee rests on random sampling")
 
     def _keep_guarantees(self, *strategies: Any) -> bool:

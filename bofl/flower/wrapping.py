@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
+from types import FrameType
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 START_ARGUMENTS = ("grid", "initial_arrays", "num_rounds", "timeout", "train_config", "evaluate_config", "evaluate_fn")
@@ -25,6 +27,23 @@ def replacing(strategy: Any, steps: Mapping[str, Callable[..., Any]]) -> Iterato
 def argument(args: Sequence[Any], kwargs: Mapping[str, Any], position: int, name: str) -> Any:
     """One argument of a call, passed by position or by Flower's name for it. None if it was not."""
     return args[position] if position < len(args) else kwargs.get(name)
+
+
+def calling_frames() -> Iterator[FrameType]:
+    """The calls that this thread is in, the innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def configuring_strategies() -> list[Any]:
+    """The older strategies whose `configure_fit` this thread is in, the innermost first.
+
+    A strategy has no other way to the wrappers around it, where a workflow takes the place of a `Server`.
+    """
+    found = (frame.f_locals.get("self") for frame in calling_frames() if frame.f_code.co_name == "configure_fit")
+    return list({id(one): one for one in found}.values())
 
 
 class StartCall:

@@ -9,15 +9,14 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import sys
 import time
 from collections import OrderedDict
-from types import FrameType
 from typing import Any, Callable, Dict, Iterator, MutableMapping, Tuple
 
 from bofl.flower import messages
 from bofl.flower.compression import BYTES_A_WEIGHT, Ask, Packing
 from bofl.flower.records import has_content, records_of
+from bofl.flower.wrapping import calling_frames, configuring_strategies
 
 Model = Dict[Tuple[str, Any], Any]  # its arrays by record and key: as files, or as NumPy's own for a NumPyClient
 RESIDUAL_KEY = "bofl.residual"  # in `context.state`
@@ -87,7 +86,7 @@ def model_in(message: Any, sent: Model | None = None) -> Model:
 
 def refuse_secure_aggregation() -> None:
     """Raises ValueError if SecAgg or SecAgg+ runs this round. Flower gives a strategy no other way to see that."""
-    for frame in _frames():
+    for frame in calling_frames():
         if any(kind.__name__ == "SecAggPlusWorkflow" for kind in type(frame.f_locals.get("self")).__mro__):
             why = "the server sees only the sum of masked updates, so it cannot decode any node's own"
             raise ValueError(f"compress cannot go with SecAgg+: {why}. Leave compress out")
@@ -95,8 +94,7 @@ def refuse_secure_aggregation() -> None:
 
 def refuse_wrapper() -> None:
     """Raises TypeError if another strategy has called `Paced`, which under a workflow would see the replies first."""
-    strategies = {id(frame.f_locals.get("self")) for frame in _frames() if frame.f_code.co_name == "configure_fit"}
-    if len(strategies) > 1:
+    if len(configuring_strategies()) > 1:
         raise TypeError("under a workflow, compress needs Paced as the outermost strategy: Paced(Wrapper(FedAvg()))")
 
 
@@ -131,7 +129,7 @@ def _kept(own_memory: MutableMapping[str, Any]) -> Iterator[MutableMapping[str, 
     """What the node keeps from one message to the next. Under a `client_fn`, only Flower's context lasts so long."""
     import flwr.common
 
-    found = (frame.f_locals.get("context") for frame in _frames())
+    found = (frame.f_locals.get("context") for frame in calling_frames())
     if (context := next((one for one in found if isinstance(one, flwr.common.Context)), None)) is None:
         yield own_memory
         return
@@ -146,7 +144,7 @@ def _outer_code(own_mod: Callable[..., Any]) -> str | None:
     from flwr.client import Client, NumPyClient
     from flwr.common import Context
 
-    for frame in _frames():
+    for frame in calling_frames():
         code, found = frame.f_code, frame.f_locals
         given = [found.get(name) for name in code.co_varnames[: code.co_argcount]]
         is_mod = any(isinstance(one, Context) and callable(following) for one, following in zip(given[1:], given[2:]))
@@ -155,10 +153,3 @@ def _outer_code(own_mod: Callable[..., Any]) -> str | None:
         if (is_mod or is_client) and code is not own_mod.__code__ and not only_counts:
             return NOT_OUTERMOST.format(type(found["self"]).__name__ if "self" in found else code.co_name)
     return None
-
-
-def _frames() -> Iterator[FrameType]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        yield frame
-        frame = frame.f_back

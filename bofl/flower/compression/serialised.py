@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import re
 from typing import Any, Mapping, MutableMapping
 
 import numpy as np
@@ -13,6 +14,12 @@ from bofl.flower.compression.codecs import Array
 from bofl.flower.compression.updates import Packed, is_packed, label, pack_update, unpack_update
 
 LONGEST_HEADER = 1024  # bytes; NumPy writes 128 for any layer of a network
+# NumPy reads a header with Python's parser. In Python 3.11.7 that can fail in two threads at once, and an older server
+# has a thread for each reply.
+_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00(..)\{'descr': '([<>|]\w+)', 'fortran_order': (True|False), 'shape': \(([\d, ]*)\), \} *\n",
+    re.S,
+)
 Files = Mapping[Any, bytes]
 
 
@@ -51,11 +58,11 @@ def arrays_in(files: Files) -> dict[Any, Array]:
 def _view(data: bytes) -> Array | None:
     """The array in a file, with no copy. `np.load` would first allocate whatever size the header claims."""
     try:
-        stream = io.BytesIO(data[:LONGEST_HEADER])
-        if np.lib.format.read_magic(stream) != (1, 0):
+        header = _HEADER.match(data[:LONGEST_HEADER])
+        if not header or header.end(1) + int.from_bytes(header[1], "little") != header.end():
             return None
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-        array = np.frombuffer(data, dtype, offset=stream.tell())
+        shape, fortran = [int(one) for one in re.findall(rb"\d+", header[4])], header[3] == b"True"
+        array = np.frombuffer(data, header[2].decode(), offset=header.end())
         return array.reshape(shape, order="F" if fortran else "C") if array.size == math.prod(shape) else None
-    except Exception:  # the header is parsed as Python, which can fail in many ways
+    except Exception:  # NumPy can refuse a type in many ways
         return None

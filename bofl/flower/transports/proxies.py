@@ -8,11 +8,9 @@ import copy
 import functools
 import logging
 import math
-import sys
 import threading
 import time
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any, Callable, Mapping, MutableMapping, Sequence
 
 from bofl.flower import messages
@@ -21,6 +19,7 @@ from bofl.flower.fleet import Fleet
 from bofl.flower.records import result_metrics
 from bofl.flower.rounds import EVALUATE, TRAIN, ServerRound
 from bofl.flower.transports.sizes import payload_bytes
+from bofl.flower.wrapping import calling_frames
 
 _log = logging.getLogger("flwr.bofl")
 STREAM_SECONDS = 0.25  # `start_server` holds a stream open to each client, so only scheduling delays a reply
@@ -267,10 +266,8 @@ def calling_server() -> Any:
     """The `flwr.server.Server` whose round this is, or None. Flower gives a strategy no other way to it."""
     from flwr.server import Server
 
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not isinstance(frame.f_locals.get("self"), Server):
-        frame = frame.f_back
-    return frame and frame.f_locals["self"]
+    callers = (frame.f_locals.get("self") for frame in calling_frames())
+    return next((one for one in callers if isinstance(one, Server)), None)
 
 
 def _take_report(result: Any) -> Any:

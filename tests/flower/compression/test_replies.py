@@ -1,5 +1,6 @@
 """`compress=` with Flower's own strategies, mods and clients, in this process."""
 
+import ast
 import functools
 import io
 import types
@@ -18,7 +19,7 @@ from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import strategy
 
 from bofl.flower import Paced, pace_mod, paced_client
-from bofl.flower.compression import updates
+from bofl.flower.compression import serialised, updates
 from bofl.flower.compression.replies import RESIDUAL_KEY
 from flower.in_process import Grid, Proxy, older_server
 
@@ -276,6 +277,15 @@ def test_a_malformed_update_is_set_aside_and_its_node_then_sends_in_full(damage,
     assert (second.outcome, second.codec, "set aside the update of node 3" in caplog.text) == ("used", None, True)
 
 
+def test_files_are_read_without_pythons_parser_which_can_fail_in_a_servers_threads(monkeypatch):
+    arrays = [np.float16(2), np.zeros((0, 3)), np.arange(6, dtype=">i4"), np.arange(6.0).reshape(2, 3).T, np.eye(2) > 0]
+    files = dict(enumerate(map(serialised.to_file, arrays)))
+    with monkeypatch.context() as patch:
+        patch.setattr(ast, "parse", out_of_memory)
+        read = serialised.arrays_in(files)
+    assert [(one.dtype, one.tolist()) for one in read.values()] == [(one.dtype, one.tolist()) for one in arrays]
+
+
 def test_the_noise_is_set_for_the_updates_that_are_left():
     wrapper = strategy.DifferentialPrivacyServerSideFixedClipping(fedavg(), 1.0, 100.0, 2)
     assert change(Paced(wrapper, compress="int8"), Damaging(train=train), 1).std() == pytest.approx(100, rel=0.05)
@@ -411,3 +421,8 @@ def test_secure_aggregation_is_refused_before_anything_is_sent():
 def test_under_a_workflow_no_wrapper_may_see_the_replies_before_paced():
     with pytest.raises(TypeError, match="outermost"):
         run_workflow(older.DifferentialPrivacyServerSideFixedClipping(Paced(Watched(), compress="int8"), 1.0, NORM, 2))
+
+
+def test_under_a_workflow_a_privacy_wrapper_around_paced_is_seen_and_selection_refused():
+    with pytest.raises(ValueError, match="random sampling"):
+        run_workflow(older.DifferentialPrivacyServerSideFixedClipping(Paced(Watched(), select="energy"), 1.0, NORM, 2))
