@@ -15,7 +15,7 @@ from benchmarks.job.rivals import RIVALS
 from benchmarks.job.run import OURS, ROUNDS, Case, History
 from benchmarks.targets import Scoreboard
 from bofl.figures import drawing
-from bofl.figures.plot import Panel, Plot, Rule, Series, style
+from bofl.figures.plot import COLOURS, DASHES, Panel, Plot, Rule, Series
 
 TITLES = {
     "fashion": "Fashion-MNIST",
@@ -71,7 +71,8 @@ def save_plot(histories: Mapping[Case, History], path: Path) -> None:
             curves = [(_running(one, method.paced)[:, 1] / 1e6, one.accuracy) for one in runs[method.choice]]
             grid = np.linspace(0, min(joules[-1] for joules, _ in curves), 200)
             mean = 100 * np.mean([np.interp(grid, *curve) for curve in curves], axis=0)
-            lines.append(Series(name, "line", grid.tolist(), mean.tolist(), **{**style(len(lines)), "marker": None}))
+            colour, dash = COLOURS[len(lines)], DASHES[len(lines)]
+            lines.append(Series(name, "line", grid.tolist(), mean.tolist(), colour=colour, dash=dash))
         panels.append(Panel(label, lines, [Rule("target", y=100 * runs[OURS][0].target)], from_zero=False))
     figure = drawing.figure(Plot("", "Energy of the whole fleet (MJ)", panels), width_inches=6.5)
     for axes in figure.axes:

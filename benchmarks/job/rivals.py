@@ -12,7 +12,7 @@ import numpy as np
 class ByLot:
     """FedAvg's choice, and Flower's."""
 
-    def __init__(self, samples: Sequence[int], seconds: Sequence[float], seed: int) -> None:
+    def __init__(self, samples: Sequence[float], seconds: Sequence[float], seed: int) -> None:
         self._samples, self._seconds, self._draw = np.array(samples), np.array(seconds), np.random.default_rng(seed)
 
     def choose(self, number: int, count: int) -> list[int]:
@@ -45,7 +45,7 @@ class Oort(ByLot):
     PERCENTILE, PACER_STEP, PACER_ROUNDS, FLAT = 30, 5, 20, 0.1
     PENALTY, CLIP, CUT_OFF = 2.0, 0.9, 0.95
 
-    def __init__(self, samples: Sequence[int], seconds: Sequence[float], seed: int) -> None:
+    def __init__(self, samples: Sequence[float], seconds: Sequence[float], seed: int) -> None:
         super().__init__(samples, seconds, seed)
         self._utility, self._last_round = np.zeros(len(samples)), np.zeros(len(samples))
         self._percentile, self._gained = self.PERCENTILE, [0.0]  # the utility of each round

@@ -65,7 +65,7 @@ def run_job(case: Case) -> History:
     task, planner = TASKS[case.task](case.seed), Fleet(select=None if case.choice in RIVALS else "energy")
     boards = Boards(case.folder, [steps(data) for data in task.nodes], case.seed, planner, case.quick)
     samples = np.array([len(data.labels) for data in task.nodes], np.float32)
-    rival = RIVALS[case.choice](samples, boards.top_seconds(), case.seed) if case.choice in RIVALS else None
+    rival = RIVALS[case.choice](samples.tolist(), boards.top_seconds(), case.seed) if case.choice in RIVALS else None
     weights, history = task.network.first_weights(case.seed), History(task.target, [], [], [], [], [])
     available = np.random.default_rng(case.seed).permutation(NODES).tolist()  # Flower lists them in no order
     for number in range(1, ROUNDS + 1):
@@ -74,8 +74,9 @@ def run_job(case: Case) -> History:
         updates = {node: task.network.train(weights, task.nodes[node], draws[node]) for node in chosen}
         if case.paced and not (rival and history.rounds_to_target):
             history.paced.append(boards.paced(number, ROUNDS - number, weights, updates))
-        for node in chosen if rival else ():
-            rival.learn(number, node, updates[node].losses)
+        if rival:
+            for node, update in updates.items():
+                rival.learn(number, node, update.losses)
         layers = zip(*(update.weights for update in updates.values()), strict=True)
         weights = [np.average(layer, axis=0, weights=samples[chosen]) for layer in layers]
         accuracy, worst_tenth = task.score(weights)
