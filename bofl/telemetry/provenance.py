@@ -67,7 +67,7 @@ def redacted(text: str) -> str:
 
 
 def _suggests_secret(name: str, value: str) -> bool:
-    return bool(_SECRET.search(name) or (_SECRET.search(value) and ("=" in value or "@" in value)))
+    return bool(_SECRET.search(name) or (_SECRET.search(value) and re.search(r"""[=@]|["']:""", value)))
 
 
 @functools.lru_cache(maxsize=None)

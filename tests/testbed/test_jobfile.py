@@ -93,6 +93,8 @@ def test_a_job_is_shown_and_stored_with_its_settings_and_without_its_secrets(job
         env: {LR: 0.05, ANY: s3cret, DB_PASSWORD: 1234}
         boards:
           - {emulate: tx2, env: {OTHER: s3cret}, node_config: {accessToken: s3cret, max-tokens: 512}}
+        standby:
+          - {emulate: tx2, node_config: {options: '{"api_key": "s3cret"}'}}
         sweep:
           env.API_KEY: [s3cret, s3cret2]
     """
