@@ -75,6 +75,11 @@ def test_a_job_that_got_over_its_lost_rounds_has_not_failed(recorded):
     assert (lost_rounds.has_failed(cut_short), lost_rounds.is_starved(cut_short)) == (True, True)
 
 
+@pytest.mark.parametrize(("rounds", "failed"), [("..xxx", True), ("xxx.x", False)])
+def test_a_job_that_ends_with_three_lost_rounds_has_failed(recorded, rounds, failed):
+    assert lost_rounds.has_failed(recorded(rounds)) is failed
+
+
 def test_the_collector_gives_the_launcher_what_a_link_is_judged_by(recorded, collector, tmp_path):
     recorded("..", deadline=30.0)
     link = CollectorLink(Collector(port=collector.port, web_port=collector.web_port), Processes(tmp_path, {}))

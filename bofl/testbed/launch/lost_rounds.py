@@ -33,8 +33,9 @@ def explain(job: Row, *, still_running: bool = False) -> str | None:
 
 
 def has_failed(job: Row) -> bool:
-    """Whether a job whose server is gone lost such rounds and did not end well. It does not if it had no update."""
-    return job.get("outcome") != "ended" and bool(explain(job))
+    """Whether a job whose server is gone lost such rounds, and never got over that or did not end well."""
+    last = [row for row in job.get("by_round", ()) if row["chosen"]][-IN_A_ROW:]
+    return bool(explain(job)) and (job.get("outcome") != "ended" or all(row["lost"] == row["chosen"] for row in last))
 
 
 def is_starved(job: Row) -> bool:

@@ -109,7 +109,7 @@ class _Launch:
                     own = self._run_job(job, entry)
                     if entry.outcome == "failed":
                         failures[entry.id] = f"{entry.id} failed. {lost_rounds.explain(own)}"
-            except (ProcessError, TestbedError) as error:
+            except (ProcessError, TestbedError, OSError) as error:
                 failures[entry.id] = f"{entry.id} {'ended, but' if entry.outcome == 'ended' else 'failed:'} {error}"
                 if number < len(jobs):
                     say(f"{failures[entry.id]}\nThe sweep goes on.")

@@ -16,6 +16,7 @@ const SAVINGS = "The whole job's saving counts every joule of every board, again
 
 export function jobPage(answer, query) {
   const { job, plots, stages } = answer;
+  const other = job.main_metric;
   const settings = Object.entries(job.settings).map(([key, value]) => `${key} ${value}`).join(", ");
   return [
     h("h1", {}, job.name || job.job, " ", state(job), emulated(job)),
@@ -25,7 +26,8 @@ export function jobPage(answer, query) {
     cards("savings", { ...savingCards("job", job), ...savingCards("training", job) }),
     note(SAVINGS),
     cards("totals", {
-      "rounds": fmt.count(job.rounds), "accuracy": fmt.accuracy(job.accuracy), "time": fmt.duration(job.seconds), "whole energy": energy(job),
+      "rounds": fmt.count(job.rounds), [other?.name ?? "accuracy"]: other ? fmt.metric(other.value) : fmt.accuracy(job.accuracy),
+      "time": fmt.duration(job.seconds), "whole energy": energy(job),
       "traffic": traffic(job), "late replies": badIf(job.past_deadline, fmt.count(job.past_deadline)),
       "updates lost": badIf(job.lost_updates, fmt.count(job.lost_updates)), ...(job.restarts && { restarts: job.restarts }),
     }),
