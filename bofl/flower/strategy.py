@@ -76,7 +76,7 @@ class Paced:
         self._total = RunningTotal(self._fleet)
         self._collector = _collector()
         self._timer: StepTimer | None = None
-        self._said_why = False
+        self._said_why = self._said_no_sample = False
 
     def __getattr__(self, name: str) -> Any:
         if name == "strategy":  # not yet set, while being copied
@@ -97,7 +97,7 @@ class Paced:
 
     def candidates(self, nodes: Iterable[Node]) -> list[Candidate]:
         """What is known of these nodes, by Flower's ids, for a strategy that chooses among them itself."""
-        return [self._fleet.selector.candidate(node) for node in nodes]
+        return self._fleet.selector.candidates(nodes)
 
     # The Message API.
 
@@ -164,10 +164,14 @@ class Paced:
         self._refuse_selection_under_privacy(*around)
         with contextlib.ExitStack() as stack:
             if self._options["select"]:
-                stack.enter_context(selecting(argument(args, kwargs, 2, "client_manager"), self._fleet, number))
+                clients = argument(args, kwargs, 2, "client_manager")
+                samples = stack.enter_context(selecting(clients, self._fleet, number))
             pairs = self._step("configure_train", self.strategy.configure_fit)(*args, **kwargs)
         if not _are_pairs(pairs):
             return pairs
+        if self._options["select"] and not (samples or self._said_no_sample):
+            self._said_no_sample = True
+            _log.warning("BoFL selects no nodes, since the strategy does not take them from client_manager.sample")
         wait_for_all = self._keep_guarantees(self.strategy, *around)
         return self._training.send(number, pairs, server, wait_for_all)
 

@@ -7,10 +7,12 @@ from collections import Counter
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+from flwr.common import FitIns
 from flwr.server import strategy as older
 from flwr.serverapp import strategy as newer
 
 from bofl.flower import Candidate, Paced, messages
+from bofl.flower.checkpoint import saved_round
 from bofl.flower.compression.serialised import to_file
 from bofl.flower.fleet import Fleet
 from bofl.flower.selection import directions
@@ -200,6 +202,42 @@ def test_a_users_function_chooses_under_both_apis():
     assert sorted(row.node for row in paced.report) == ["5", "5", "6", "6"]
     assert paced.candidates(["5"])[0].examples == 1
     assert "sample" not in vars(server.client_manager())
+
+
+def test_a_function_may_draw_ids_with_numpy_and_the_job_is_still_saved(tmp_path):
+    def by_lot(candidates, count):
+        return np.random.default_rng(0).choice([one.node for one in candidates], count, replace=False)
+
+    start(newer.FedAvg(fraction_train=0.34, fraction_evaluate=0), 1, select=by_lot, checkpoint=tmp_path)
+    assert saved_round(tmp_path) == 1
+
+
+def test_a_strategy_that_chooses_for_itself_is_told_who_was_passed_over():
+    class Own(newer.FedAvg):
+        def configure_train(self, server_round, arrays, config, grid):
+            first = paced.candidates(grid.get_node_ids())[0]
+            return [Message(RecordDict({"arrays": arrays}), first.node, "train")]
+
+    (paced := Paced(Own(fraction_evaluate=0))).start(Grid(train=train), ArrayRecord([np.zeros(2)]), num_rounds=2)
+    assert [(one.rounds_waited, one.even_rounds) for one in paced.candidates([2, 3])] == [(0, 1), (2, 1)]
+
+
+def test_an_older_cyclic_strategy_keeps_its_cycle():
+    paced = Paced(older.FedXgbCyclic(fraction_evaluate=0), select="energy")
+    server = older_server(paced, [Proxy(number) for number in range(4)])
+    (clients := server.client_manager()).sample = lambda *_, **__: list(clients.all().values())
+    server.fit(6, None)
+    assert [row.node for row in paced.report] == list("012301")
+
+
+def test_an_older_strategy_that_does_not_sample_is_told_once_that_nothing_is_selected(caplog):
+    class Everyone(older.FedAvg):
+        def configure_fit(self, server_round, parameters, client_manager):
+            return [(proxy, FitIns(parameters, {})) for proxy in client_manager.all().values()]
+
+    for kind in (older.FedAvg, Everyone):
+        older_server(Paced(kind(fraction_evaluate=0), select="energy"), [Proxy(1), Proxy(2)]).fit(2, None)
+    assert sum("BoFL selects no nodes" in line for line in caplog.messages) == 1
 
 
 @pytest.mark.parametrize("compress", [None, "int8"])

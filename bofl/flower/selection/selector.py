@@ -44,12 +44,16 @@ class Selector:
         need = timed.usual_seconds or None
         return dataclasses.replace(known, need_seconds=need, idle_watts=timed.idle_watts, answering=timed.answering)
 
+    def candidates(self, available: Iterable[Node]) -> list[Candidate]:
+        """The coming round's. Those of them that it does not take count as passed over."""
+        self._available = list(dict.fromkeys(available))
+        return [self.candidate(node) for node in self._available]
+
     def choose(
         self, available: Sequence[Node], count: int, deadline: float | None, slack: float
     ) -> tuple[list[Node], float]:
         """`count` of the nodes, and the slack for them, at least `slack`. `deadline` is the round's, if it is firm."""
-        self._available = available = list(dict.fromkeys(available))
-        candidates = [self.candidate(node) for node in available]
+        candidates, available = self.candidates(available), self._available
         if callable(self._select):
             return _checked(self._select(candidates, count), available, count), slack
         if count >= len(available) and not self._said_no_choice:
@@ -133,4 +137,5 @@ def _checked(chosen: Iterable[Any], available: Sequence[Node], count: int) -> li
     nodes = [one.node if isinstance(one, Candidate) else one for one in listed]
     if not (0 < len(nodes) <= count and len(set(available).intersection(nodes)) == len(nodes)):
         raise ValueError(f"select must return 1 to {count} of its candidates, each once, and it returned {chosen!r}")
-    return nodes
+    own = {node: node for node in available}  # an equal one of NumPy's types could not be saved
+    return [own[node] for node in nodes]

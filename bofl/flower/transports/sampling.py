@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, ContextManager, Iterable
+import contextlib
+from typing import Any, Iterable, Iterator
 
 from bofl.flower.fleet import Fleet
 from bofl.flower.rounds import TRAIN
@@ -35,9 +36,10 @@ class SelectingGrid:
         return self._grid.send_and_receive(messages, timeout=timeout)
 
 
-def selecting(client_manager: Any, fleet: Fleet, number: int) -> ContextManager[None]:
-    """While this lasts, an older strategy's `sample` gives the fleet's choice for that round."""
-    own_sample = client_manager.sample
+@contextlib.contextmanager
+def selecting(client_manager: Any, fleet: Fleet, number: int) -> Iterator[list[Any]]:
+    """Meanwhile an older strategy's `sample` gives the fleet's choice for that round. Yields a list of them."""
+    own_sample, samples = client_manager.sample, []
 
     def sample(*args: Any, **kwargs: Any) -> Any:
         if not (sampled := own_sample(*args, **kwargs)):  # it also waits for enough clients
@@ -45,6 +47,9 @@ def selecting(client_manager: Any, fleet: Fleet, number: int) -> ContextManager[
         criterion = argument(args, kwargs, 2, "criterion")
         proxies = {one.cid: one for one in (*client_manager.all().values(), *sampled)}
         available = [cid for cid, proxy in proxies.items() if criterion is None or criterion.select(proxy)]
-        return [proxies[cid] for cid in fleet.choose(number, available, len(sampled))]
+        samples.append(chosen := fleet.choose(number, available, len(sampled)))
+        # A cyclic strategy asks for all, and takes one by its place in the manager's order.
+        return sampled if set(chosen) == {one.cid for one in sampled} else [proxies[cid] for cid in chosen]
 
-    return replacing(client_manager, {"sample": sample})
+    with replacing(client_manager, {"sample": sample}):
+        yield samples
