@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import sys
 
-_AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "psutil", "torch", "zmq")
+_AGENT = ("botorch", "gpytorch", "msgspec", "ortools", "psutil", "scipy", "torch", "zmq")
 _COLLECTOR = (
     "matplotlib",
     "msgspec",

@@ -105,7 +105,7 @@ def test_a_mixed_fleet_is_paced_and_each_figure_says_what_it_covers(job_file, co
     assert "is stopped: it still ran" not in result.stdout, "ssh stays, since the agent reports through it"
     assert re.search(r"vm +\S+ +no meter +2 +\d+ s +- +-\n", result.stdout)
     assert "Energy is a sum over unlike meters (2 for the board; 1 for the processor package;" in result.stdout
-    assert re.search(r"pc-gpu-1 +pc-\S+ +the processor package and a card +2 ", result.stdout)
+    assert re.search(r"pc-gpu-1 +pc-\S+ \(emulated\) +the processor package and a card +2 ", result.stdout)
 
 
 WAITS = "python -c \"import os, socket, time; s = socket.create_server(('127.0.0.1', int(os.environ['COLEXT_SERVER_ADDRESS'][10:]))); time.sleep(600)\""  # noqa: E501
