@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Iterable, Sequence
 
 MOST_WATTS = 20_000.0  # that a board is believed to draw; a server with eight of the largest cards takes 15 kW
+# A server that is back within this time was restarted: the boards waited for it, and the job pays for that. After
+# longer it was stopped, and they may have been switched off or done other work.
+LONGEST_OUTAGE_SECONDS = 600.0
 EVALUATIONS_HELD = 3  # as CoLExT defines the time to an accuracy
 
 

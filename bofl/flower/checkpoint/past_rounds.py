@@ -9,14 +9,12 @@ import time
 import zlib
 from typing import Any, Iterable, Mapping, NamedTuple, Sequence
 
+from bofl.figures import LONGEST_OUTAGE_SECONDS
 from bofl.flower.checkpoint.values import Blobs, add_blob, decode, encode
 from bofl.flower.messages import EnergyCount
 from bofl.flower.report import NodeRound
 from bofl.flower.rounds import Readings, ServerRound
 
-# A server that is back within this time, beyond the round that it lost, was restarted: the boards waited for it, and
-# the job pays for that. After longer it was stopped, and they may have been switched off or done other work.
-LONGEST_OUTAGE_SECONDS = 600.0
 _SAVED_APART = ("sent_at", "spell", "rows", "readings")
 
 
@@ -51,6 +49,7 @@ class PastRounds:
         away_seconds = time.time() - saved["saved_at"]
         longest = max((round_.seconds or 0.0 for round_ in rounds), default=0.0)
         resumed = float(os.environ.get("BOFL_RESUMED_AT") or 0) > saved["saved_at"]  # `bofl launch --resume` sets it
+        # The server died within a round of its last save.
         stopped = resumed or not 0 <= away_seconds <= longest + LONGEST_OUTAGE_SECONDS
         saved_at = time.monotonic() - (0.0 if stopped else away_seconds)
         for round_, one in zip(rounds, saved["rounds"]):

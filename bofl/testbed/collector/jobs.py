@@ -13,11 +13,11 @@ from typing import Any
 
 from sqlalchemy import Connection, text
 
+from bofl.figures import LONGEST_OUTAGE_SECONDS
 from bofl.testbed import store
 from bofl.testbed.collector import records
 from bofl.testbed.store import Row
 
-LONGEST_OUTAGE_SECONDS = 600.0  # after a longer one, nobody was restarting the server: it is a pause
 RESUMED = "resumed"  # the event by which a launcher says that the time before it was a pause
 TRAINING_STEPS = ("configure_train", "train", "aggregate_train")
 _UNDONE = "WHERE job = :job AND {} < :began_at AND 2 * round + CASE WHEN {} THEN 0 ELSE 1 END >= :first_step"
