@@ -29,11 +29,11 @@ def link(scores: Scoreboard) -> None:
         whole = None
         for compress, rounds in RUNS:
             own = [row for row in rows if (row["link"], row["compress"]) == (number, compress)]
-            mean = _means([row for row in own if row["round"] > rounds - SETTLED_ROUNDS])
+            mean = _means(settled := [row for row in own if row["round"] > rounds - SETTLED_ROUNDS])
             whole, codec = whole or mean, own[-1]["codec"]
             wire, upload = f"{mean['wire_bytes'] / 1e6:.1f}", f"{mean['upload_seconds']:.1f}"
-            if codec:
-                wire = scores.check(mean["wire_bytes"] <= MOST_WIRE_SHARES[codec] * whole["wire_bytes"], wire)
+            for row in (one for one in settled if one["codec"]):  # under "auto", each round has a codec of its own
+                wire = scores.check(row["wire_bytes"] <= MOST_WIRE_SHARES[row["codec"]] * whole["wire_bytes"], wire)
             if mbits == min(UPLINKS_MBITS) and compress:
                 due = LEAST_TIME_SHARE * 8e-6 * (whole["upload_bytes"] - mean["upload_bytes"]) / mbits
                 upload = scores.check(bool(codec) and whole["upload_seconds"] - mean["upload_seconds"] >= due, upload)
