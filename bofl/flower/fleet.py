@@ -63,11 +63,6 @@ class Fleet:
         """The rows of the latest round of training."""
         return next((list(round_.rows.values()) for round_ in reversed(self.rounds) if round_.stage == TRAIN), [])
 
-    @property
-    def boards(self) -> Mapping[Node, str]:
-        """The board of each node whose agent has named it."""
-        return self._identities.boards
-
     def choose(self, number: int, available: Sequence[Node], count: int) -> list[Node]:
         """The nodes for that round of training, under `select`. `begin` then gives them a deadline to suit."""
         deadline = self._planners[TRAIN].firm_deadline(number, count)
