@@ -2,11 +2,13 @@
 
 No job's figure changes. A round's energy is worked out once, while its samples are fresh, and is stored. A merged
 sample keeps the joules and seconds of those that it stands for, and never reaches over a gap or a change of meter.
+The samples around the ends of a round's training and evaluation stay, since CoLExT's files split its energy there.
 """
 
+import bisect
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Engine, text
@@ -21,7 +23,7 @@ MOST_DRIFT_SECONDS = 0.2  # between a merged sample's seconds and the time that 
 # A board or job that was heard so recently may still send what needs its latest samples as they are.
 ACTIVE_SECONDS = 3600.0
 _BOARDS = """
-    SELECT b.number, b.seen_at, b.sampled_at, t.until, t.seconds FROM boards b
+    SELECT b.board, b.number, b.seen_at, b.sampled_at, t.until, t.seconds FROM boards b
     LEFT JOIN thinned t ON t.number = b.number WHERE b.sampled_at IS NOT NULL"""
 _OPEN_ROUNDS = text("""
     SELECT MIN(COALESCE((SELECT MAX(ended_at) FROM rounds r WHERE r.job = j.job), began_at))
@@ -29,6 +31,13 @@ _OPEN_ROUNDS = text("""
 _SAMPLES = text(f"""
     SELECT at, seconds, watts, joules, cpu_percent, gpu_percent, celsius, rails, covers FROM samples
     WHERE number = :number AND at > :since AND at < :until ORDER BY at LIMIT {SAMPLES_AT_ONCE}""")
+_NEXT_SAMPLE = text("SELECT MIN(at) FROM samples WHERE number = :number AND at > :at")
+# A round's training and its evaluation each begin with the step that configures them, and end with a later one.
+_EDGES = text("""
+    SELECT CASE WHEN s.name LIKE 'configure%' THEN s.began_at ELSE s.ended_at END
+    FROM members m JOIN jobs j ON j.job = m.job JOIN steps s ON s.job = m.job
+    WHERE m.board = :board AND j.seen_at > :since AND s.name NOT IN ('train', 'evaluate')
+    AND s.ended_at > :since AND s.began_at <= :until""")
 _DELETE = text("DELETE FROM samples WHERE number = :number AND at >= :first_at AND at < :at")
 _MERGE = text("""
     UPDATE samples SET seconds = :seconds, watts = :watts, joules = :joules, cpu_percent = :cpu_percent,
@@ -77,7 +86,8 @@ def _thin_board(engine: Engine, board: Row, until: float, seconds: float, dry_ru
     while True:
         with engine.begin() as connection:
             samples = connection.execute(_SAMPLES, {"number": number, "since": since, "until": until}).all()
-            runs, more = list(_runs(samples, seconds)), len(samples) == SAMPLES_AT_ONCE
+            kept = _at_edges(connection, board, since, [sample.at for sample in samples]) if samples else ()
+            runs, more = list(_runs(samples, seconds, kept)), len(samples) == SAMPLES_AT_ONCE
             if more and len(runs) > 1:  # the last may go on in the next samples
                 runs.pop()
             since = runs[-1][-1].at if runs else since
@@ -92,8 +102,16 @@ def _thin_board(engine: Engine, board: Row, until: float, seconds: float, dry_ru
             return
 
 
-def _runs(samples: Sequence[Any], seconds: float) -> Iterator[list[Any]]:
-    """The samples in groups that one can stand for."""
+def _at_edges(connection: Connection, board: Row, since: float, times: list[float]) -> set[float]:
+    """The times of those samples that lie just before or after an end of a round's training or evaluation."""
+    until = connection.scalar(_NEXT_SAMPLE, {"number": board["number"], "at": times[-1]}) or times[-1]
+    edges = connection.scalars(_EDGES, {"board": board["board"], "since": since, "until": until})
+    places = {bisect.bisect_left(times, at) for at in edges if since < at <= until}
+    return {at for place in places for at in times[max(0, place - 1) : place + 1]}
+
+
+def _runs(samples: Sequence[Any], seconds: float, kept: Container[float]) -> Iterator[list[Any]]:
+    """The samples in groups that one can stand for. Those of the times in `kept` stay alone."""
     run: list[Any] = []
     sampled_seconds = 0.0  # since the run's first
     for sample in samples:
@@ -102,7 +120,8 @@ def _runs(samples: Sequence[Any], seconds: float) -> Iterator[list[Any]]:
             first = run[0]
             alike = (sample.covers, sample.seconds > 0) == (first.covers, first.seconds > 0)
             unbroken = not sample.seconds or abs(sample.at - first.at - sampled_seconds) <= MOST_DRIFT_SECONDS
-            if alike and unbroken and sample.at // seconds == first.at // seconds:
+            free = sample.at not in kept and first.at not in kept
+            if alike and unbroken and free and sample.at // seconds == first.at // seconds:
                 run.append(sample)
                 continue
             yield run

@@ -69,13 +69,14 @@ def test_the_derived_files_have_colexts_columns_and_units(database, tmp_path):
     ]
 
 
-def test_thinning_gives_the_summary_no_other_figure(tmp_path):
-    whole, thinned = (
-        exported(f"{tmp_path}/{one}", tmp_path, thinned=one)["client_rounds_summary"] for one in (False, True)
-    )
-    kept = [{name: value for name, value in row.items() if value} for row in thinned]
-    assert kept == [{name: row[name] for name in own} for row, own in zip(whole, kept, strict=True)]
-    assert all(row["Energy training (J)"] for row in thinned)
+@pytest.mark.parametrize("samples_at_once", [7, 1000])
+def test_thinning_takes_only_the_loads_from_the_summary(tmp_path, monkeypatch, samples_at_once):
+    monkeypatch.setattr(thinning, "SAMPLES_AT_ONCE", samples_at_once)
+    whole, thinned = (exported(f"{tmp_path}/{one}", tmp_path, thinned=one) for one in (False, True))
+    assert len(thinned["hw_metrics"]) < len(whole["hw_metrics"]) / 3
+    for before, after in zip(whole["client_rounds_summary"], thinned["client_rounds_summary"], strict=True):
+        assert float(after["Energy in round (J)"]) > float(after["Energy training (J)"]) > 0
+        assert after == {name: "" if name.startswith(("Avg ", "Max ")) else value for name, value in before.items()}
 
 
 @pytest.mark.parametrize(("given", "ids"), [((7, 3), ["3", "7"]), ((None, None), ["0", "1"])])

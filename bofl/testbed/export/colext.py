@@ -203,7 +203,7 @@ def _cleaned(connection: Connection, job: Row, client: _Client, stages: Sequence
     """A client's samples from the start of round 1 on, in larger units, each with its round and the energy so far."""
     rounds, first, before = [one for one in stages if one["round_number"]], None, None
     for sample in _hardware(connection, job, client) if rounds else ():
-        if not rounds[0]["began_at"] < sample["at"] < rounds[-1]["ended_at"]:
+        if not rounds[0]["began_at"] <= sample["at"] < rounds[-1]["ended_at"]:
             continue
         first, before = first or sample, before or sample
         row = {name: sample[raw] and sample[raw] / unit for raw, (name, unit) in _HARDWARE.items()}
@@ -225,7 +225,7 @@ def _during(spans: Sequence[Row], at: float) -> Row | None:
 def _summaries(connection: Connection, job: Row, client: _Client, stages: Sequence[Row]) -> Iterator[Row]:
     """A row for each call of a client's handlers. Its energies are the collector's own.
 
-    Thinned samples reach over many calls, so what would come from those is left empty.
+    A thinned sample may reach past a call's ends and has lost its peaks, so such a call's loads are left empty.
     """
     thinned = store.rows(connection, "SELECT until FROM thinned WHERE number = :number", number=client.board["number"])
     loads: dict[tuple[object, str], list[float]] = defaultdict(list)
@@ -247,9 +247,9 @@ def _summaries(connection: Connection, job: Row, client: _Client, stages: Sequen
             for load in _LOADS:
                 if values := loads[_step(call), load]:
                     row[f"Avg {load}"], row[f"Max {load}"] = statistics.fmean(values), max(values)
-            row.update({heading: traffic.get((*key, heading)) for heading in _TRAFFIC})
-            whole, _ = metering.energy_between(connection, client.board["number"], stage["began_at"], stage["ended_at"])
-            row["Energy in round (J)"] = whole and client.share * whole
+        row.update({heading: traffic.get((*key, heading)) for heading in _TRAFFIC})
+        whole, _ = metering.energy_between(connection, client.board["number"], stage["began_at"], stage["ended_at"])
+        row["Energy in round (J)"] = whole and client.share * whole
         row["Round time (s)"] = stage["Round time (s)"]
         row.update(_costs(row["Training time (s)"], call["joules"] and client.share * call["joules"], call["examples"]))
         yield {**row, "device_name": client.board["board"], "dev_type": DEVICE_TYPES.get(device, device)}
