@@ -64,7 +64,7 @@ def export(connection: Any, ids: Sequence[str], options: argparse.Namespace, bas
     if unknown := comparison["unknown"]:
         raise CommandError(f"no job or sweep {' or '.join(map(repr, unknown))} has reported: bofl export lists the ids")
     if comparison["refusal"]:
-        raise CommandError(comparison["refusal"])
+        raise CommandError(f"in {', '.join(ids)}: {comparison['refusal']}")  # the id may be one that nobody typed
     folder = publish(lambda parent: write_sweep(connection, comparison, parent), options.out)
     if options.json:
         print(json.dumps({**comparison, "folder": str(folder)}, indent=2))

@@ -271,6 +271,8 @@ def _differences(comparison: Row) -> Plot | None:
     """Each case against its baseline. Intervals of paired differences can be far narrower than those of the means."""
     cases = [case for case in comparison["cases"] if case["baseline"]]
     labels, panels = [case["label"] for case in cases], []
+    baselines = {case["baseline"] for case in cases}
+    zero = Rule(next(iter(baselines)) if len(baselines) == 1 else "its baseline", y=0)
     for figure in comparison["figures"][: len(COSTS)]:
         found = [case["figures"][figure["name"]]["difference"] or {} for case in cases]
         mean, low, high = ([one.get(part) for one in found] for part in ("percent", "percent_low", "percent_high"))
@@ -278,5 +280,7 @@ def _differences(comparison: Row) -> Plot | None:
             words = "mean, 95% interval" if any(one is not None for one in low) else ""
             points = Series(words, "points", labels, mean, low, high, colour=COLOURS[0], marker="square")
             inside = "% change" + ", emulated" * (comparison["emulated"] and figure["unit"] == "J")
-            panels.append(Panel(f"{figure['label']} ({inside})", [points], [Rule("baseline", y=0)], from_zero=False))
-    return Plot("Against the baseline", "Case", panels, "category", " ".join(comparison["notes"])) if panels else None
+            panels.append(Panel(f"{figure['label']} ({inside})", [points], [zero], from_zero=False))
+    pairs = (f"{case['label']} is set against {case['baseline']}." for case in cases if len(baselines) > 1)
+    notes = [*pairs, *comparison["notes"]]
+    return Plot("Against the baseline", "Case", panels, "category", " ".join(notes)) if panels else None

@@ -158,6 +158,14 @@ def test_each_plot_agrees_with_the_figure_of_its_name(recorded, sweep):
             assert (line.x[1], line.y[1]) == (near(figure(sweep, case, f"{name}_to_target")["mean"]), 90)
 
 
+def test_the_plot_of_differences_names_what_they_are_from(sweep):
+    assert compare_plots(sweep)["differences"].panels[0].rules[0].name == "policy=max, lr=0.1"
+    first, *others = sweep["cases"]
+    plot = compare_plots({**sweep, "cases": [{**first, "baseline": "another"}, *others]})["differences"]
+    assert plot.panels[0].rules[0].name == "its baseline"
+    assert plot.note.startswith("policy=adaptive, lr=0.1 is set against another. policy=governor, lr=0.1 is set")
+
+
 def test_a_gap_cuts_no_curve_short_and_the_bars_sum_to_the_jobs_energy(recorded):
     with store.reading(recorded) as connection:
         job = views.job(connection, "paper-0")
@@ -275,6 +283,7 @@ def test_one_command_writes_the_latest_sweeps_tables_and_figures(recorded, tmp_p
     [
         (["compare", "sweep", "nope"], "no job or sweep 'nope'"),
         (["export", "sweep", "--target", "-1"], "-1 is no target"),
+        (["compare", "--metric", "auc"], "in sweep: The job has no metric 'auc'"),
     ],
 )
 def test_a_command_refuses_in_words_and_writes_nothing(recorded, tmp_path, words, said):
