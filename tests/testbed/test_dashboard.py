@@ -1,6 +1,7 @@
 """The dashboard's pages in headless Chromium. SCREENSHOTS names a folder to keep pictures in."""
 
 import csv
+import json
 import signal
 import socket
 import threading
@@ -151,6 +152,15 @@ def test_a_target_is_taken_as_people_write_it_and_a_bad_one_is_named_beside_its_
     ]
     enter(browser, "target", "0.08")
     browser.shows("180 stime to the target")
+
+
+def test_a_metrics_least_and_greatest_count_its_value_before_the_first_round(collector, report):
+    began_at = time.time() - 400
+    first, *records = rig.server_records("job", "job", began_at, [0.5, 0.9], 1)
+    initial = {"kind": "step", "at": began_at, "seconds": 2, "job": "job", "round": 0, "name": "server_evaluate"}
+    report(collector, "server", [first, {**initial, "accuracy": 0.1}, *records], None)
+    row = json.loads(collector.get("/page/job", id="job"))["metrics"]["rows"][0]
+    assert [row[name] for name in ("first", "least", "greatest")] == ["10%", "10%", "90%"]
 
 
 def test_a_sweep_is_compared_by_its_means_and_against_its_baseline(visit, browser):

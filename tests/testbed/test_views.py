@@ -17,6 +17,16 @@ def reporter(tmp_path):
     return Reporter(f"{tmp_path}/db")
 
 
+@pytest.mark.parametrize(("past_deadline", "late"), [(0, False), (None, True)])
+def test_a_late_training_makes_a_reply_late_only_if_the_server_has_not_judged_it(reporter, past_deadline, late):
+    *steps, round_ = served(1, 0, 10, late=False)
+    reporter.push("server", [start(0), *steps, {**round_, "past_deadline": past_deadline}])
+    reporter.push("a", [*trained(1, 1, 6, late=True, deadline=0.0), *samples(0, 11)])
+    row = reporter.view(views.job_round, JOB, 1)
+    (node,) = row["nodes"]["rows"]
+    assert (row["late_trainings"], row["late"], node["late"], len(row["causes"])) == (1, late, late, late)
+
+
 def test_each_late_or_lossy_round_has_its_cause_and_the_time_to_look_at(database):
     reporter, outcomes = Reporter(database), ["used", "late", "skipped", "late", "late", "missing", "missing"]
     rounds = [served(n + 1, 10 * n, 10 * n + 10, [("1", outcome)]) for n, outcome in enumerate(outcomes)]

@@ -50,8 +50,9 @@ def add_to(connection: Connection, job_id: str, rounds: list[Row]) -> None:
         trainings[row["round"]].append(row)
     for round_ in rounds:
         found = [of_message(one, round_) for one in messages[round_["round"]]]
-        named = {one["board"] for one in found}
-        found += [_of_late_training(one) for one in trainings[round_["round"]] if one["board"] not in named]
+        if len(found) < round_["late"]:  # the server has not said which replies were late
+            named = {one["board"] for one in found}
+            found += [_of_late_training(one) for one in trainings[round_["round"]] if one["board"] not in named]
         round_["causes"] = found = found[:CAUSES_NAMED]
         round_["more_causes"] = max(0, max(round_["lost"], round_["late"]) - len(found))
         round_["cause"] = _in_a_sentence(round_)

@@ -73,7 +73,8 @@ def _sent(message: Row | None, round_: Row, troubled: bool) -> Row:
     """What came of a node's message."""
     if message is None:
         return {**dict.fromkeys((*_MESSAGE, "client", "handler_seconds", "words")), "late": False}
-    late = troubled or bool(message["training_late"])
+    judged = message["late"] is not None and round_["past_deadline"] is not None  # by the server
+    late = troubled or bool(not judged and round_["late"] and message["training_late"])
     return {
         **{name: message[name] for name in (*_MESSAGE, "client")},
         "handler_seconds": message["ended_at"] and message["ended_at"] - message["began_at"],

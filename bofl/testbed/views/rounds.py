@@ -128,7 +128,8 @@ def _add_work(connection: Connection, job_id: str, rounds: list[Row]) -> None:
     for row in rounds:
         own = trained.get(row["round"])
         row.update(figures.training([own] if own else []))
-        row["late"] = max(row["past_deadline"] or 0, row["late_trainings"])
+        # A board's budget holds time back, so its training can be late while its reply is not. The server's word holds.
+        row["late"] = row["late_trainings"] if row["past_deadline"] is None else row["past_deadline"]
         row["phase"] = PHASES[own["phase"]] if own and own["phase"] is not None else None
         row["evaluate_joules"] = evaluated.get(row["round"], {"joules": 0.0 if own else None})["joules"]
         # The energy of a round's trainings is no part of the round's own if one ran into this round, or out of it.

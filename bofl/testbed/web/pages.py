@@ -3,6 +3,7 @@
 A list is paged by a parameter of its own, such as `rounds_from`. static/pages/ lays the answers out.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from bofl.figures.words import rounds_in_words
@@ -145,7 +146,8 @@ def _differences(configs: Sequence[Row]) -> list[str]:
 def _metric_row(curve: Curve) -> Row:
     known = [value for value in (curve.initial, *curve.values) if value is not None]
     ends = {"first": known[0], "last": known[-1]} if known else {}
-    extremes = {"least": min(curve.numbers), "greatest": max(curve.numbers)} if curve.numbers else {}
+    numbers = [value for value in known if not math.isnan(value)]
+    extremes = {"least": min(numbers), "greatest": max(numbers)} if numbers else {}
     return {"name": curve.name, **{name: _value_text(curve, value) for name, value in (ends | extremes).items()}}
 
 

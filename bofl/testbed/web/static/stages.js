@@ -20,6 +20,8 @@ export function shareBar(stages, row) {
   return own.length > 0 && h("span", { "class": "shares", "style": `background: linear-gradient(to right, ${stops})`, title, "role": "img", "aria-label": title });
 }
 
+const LEAST_SECONDS = 0.3; // of a stage; in less than a sample, its power is that of its neighbours
+
 // A row for each stage of one job.
 export function stagesOfJob(stages, job) {
   return table(present(stages, [job], job.joules ? "joules" : "seconds"), {
@@ -27,7 +29,7 @@ export function stagesOfJob(stages, job) {
     "Energy": (stage) => fmt.joules(job.joules && job[stage.joules]),
     "Share": (stage) => fmt.percent(job.joules && (100 * job[stage.joules]) / job.joules),
     "Time\non each board": (stage) => fmt.duration(job[stage.seconds] / (job.joules ? job.boards - job.left_out.length : job.boards)),
-    "Power": (stage) => fmt.watts(job.joules && job[stage.seconds] ? job[stage.joules] / job[stage.seconds] : null),
+    "Power": (stage) => fmt.watts(job.joules && job[stage.seconds] >= LEAST_SECONDS ? job[stage.joules] / job[stage.seconds] : null),
   }, { empty: "No round has been measured yet." });
 }
 

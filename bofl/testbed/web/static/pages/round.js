@@ -24,7 +24,10 @@ export function roundPage({ round, plots }) {
     note(round.energy_note),
     plot(plots, "timeline"),
     section("Nodes", pagedTable("nodes", round.nodes, {
-      "Board": words((row) => [row.board ? boardLink(row.board, round.began_at, round.ended_at) : "no board reported", small(row.node && `node ${row.node}`)]),
+      "Board": words((row) => [
+        row.board ? boardLink(row.board, round.began_at, round.ended_at) : "no board reported",
+        row.node && h("small", { class: "number" }, `node ${row.node}`),
+      ]),
       "Update": (row) => badIf(row.late, row.late && row.outcome === "used" ? "late, but used" : row.outcome ?? "not chosen"),
       "Send to reply": (row) => fmt.duration(row.seconds),
       "Whole energy\nof the board": (row) => fmt.joules(row.joules),
