@@ -43,6 +43,7 @@ _SETTINGS: dict[Any, Any] = {
     "hatch.linewidth": 0.4,
 }
 _settings_lock = threading.RLock()  # Matplotlib's settings are global, and the dashboard draws in threads
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _DASHES = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _MARKERS = {None: "", "circle": "o", "square": "s", "triangle": "^", "diamond": "D", "star": "*", "x": "x"}
 
@@ -126,12 +127,17 @@ def _frame(axes: Axes, panel: Panel, rows: Sequence[str], lying: bool, letters: 
         axes.set_ylabel(_wrapped(panel.y_label, int(PANEL_INCHES / LETTER_INCHES) + 1))
     if panel.log:
         axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")  # the usual labels are written as maths
+        axes.yaxis.set_major_formatter(_power_of_ten)
         axes.yaxis.set_minor_formatter("")
     elif panel.from_zero and lying:
         axes.set_xlim(left=0 if axes.dataLim.x0 >= 0 else None)
     elif panel.from_zero and not rows:
         axes.set_ylim(0 if axes.dataLim.y0 >= 0 else None, 1.05 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else None)
+
+
+def _power_of_ten(value: float, _place: int) -> str:
+    """A logarithmic axis's label. Matplotlib's own are written as maths, which is off."""
+    return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
 
 
 def _frame_x(axes: Axes, plot: Plot, letters: int) -> None:

@@ -63,3 +63,9 @@ def test_times_are_iso_8601_in_the_csv_and_dates_on_the_axis():
     plot = Plot("Power", "", [Panel("Power (W)", [Series("a", "step", [86_400.0, 86_460.0], [4, 5])])], "time")
     assert to_csv(plot).splitlines()[1] == "Power (W),a,1970-01-02T00:00:00.000000+00:00,4"
     assert drawing.figure(plot).axes[0].lines[0].get_xdata()[0] == 1
+
+
+def test_a_logarithmic_axis_is_labelled_in_powers_of_ten():
+    plot = Plot("Loss", "Round", [Panel("Loss", [Series("", "line", [1, 2], [2e2, 5e-3])], log=True)])
+    labels = {one.get_position()[1]: one.get_text() for one in drawing.figure(plot).axes[0].get_yticklabels()}
+    assert [labels[value] for value in (0.01, 1, 100)] == ["10⁻²", "10⁰", "10²"]

@@ -34,7 +34,7 @@ export function toPlotly(plot, width, hidden) {
   plot.panels.forEach((panel, index) => {
     const suffix = index ? index + 1 : "", axes = { xaxis: lying ? `x${suffix}` : "x", yaxis: `y${suffix}` }, rows = rowsOf(panel);
     const values = axis(panel.y_label, lying ? letters - rowLetters - 4 : Math.floor(heights[index] / LETTER) + 4,
-      { rangemode: panel.from_zero ? "tozero" : "normal", type: panel.log ? "log" : "linear" });
+      { rangemode: panel.from_zero ? "tozero" : "normal", type: panel.log ? "log" : "linear", ...(panel.log && { exponentformat: "power" }) });
     const names = axis("", 1, {
       tickvals: [...rows.keys()], ticktext: rows.map((row) => wrapped(row, rowLetters)), range: [rows.length - 0.5, -0.5], showgrid: false, ticklabelstandoff: 6,
     });
