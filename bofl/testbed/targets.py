@@ -101,12 +101,19 @@ def main_metric(metrics: Mapping[str, float | None]) -> Row | None:
     return None if name is None else {"name": name, "value": metrics[name]}
 
 
+def accuracy_percent(accuracy: float | None, greatest: float | None) -> float | None:
+    """An accuracy in percent. The job's `greatest` tells the unit: one that has fallen to 1% does not have 100%."""
+    return accuracy if _in_percent([greatest]) else accuracy and 100 * accuracy
+
+
 def agree_on_percent(jobs: Sequence[Row]) -> None:
     """Have jobs of one app read each share alike. Alone, one that is stuck at 1% would be taken to have 100%."""
     curves = (Curve.of(job, name) for job in jobs for name in metric_names(job) if _words(name) & (_SHARES | _RATES))
     names = sorted({curve.name for curve in curves if curve and curve.in_percent})
     for job in jobs:
         job["in_percent"] = names
+        if ACCURACY in names:
+            job["accuracy_percent"] = job["accuracy"]
 
 
 def to_target(job: Row, target: Target) -> Row:

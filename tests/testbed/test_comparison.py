@@ -205,6 +205,7 @@ def test_a_job_that_diverged_is_not_taken_for_a_perfect_one_and_spoils_no_other_
         reporter.push("server", [{**one, "job": f"job-{seed}"} for one in records])
     comparison = compared(database, target=Target.parse("50%", hold=1))
     assert [job["to_target"]["state"] for job in comparison["jobs"]] == ["reached", "not reached"]
+    assert [job["accuracy_percent"] for job in comparison["jobs"]] == [60, 1]
     assert figure(comparison, 0, "final_metric")["mean"] == 30.5
     assert figure(comparison, 0, "server/loss")["high"] == near(5e199 * (1 + 12.706))
 

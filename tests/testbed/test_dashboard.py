@@ -163,6 +163,22 @@ def test_a_metrics_least_and_greatest_count_its_value_before_the_first_round(col
     assert [row[name] for name in ("first", "least", "greatest")] == ["10%", "10%", "90%"]
 
 
+@pytest.mark.parametrize(
+    ("initial", "accuracies", "shown"),
+    [(0.9, [40.0, 1.0], "1.0%"), (1.2, [0.8], "0.8%"), (0.1, [0.5, 1.0], "100.0%"), (0.1, [0.0], "0.0%")],
+)
+def test_a_jobs_last_accuracy_is_read_in_the_unit_of_its_others(collector, report, browser, initial, accuracies, shown):
+    began_at = time.time() - 400
+    first, *records = rig.server_records("job", "job", began_at, accuracies, 1)
+    step = {"kind": "step", "at": began_at, "seconds": 2, "job": "job", "round": 0, "name": "server_evaluate"}
+    report(collector, "server", [first, {**step, "accuracy": initial}, *records], None)
+    browser.open(f"{collector.url}/#job?id=job", False)
+    browser.shows(f"rounds{shown}accuracy")
+    browser.open(f"{collector.url}/#jobs", False)
+    browser.shows("Tick jobs to compare them")
+    assert browser.texts('td[data-heading^="Accuracy"]') == [shown]
+
+
 def test_a_sweep_is_compared_by_its_means_and_against_its_baseline(visit, browser):
     visit("jobs", "digits policy=max", "≥ 1.66 kJ", "unlike meters, 1 left out")
     assert sum("emulated" in row for row in browser.texts("tbody tr")) == 6

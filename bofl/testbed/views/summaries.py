@@ -12,7 +12,7 @@ from bofl.figures.coverage import Coverage
 from bofl.testbed import store
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
-from bofl.testbed.targets import main_metric
+from bofl.testbed.targets import accuracy_percent, main_metric
 from bofl.testbed.timeline import JOULES, SECONDS
 from bofl.testbed.views import figures, metrics, paging, states
 from bofl.testbed.views.figures import LEFT_OUT, counted
@@ -37,7 +37,9 @@ _JOBS = f"""
         (SELECT MAX(began_at) FROM servers s WHERE s.job = j.job) AS served_at,
         (SELECT COUNT(*) FROM servers s WHERE s.job = j.job) AS servers,
         (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
-            AS accuracy
+            AS accuracy,
+        (SELECT MAX(accuracy) FROM (SELECT accuracy FROM rounds WHERE job = j.job
+            UNION ALL SELECT accuracy FROM steps WHERE job = j.job AND round = 0) AS known) AS greatest_accuracy
     FROM jobs j LEFT JOIN totals t ON t.job = j.job WHERE j.job IN :jobs"""
 _ROUNDS = f"""
     SELECT job, COUNT(*) AS rounds, CAST(SUM(lost) AS BIGINT) AS lost_updates, MAX(chosen) AS most_chosen,
@@ -130,8 +132,10 @@ def _summary(row: Row, members: Row, meters: list[Row]) -> Row:
     # Nodes with no agent, or one that is cut off. Only the server's `nodes` counts those that share a machine as one.
     unmeasured = max(0, min(row["most_chosen"] or 0, row["nodes"] or math.inf) - members["boards"])
     restarts = max(0, row.pop("servers") - 1)
+    greatest_accuracy = row.pop("greatest_accuracy")
     return {
         **row,
+        "accuracy_percent": accuracy_percent(row["accuracy"], greatest_accuracy),
         **{name: members[name] for name in ("boards", "boards_with_gaps")},
         **figures.energy(members),
         "emulated": bool(members["emulated_boards"] or row["emulated"]),

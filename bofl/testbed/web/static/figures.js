@@ -12,7 +12,7 @@ export const savingColumn = (of) =>
 
 export const jobLink = (job, text = job.name || job.job) => link(text, "job", { id: job.job });
 export const energy = (job) => fmt.atLeast(job.lower_bound, job.joules);
-export const mainMetric = ({ accuracy, main_metric: other }) => (other ? [fmt.metric(other.value), small(other.name)] : fmt.accuracy(accuracy));
+export const mainMetric = ({ accuracy_percent: accuracy, main_metric: other }) => (other ? [fmt.metric(other.value), small(other.name)] : fmt.percent(accuracy));
 export const traffic = (job) => fmt.bytes(job.download_bytes === null ? null : job.download_bytes + job.upload_bytes);
 export const meter = (board) => board.meter ?? "no meter";
 

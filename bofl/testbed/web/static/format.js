@@ -14,7 +14,6 @@ export const count = known((value) => value.toLocaleString("en"));
 export const figure = known(short);
 export const metric = known((value) => (typeof value === "number" ? String(Number(value.toPrecision(5))) : value));
 export const percent = known((value) => `${(Math.round(10 * value) / 10 + 0).toFixed(1)}%`);
-export const accuracy = known((value) => percent(value > 1.001 ? value : 100 * value));
 export const watts = known((value) => (value < 1e4 ? `${value.toFixed(1)}\u00a0W` : `${short(value / 1e3)}\u00a0kW`));
 export const joules = inUnits([[1e6, 1e6, "MJ"], [1e3, 1e3, "kJ"], [0, 1, "J"]]);
 export const bytes = inUnits([[1e9, 1e9, "GB"], [1e6, 1e6, "MB"], [1e3, 1e3, "kB"], [0, 1, "B"]]);

@@ -26,7 +26,7 @@ export function jobPage(answer, query) {
     cards("savings", { ...savingCards("job", job), ...savingCards("training", job) }),
     note(SAVINGS),
     cards("totals", {
-      "rounds": fmt.count(job.rounds), [other?.name ?? "accuracy"]: other ? fmt.metric(other.value) : fmt.accuracy(job.accuracy),
+      "rounds": fmt.count(job.rounds), [other?.name ?? "accuracy"]: other ? fmt.metric(other.value) : fmt.percent(job.accuracy_percent),
       "time": fmt.duration(job.seconds), "whole energy": energy(job),
       "traffic": traffic(job), "late replies": badIf(job.past_deadline, fmt.count(job.past_deadline)),
       "updates lost": badIf(job.lost_updates, fmt.count(job.lost_updates)), ...(job.restarts && { restarts: job.restarts }),
