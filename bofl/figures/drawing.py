@@ -135,7 +135,7 @@ def _frame(axes: Axes, panel: Panel, rows: Sequence[str], lying: bool, letters: 
         axes.set_ylim(0 if axes.dataLim.y0 >= 0 else None, 1.05 * axes.dataLim.y1 if axes.dataLim.y1 > 0 else None)
 
 
-def _power_of_ten(value: float, _place: int) -> str:
+def _power_of_ten(value: float, _place: float) -> str:
     """A logarithmic axis's label. Matplotlib's own are written as maths, which is off."""
     return "10" + str(round(math.log10(value))).translate(_SUPERSCRIPTS)
 

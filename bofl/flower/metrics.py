@@ -56,17 +56,20 @@ def _short(text: object) -> str:
 
 
 def find(metrics: Mapping[str, Any], kind: str) -> float | None:
-    """The metric named `kind`, else one of held-out data such as eval_acc, else any other, and last one of training."""
+    """The value of the metric that `name_of` picks. None if that is NaN too, since no other can stand for it."""
+    name = name_of(metrics, kind)
+    return float(metrics[name]) if name is not None and abs(float(metrics[name])) <= protocol.LARGEST_COUNT else None
+
+
+def name_of(metrics: Mapping[str, Any], kind: str) -> str | None:
+    """The number named `kind`, else one of held-out data such as eval_acc, else any other, and last one of training."""
     named = {key: words for key in metrics if _WORDS[kind] & (words := _words(key)) and not words & _OTHER_STATISTICS}
 
     def rank(key: str) -> tuple[bool, ...]:
         words = named[key]
         return key != kind, not words <= {*_WORDS[kind], "num"}, "top" in words, "train" in words, not words & _HELD_OUT
 
-    for key in sorted(named, key=rank):
-        if isinstance(value := metrics[key], numbers.Real) and abs(float(value)) <= protocol.LARGEST_COUNT:
-            return float(value)
-    return None
+    return min((key for key in named if isinstance(metrics[key], numbers.Real)), key=rank, default=None)
 
 
 def _words(key: str) -> set[str]:

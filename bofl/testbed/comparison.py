@@ -16,7 +16,8 @@ from bofl.testbed import store, views
 from bofl.testbed.cases import Case, cases_of, choose_baseline
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
-from bofl.testbed.targets import Curve, Target, agree_on_percent, metric_names, to_target
+from bofl.testbed.targets import ACCURACY, Curve, Target, agree_on_percent, full_name, metric_names, to_target
+from bofl.testbed.views.figures import some
 
 MOST_NAMED = 5  # jobs in one sentence
 COSTS = {"seconds": ("Time", "s"), "joules": ("Whole energy", "J"), "joules_above_idle": ("Energy above idle", "J")}
@@ -62,12 +63,12 @@ def _compare(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baselin
     jobs = [job for case in cases for job in case.jobs]
     for owner in {case.owner for case in cases}:
         agree_on_percent([job for case in cases if case.owner == owner for job in case.jobs])
-    metrics = list(dict.fromkeys(name for job in jobs for name in metric_names(job)))
-    curve = next(filter(None, (Curve.of(job, target.metric or next(iter(metrics), None)) for job in jobs)), None)
+    metrics = metric_names(*jobs)
+    curve = next(filter(None, (Curve.of(job, full_name(target.metric, metrics)) for job in jobs)), None)
     # Every job is judged on one metric, or a job without it would be judged on another.
     target = dataclasses.replace(target, metric=curve.name) if curve else target
     for job in jobs:
-        job.update(to_target=to_target(job, target), left_out_because=_why_left_out(job))
+        job.update(to_target=to_target(job, target, metrics), left_out_because=_why_left_out(job))
     results = [job["to_target"] for job in jobs]
     aim = next((one for one in results if one["goal"]), None)
     ended = [job for job in jobs if not job["left_out_because"]]
@@ -95,7 +96,7 @@ def _compare(jobs: Sequence[Row], sweeps: Sequence[str], target: Target, baselin
         "refusal": None if aim else next(iter(refusals), None),
         "emulated": any(job["emulated"] for job in jobs),
     }
-    notes = [*_method_notes(comparison), *_job_notes(cases, curve.name if curve else None), *_energy_notes(jobs)]
+    notes = [*_method_notes(comparison), *_job_notes(cases, comparison), *_energy_notes(jobs)]
     return {**comparison, "notes": notes}  # they could stand in a caption
 
 
@@ -208,13 +209,18 @@ def _method_notes(comparison: Row) -> Iterator[str]:
         yield f"The interval of a difference is {', or '.join(words[way] for way in sorted(ways, reverse=True))}."
 
 
-def _job_notes(cases: Sequence[Case], metric: str | None) -> Iterator[str]:
+def _job_notes(cases: Sequence[Case], comparison: Row) -> Iterator[str]:
     """The jobs that a mean leaves out, or that are not like the others."""
-    jobs = [job for case in cases for job in case.jobs]
+    jobs, metric = comparison["jobs"], comparison["metric"]
     ended = [job for job in jobs if job["figures"]]
 
     def labels(holds: Callable[[Row], object]) -> list[str]:
         return [job["label"] for job in ended if holds(job)]
+
+    def incomplete(job: Row) -> tuple[bool, ...]:
+        """Whether its energy is, up to the target and in whole."""
+        whole = job["figures"]["joules"]
+        return tuple(bool(one["shortfall"]) for one in (job["figures"].get("joules_to_target", whole), whole))
 
     short = [case for case in cases if case.planned > len(case.jobs)]
     lists = {
@@ -223,7 +229,11 @@ def _job_notes(cases: Sequence[Case], metric: str | None) -> Iterator[str]:
         "Did not reach the target, so that the case has only a lower bound, in which the whole job counts": labels(
             lambda job: job["figures"].get("seconds_to_target", {}).get("shortfall")
         ),
-        "In no mean of energy, since some was not measured": labels(lambda job: job["figures"]["joules"]["shortfall"]),
+        "In no mean of energy, since some was not measured": labels(lambda job: all(incomplete(job))),
+        "In no mean of the whole job's energy, since some after the target was not measured": labels(
+            lambda job: incomplete(job) == (False, True)
+        ),
+        "In no mean of a figure that it lacks": [one for case in cases for one in _lacking(case, comparison)],
         "With a short gap in the samples, which was bridged": labels(lambda job: job["bridged_seconds"]),
         f"Without a final {metric}": labels(lambda job: metric and job["figures"][FINAL]["value"] is None),
         "Lost updates": labels(lambda job: job["lost_updates"]),
@@ -233,8 +243,25 @@ def _job_notes(cases: Sequence[Case], metric: str | None) -> Iterator[str]:
         ],
     }
     yield from (f"{heading}: {_listed(names)}." for heading, names in lists.items() if names)
+    if metric == ACCURACY and len({job["accuracy_source"] for job in ended} - {None}) > 1:
+        clients = _listed(labels(lambda job: job["accuracy_source"] != "server"))
+        yield f"The accuracy is the server's own, but the clients' in {clients}."
     if len(codes := {(job["provenance"].get("app") or {}).get("sha256") for job in ended} - {None}) > 1:
         yield f"The jobs ran {len(codes)} versions of the app's files."
+
+
+def _lacking(case: Case, comparison: Row) -> Iterator[str]:
+    """The case's jobs that lack a figure which its others have, with the first such. The final metric has a note."""
+    ended = [job for job in case.jobs if job["figures"]]
+
+    def has(job: Row, figure: Row) -> bool:
+        return job["figures"].get(figure["name"], {}).get("value") is not None
+
+    figures = (one for one in comparison["figures"] + comparison["other_figures"] if one["name"] != FINAL)
+    known = [one for one in figures if any(has(job, one) for job in ended)]
+    for job in ended:
+        if lacks := [one["label"] for one in known if not has(job, one)]:
+            yield f"{job['label']} ({some(lacks[0], len(lacks))})"
 
 
 def _seed_changed_nothing(case: Case, metric: str | None) -> bool:

@@ -90,7 +90,7 @@ def compare_plots(comparison: Row) -> dict[str, Plot]:
         if comparison["target"]:
             plots["to_target"] = _means(comparison, "Time and energy to the target", to_target_names)
         plots["totals"] = _means(comparison, "The whole job", [*COSTS, FINAL])
-    if differences := _differences(comparison):
+    if differences := _differences(comparison, to_target_names) or _differences(comparison, list(COSTS)):
         plots["differences"] = differences
     plots |= _metric_plots(groups, comparison["metric"], comparison["target"])
     return plots | {"energy_by_round": _energy_of_cases(groups)}
@@ -168,8 +168,8 @@ def _metric_plots(groups: dict[str, list[Row]], metric: str | None, target: Row 
         for index, (label, jobs) in enumerate((_measured(groups) if unit == "J" else groups).items()):
             rounds = _common([_evaluated(job, curves[job["job"]]) for job in jobs if job["job"] in curves])
             lines.append(_line(label, rounds, across, "value", axis, None, style(index)))
-        if unit == "J" and any(map(_has_gap, every_job)):
-            note += f" {_GAP_NOTE}"
+        if unit == "J":
+            note += f" {_energy_note(every_job)}"
         panel = Panel(y_label, lines, rules, from_zero=False, log=log)
         title = f"{name} against {words.removesuffix(' so far').lower()}"
         plots[plot] = Plot(title, axis.label, [panel], "number" if unit else "integer", note.strip())
@@ -177,11 +177,20 @@ def _metric_plots(groups: dict[str, list[Row]], metric: str | None, target: Row 
 
 
 def _has_gap(job: Row) -> bool:
-    return None in _column(job, "joules")
+    """Whether a round's energy is unknown or, in a comparison, the job lacks boards that the others have."""
+    return None in _column(job, "joules") or bool(job.get("figures") and job["figures"]["joules"]["shortfall"])
+
+
+def _energy_note(jobs: Sequence[Row]) -> str:
+    """What the energies of these jobs cover, and what they lack."""
+    coverages = {job["coverage"] for job in jobs}
+    notes = [*coverages] if len(coverages) == 1 else ["The jobs' energies do not all cover the same."]
+    notes += ["Energy leaves out nodes that sent no data."] * any(job["unmeasured_nodes"] for job in jobs)
+    return " ".join(notes + [_GAP_NOTE] * any(map(_has_gap, jobs)))
 
 
 def _measured(groups: dict[str, list[Row]]) -> dict[str, list[Row]]:
-    """Each group less its jobs with a round of unknown energy. If it has no others, its label says so."""
+    """Each group less its jobs whose energy was not all measured. If it has no others, its label says so."""
     measured = {}
     for label, jobs in groups.items():
         whole = [job for job in jobs if not _has_gap(job)]
@@ -219,8 +228,11 @@ def _line(
 
 
 def _repeats_note(groups: dict[str, list[Row]]) -> str:
-    repeated = any(len(jobs) > 1 for jobs in groups.values())
-    return "A line is the mean of a case's repeats in each round, and its band their range." if repeated else ""
+    if all(len(jobs) == 1 for jobs in groups.values()):
+        return ""
+    uneven = any(len({job["rounds"] for job in jobs}) > 1 for jobs in groups.values())
+    note = "A line is the mean of a case's repeats in each round, and its band their range."
+    return note + " It ends with the case's shortest repeat." * uneven
 
 
 def _energy_of_cases(groups: dict[str, list[Row]]) -> Plot:
@@ -231,7 +243,7 @@ def _energy_of_cases(groups: dict[str, list[Row]]) -> Plot:
         _line(label, _common([job["by_round"] for job in own]), "round", "joules", None, axis, style(index))
         for index, (label, own) in enumerate(_measured(groups).items())
     ]
-    note = _repeats_note(groups) + f" {_GAP_NOTE}" * (None in joules)
+    note = f"{_repeats_note(groups)} {_energy_note(jobs)}"
     return Plot("Energy by round", "Round", [Panel(axis.label, lines)], "integer", note.strip())
 
 
@@ -267,13 +279,13 @@ def _mean_panel(comparison: Row, figure: Row) -> Panel:
     return Panel(axis.label, series + [one for one in kinds if one.x], from_zero=name != FINAL)
 
 
-def _differences(comparison: Row) -> Plot | None:
+def _differences(comparison: Row, names: Sequence[str]) -> Plot | None:
     """Each case against its baseline. Intervals of paired differences can be far narrower than those of the means."""
     cases = [case for case in comparison["cases"] if case["baseline"]]
     labels, panels = [case["label"] for case in cases], []
     baselines = {case["baseline"] for case in cases}
     zero = Rule(next(iter(baselines)) if len(baselines) == 1 else "its baseline", y=0)
-    for figure in comparison["figures"][: len(COSTS)]:
+    for figure in (one for one in comparison["figures"] if one["name"] in names):
         found = [case["figures"][figure["name"]]["difference"] or {} for case in cases]
         mean, low, high = ([one.get(part) for one in found] for part in ("percent", "percent_low", "percent_high"))
         if any(one is not None for one in mean):

@@ -60,11 +60,9 @@ class Curve:
     in_percent: bool  # the app's own values, if it is a share or a rate
 
     @classmethod
-    def of(cls, job: Row, metric: str | None) -> "Curve | None":
-        """The metric of that name in a job from `views.job`, or None if it has none."""
-        names = metric_names(job)
-        wanted = [metric, *(f"{source}/{metric}" for source in SOURCES)] if metric else names
-        if (name := next((one for one in wanted if one in names), None)) is None:
+    def of(cls, job: Row, name: str | None) -> "Curve | None":
+        """The metric of that full name in a job from `views.job`, or None if it has none."""
+        if name is None or name not in metric_names(job):
             return None
         initial, *values = (_reported(row, name) for row in (job["initial"] or {}, *job["by_round"]))
         in_percent = _in_percent([initial, *values]) or name in job.get("in_percent", ())
@@ -89,10 +87,17 @@ class Curve:
         return f"{value:.5g}{self.unit}"
 
 
-def metric_names(job: Row) -> list[str]:
+def metric_names(*jobs: Row) -> list[str]:
     """The metrics that a target can be set for, the likeliest first."""
-    names = dict.fromkeys(name for row in job["by_round"] for name in row["metrics"])
-    return [ACCURACY] * any(row["accuracy"] is not None for row in job["by_round"]) + sorted(names, key=_rank)
+    rounds = [row for job in jobs for row in job["by_round"]]
+    names = dict.fromkeys(name for row in rounds for name in row["metrics"])
+    return [ACCURACY] * any(row["accuracy"] is not None for row in rounds) + sorted(names, key=_rank)
+
+
+def full_name(metric: str | None, names: Sequence[str]) -> str | None:
+    """Which of `metric_names` the user means, by a name that may lack its source, or by none."""
+    wanted = [metric, *(f"{source}/{metric}" for source in SOURCES)] if metric else names
+    return next((one for one in wanted if one in names), None)
 
 
 def main_metric(metrics: Mapping[str, float | None]) -> Row | None:
@@ -116,15 +121,16 @@ def agree_on_percent(jobs: Sequence[Row]) -> None:
             job["accuracy_percent"] = job["accuracy"]
 
 
-def to_target(job: Row, target: Target) -> Row:
+def to_target(job: Row, target: Target, names: Sequence[str] = ()) -> Row:
     """How a job from `views.job` fared. `words` says it in a sentence, and `value` and `best` are in `unit`.
 
     `state` is "reached", "not reached", "no metric", "refused" for a target that makes no sense for the metric, or
     None if no value was asked for. With `lower_bound`, the energies leave out a gap or a board.
+    The metric is chosen among `names`, by default the job's own, so that several jobs can be judged on the same.
     """
     result: Row = dict.fromkeys(("state", "value", "falls", "best", "goal", "words", "round", "seconds", "joules"))
     result.update(joules_above_idle=None, metric=target.metric, unit="", hold=target.hold, lower_bound=False)
-    if (curve := Curve.of(job, target.metric)) is None:
+    if (curve := Curve.of(job, full_name(target.metric, names or metric_names(job)))) is None:
         asked = target.metric or target.value is not None
         return {**result, "state": "no metric", "words": _no_metric(job, target.metric)} if asked else result
     result.update(metric=curve.name, unit=curve.unit, falls=_falls(curve.name))
@@ -180,7 +186,7 @@ def _no_metric(job: Row, metric: str | None) -> str:
 def _reported(row: Row, name: str) -> float | None:
     """A round's value of a metric. The collector keeps NaN and infinity as a name without a value."""
     if name == ACCURACY:
-        return row.get("accuracy")
+        return math.nan if row.get("accuracy_is_nan") else row.get("accuracy")
     if name not in (metrics := row.get("metrics") or {}):
         return None
     return math.nan if metrics[name] is None else float(metrics[name])

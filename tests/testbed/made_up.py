@@ -2,6 +2,7 @@
 
 from benchmarks.collector import rig
 from benchmarks.collector.stages import BEGAN_AT, JOB, span
+from bofl.flower import metrics
 
 WATTS = 10.0
 
@@ -54,3 +55,13 @@ def served(round_, since, until, outcomes=(("1", "used"),), deadline=8.0, **mess
         record("step", until, **label, name="server_evaluate", seconds=0.0, metrics={"at": until}),
         record("round", until, **label, seconds=until - since, **counts, deadline=deadline),
     ]
+
+
+def reported(job, began_at, rounds, nodes=1):
+    """All that a server says of a job, in which each round is a mapping from its steps to their metrics."""
+    records = list(rig.server_records(job, job, began_at, [None] * len(rounds), nodes))
+    for step in (one for one in records if one["kind"] == "step"):
+        own = rounds[step["round"] - 1].get(step["name"], {})
+        step["metrics"] = metrics.storable(own)[0]
+        step["accuracy"] = metrics.find(own, "accuracy") if step["name"].endswith("_evaluate") else None
+    return records

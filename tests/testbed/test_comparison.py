@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 
 import pytest
 
@@ -18,7 +19,7 @@ from bofl.testbed.launch.job_run import Watcher
 from bofl.testbed.plots import compare_plots, job_plots
 from bofl.testbed.targets import Target
 from rigs import command
-from testbed.made_up import record, served, start
+from testbed.made_up import record, reported, served, start
 
 POLICIES = ("adaptive", "max", "governor", "paper")
 CASES = [{"policy": policy, "config.lr": 0.1} for policy in POLICIES]
@@ -200,7 +201,7 @@ def test_a_job_that_diverged_is_not_taken_for_a_perfect_one_and_spoils_no_other_
         sweep = {"id": "sweep", "name": "cifar", "case": {}, "cases": [{}], "repeats": 2, "seed": seed}
         made = record("launch", -1, name="cifar", provenance={"sweep": sweep})
         *steps, evaluation, round_ = served(1, 0, 10)
-        evaluation["metrics"], round_["accuracy"] = {"accuracy": accuracy, "loss": loss}, accuracy
+        evaluation.update(metrics={"accuracy": accuracy, "loss": loss}, accuracy=accuracy)
         records = [made, start(0), *steps, evaluation, round_, record("end", 11, outcome="ended")]
         reporter.push("server", [{**one, "job": f"job-{seed}"} for one in records])
     comparison = compared(database, target=Target.parse("50%", hold=1))
@@ -208,6 +209,51 @@ def test_a_job_that_diverged_is_not_taken_for_a_perfect_one_and_spoils_no_other_
     assert [job["accuracy_percent"] for job in comparison["jobs"]] == [60, 1]
     assert figure(comparison, 0, "final_metric")["mean"] == 30.5
     assert figure(comparison, 0, "server/loss")["high"] == near(5e199 * (1 + 12.706))
+
+
+def repeated(database, *repeats):
+    """Record one case. Each repeat has the server's metrics by round, and a function to change each board's records."""
+    reporter = Reporter(str(database))
+    for seed, (rounds, boards) in enumerate(repeats):
+        job, began_at = f"job-{seed}", BEGAN_AT + 1000 * seed
+        sweep = {"id": "sweep", "name": "app", "case": {}, "cases": [{}], "repeats": len(repeats), "seed": seed}
+        made = {"kind": "launch", "at": began_at - 1, "job": job, "name": "app", "provenance": {"sweep": sweep}}
+        steps = [{"server_evaluate": one} for one in rounds]
+        reporter.push("server", [made, *reported(job, began_at, steps, len(boards))])
+        for node, changed in enumerate(boards):
+            reporter.push(f"{job}-{node}", list(changed(rig.board_records(job, began_at, len(rounds), node=node))))
+    return str(database)
+
+
+def test_a_job_that_lacks_a_board_is_left_out_of_the_plots_of_energy_as_of_the_tables(tmp_path):
+    rounds, no_meter = [{"accuracy": 0.9}] * 2, lambda records: rig.with_meter(records, None)
+    comparison = compared(repeated(tmp_path / "db", (rounds, [list, no_meter]), (rounds, [list, list])))
+    plots = compare_plots(comparison)
+    assert plots["energy_by_round"].panels[0].series[0].y == near([552, 552])
+    assert plots["metric_by_energy"].panels[0].series[0].x == near([552, 1104])
+    assert "It is left out" in plots["energy_by_round"].note
+    assert "leaves out job-0-1" in job_plots(comparison["jobs"][0], TARGET)["metric_by_energy"].note
+
+
+def test_a_gap_after_the_target_leaves_a_job_in_the_means_up_to_there(tmp_path):
+    rounds, cut = [{"accuracy": 0.9}] * 4, lambda records: (one for one in records if one["at"] < BEGAN_AT + 45)
+    comparison = compared(repeated(tmp_path / "db", (rounds, [cut]), (rounds, [list])))
+    assert [figure(comparison, 0, name)["n"] for name in ("joules_to_target", "joules")] == [2, 1]
+    assert [note for note in comparison["notes"] if note.startswith("In no mean")] == [
+        "In no mean of the whole job's energy, since some after the target was not measured: app, seed 0."
+    ]
+
+
+def test_a_job_without_one_figure_is_named_and_so_is_a_line_that_a_short_repeat_ends(tmp_path):
+    repeats = [([{"accuracy": 0.9, "loss": loss}] * rounds, [list]) for loss, rounds in ((0.3, 3), (math.nan, 2))]
+    comparison = compared(repeated(tmp_path / "db", *repeats))
+    assert "In no mean of a figure that it lacks: app, seed 1 (Final server/loss)." in comparison["notes"]
+    assert compare_plots(comparison)["metric_by_round"].note.endswith("It ends with the case's shortest repeat.")
+
+
+def test_with_no_difference_to_the_target_the_plot_has_those_of_the_whole_job(recorded):
+    panels = compare_plots(compared(recorded, target=Target.parse("99.9%")))["differences"].panels
+    assert [panel.y_label for panel in panels][:2] == ["Time (% change)", "Whole energy (% change)"]
 
 
 def test_a_repeat_that_was_begun_anew_counts_once(tmp_path):

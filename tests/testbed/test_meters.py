@@ -56,6 +56,28 @@ def test_two_clients_on_one_machine_are_not_taken_for_a_node_that_sent_nothing(m
     assert (job["unmeasured_nodes"], job["lower_bound"]) == (unmeasured, bool(unmeasured))
 
 
+@pytest.mark.parametrize(("outcome", "unmeasured"), [("used", 1), ("failed", 0)])
+def test_a_node_that_sent_an_update_and_no_samples_is_missed_though_few_are_chosen(outcome, unmeasured, database):
+    """One that never replied may be another's earlier id."""
+    reporter, records = Reporter(database), list(rig.server_records(JOB, JOB, BEGAN_AT, [0.9], 3))
+    for one in records:
+        one.update({"round": {"chosen": 2}, "totals": {"nodes": 3}}.get(one["kind"], {}))
+        if one.get("node") == "2":
+            one["outcome"] = outcome
+    reporter.push("server", records)
+    for node in range(2):
+        reporter.push(f"board-{node}", list(rig.board_records(JOB, BEGAN_AT, 1, node=node)))
+    job = reporter.job()
+    assert (job["unmeasured_nodes"], job["lower_bound"]) == (unmeasured, bool(unmeasured))
+
+
+def test_a_board_that_fell_silent_has_the_rest_of_the_rounds_as_gaps(database):
+    reporter = Reporter(database)
+    reporter.push("server", list(rig.server_records(JOB, JOB, BEGAN_AT, [0.9] * 4, 1)))
+    reporter.push("board", [one for one in rig.board_records(JOB, BEGAN_AT, 4) if one["at"] < BEGAN_AT + 45])
+    assert [(board["joules"], board["gaps"]) for board in reporter.job()["by_board"]] == [(near(276), 3)]
+
+
 def test_a_job_with_no_meter_at_all_has_its_times(tmp_path):
     job = reported(f"{tmp_path}/db", {"vm": None}).job()
     assert (job["joules"], job["training_seconds"], job["coverage"]) == (None, near(31.5), "No energy was measured.")

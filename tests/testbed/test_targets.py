@@ -2,7 +2,7 @@
 
 import pytest
 
-from bofl.testbed.targets import Curve, Target, metric_names, to_target
+from bofl.testbed.targets import Curve, Target, full_name, metric_names, to_target
 
 SHARES = [0.5, 0.96, 0.94, 0.95, 0.97, 0.989]
 
@@ -71,13 +71,17 @@ def test_any_metric_has_a_target_in_its_own_direction(name, values, text, round_
 def test_a_round_without_an_evaluation_is_passed_over_and_a_loss_that_is_no_number_breaks_the_row():
     job = job_with(server_loss=[0.1, None, 0.1, ..., 0.1, None])
     assert to_target(job, Target.parse("0.2", "loss", 2))["round"] == 5
-    assert Curve.of(job, "loss").last is None
+    assert Curve.of(job, "server/loss").last is None
 
 
 def test_held_out_data_comes_before_the_training_s():
     job = job_with(train_acc=[0.9], train_loss=[1], evaluate_loss=[2], evaluate_examples=[9], server_loss=[3])
     assert metric_names(job) == ["server/loss", "evaluate/loss", "evaluate/examples", "train/acc", "train/loss"]
-    assert [Curve.of(job, name).last for name in ("loss", "train/loss", "acc")] == [3, 1, 90]
+    assert [full_name(name, metric_names(job)) for name in ("loss", "train/loss", "acc")] == [
+        "server/loss",
+        "train/loss",
+        "train/acc",
+    ]
 
 
 @pytest.mark.parametrize(

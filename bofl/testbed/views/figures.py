@@ -73,7 +73,7 @@ def edp(groups: list[Row]) -> Row:
 
 
 def some(first: str, count: int) -> str:
-    """Names one of so many boards: "orin-1", or "orin-1 and 2 more"."""
+    """Names one of so many: "orin-1", or "orin-1 and 2 more"."""
     return first if count == 1 else f"{first} and {count - 1:,} more"
 
 

@@ -22,7 +22,9 @@ _MEMBERS = (
 _TRAINED = [*TRAINING_COUNTS, *TRAINING_AMOUNTS]
 _MEMBER = ", ".join(
     [
-        *(f"m.{name}" for name in store.members.c.keys() if name not in _AS_THEN),  # noqa: SIM118
+        *(f"m.{name}" for name in store.members.c.keys() if name not in (*_AS_THEN, "gaps")),  # noqa: SIM118
+        # The rounds that its samples have not reached are unknown too.
+        "m.gaps + (SELECT COUNT(*) FROM rounds r WHERE r.job = m.job AND r.round > m.settled) AS gaps",
         *(f"COALESCE(m.{name}, b.{name}) AS {name}" for name in _AS_THEN),
         *(f"t.{name} AS t_{name}" for name in _TRAINED),
         f"t.covers AS train_covers, t.power_modes, b.number, {figures.LEFT_OUT} AND m.covers IS NULL AS no_meter",

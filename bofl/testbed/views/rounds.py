@@ -11,7 +11,7 @@ from bofl.testbed import store
 from bofl.testbed.store import Row
 from bofl.testbed.sums import PHASES
 from bofl.testbed.timeline import JOULES
-from bofl.testbed.views import figures, metrics
+from bofl.testbed.views import accuracy, figures, metrics
 from bofl.testbed.views.figures import LEFT_OUT, counted
 
 CLOCK_ERROR_SECONDS = 0.5  # between two machines; a smaller difference of their times says nothing
@@ -22,7 +22,7 @@ UNDONE_UPDATES = """CASE WHEN r.restarts > 0 THEN (
         SELECT began_at FROM steps t WHERE t.job = r.job AND t.round = r.round AND t.name = 'configure_train')
     ) ELSE 0 END"""
 _ROUNDS = f"""
-    SELECT r.job, r.round, r.began_at, r.ended_at, r.chosen, r.lost, r.past_deadline, r.deadline, r.accuracy,
+    SELECT r.job, r.round, r.began_at, r.ended_at, r.chosen, r.lost, r.past_deadline, r.deadline,
         {ROUND_SECONDS} AS seconds, COALESCE(r.restarts, 0) AS restarts, {UNDONE_UPDATES} AS undone_updates,
         c.began_at AS tried_at, r.pauses, s.began_at AS sent_at, s.ended_at - s.began_at AS reply_seconds
     FROM rounds r LEFT JOIN steps s ON s.job = r.job AND s.round = r.round AND s.name = 'train'
@@ -67,6 +67,7 @@ def by_round(connection: Connection, job: Row, traffic_: list[Row]) -> list[Row]
         row.update({name: sum_of_known(one[name] for one in sent[row["round"]]) for name in _BYTES})
         row.update(metrics=reported[row["round"]], quickest_lost=quickest_lost.get(row["round"]))
         row["repeated_seconds"] = _repeated_seconds(row)
+    accuracy.add_to(connection, job, rounds)
     _add_energy(connection, job, rounds)
     _add_work(connection, job_id, rounds)
     return rounds

@@ -12,9 +12,8 @@ from bofl.figures.coverage import Coverage
 from bofl.testbed import store
 from bofl.testbed.errors import TestbedError
 from bofl.testbed.store import Row
-from bofl.testbed.targets import accuracy_percent, main_metric
 from bofl.testbed.timeline import JOULES, SECONDS
-from bofl.testbed.views import figures, metrics, paging, states
+from bofl.testbed.views import accuracy, figures, paging, states
 from bofl.testbed.views.figures import LEFT_OUT, counted
 from bofl.testbed.views.rounds import ROUND_SECONDS, UNDONE_UPDATES
 
@@ -35,11 +34,7 @@ _BYTES = ", ".join(
 _JOBS = f"""
     SELECT j.*, {_TOTALS}, t.job IS NOT NULL AS has_totals, {_BYTES},
         (SELECT MAX(began_at) FROM servers s WHERE s.job = j.job) AS served_at,
-        (SELECT COUNT(*) FROM servers s WHERE s.job = j.job) AS servers,
-        (SELECT accuracy FROM rounds r WHERE r.job = j.job AND accuracy IS NOT NULL ORDER BY round DESC LIMIT 1)
-            AS accuracy,
-        (SELECT MAX(accuracy) FROM (SELECT accuracy FROM rounds WHERE job = j.job
-            UNION ALL SELECT accuracy FROM steps WHERE job = j.job AND round = 0) AS known) AS greatest_accuracy
+        (SELECT COUNT(*) FROM servers s WHERE s.job = j.job) AS servers
     FROM jobs j LEFT JOIN totals t ON t.job = j.job WHERE j.job IN :jobs"""
 _ROUNDS = f"""
     SELECT job, COUNT(*) AS rounds, CAST(SUM(lost) AS BIGINT) AS lost_updates, MAX(chosen) AS most_chosen,
@@ -58,12 +53,15 @@ _MEMBERS = f"""
 _METERS = f"""
     SELECT job, covers, CASE WHEN {LEFT_OUT} THEN board END AS left_out, COUNT(*) AS boards FROM members m
     WHERE job IN :jobs AND (joules > 0 OR {LEFT_OUT}) GROUP BY 1, 2, 3 ORDER BY 3"""
+_UNHEARD = """
+    SELECT COUNT(*) AS nodes FROM (SELECT node FROM messages WHERE job = :job AND outcome IN ('used', 'late')
+        EXCEPT SELECT node FROM stages WHERE job = :job) AS unheard"""
 _NO_ROUNDS = {
     "rounds": 0,
     "undone_updates": 0,
     **dict.fromkeys(("lost_updates", "most_chosen", "past_deadline", "seconds")),
 }
-_NO_MEMBERS = {
+_NO_MEMBERS: Row = {
     **dict.fromkeys(("boards", "emulated_boards", "boards_with_gaps"), 0),
     **dict.fromkeys(("joules", "bridged_seconds", *JOULES, *SECONDS)),
 }
@@ -118,31 +116,37 @@ def _summaries(connection: Connection, ids: Sequence[str], now: float, stalled: 
         meters = defaultdict(list)
         for group in store.rows(connection, _METERS, jobs=some):
             meters[group["job"]].append(group)
-        reported = metrics.latest(connection, [job for job in some if own[job]["accuracy"] is None])
+        accuracies = accuracy.of_jobs(connection, list(some))
         for job in some:
-            own[job]["main_metric"] = main_metric(reported[job])
             row = {**own[job], **rounds.get(job, _NO_ROUNDS), **states.job_state(own[job], now, stalled)}
-            found.append(_summary(row, members.get(job, _NO_MEMBERS), meters[job]))
+            boards = members.get(job, _NO_MEMBERS)
+            row.update(accuracies[job], unmeasured_nodes=_unmeasured_nodes(connection, row, boards["boards"]))
+            found.append(_summary(row, boards, meters[job]))
     return found
+
+
+def _unmeasured_nodes(connection: Connection, job: Row, boards: int) -> int:
+    """The fewest nodes that a job's energy leaves out, since they have no agent, or one that is cut off."""
+    # Only the server's `nodes` counts those that share a machine as one.
+    fewest = max(0, min(job["most_chosen"] or 0, job["nodes"] or math.inf) - boards)
+    # It counts twice a node that was started again before its first reply, so any more must have sent an update.
+    if (most := (job["nodes"] or 0) - boards) > fewest:
+        fewest = max(fewest, min(most, store.rows(connection, _UNHEARD, job=job["job"])[0]["nodes"]))
+    return int(fewest)
 
 
 def _summary(row: Row, members: Row, meters: list[Row]) -> Row:
     counted_ = (group["covers"] for group in meters if group["left_out"] is None for _ in range(group["boards"]))
     coverage = Coverage.of(counted_, filter(None, (group["left_out"] for group in meters)))
-    # Nodes with no agent, or one that is cut off. Only the server's `nodes` counts those that share a machine as one.
-    unmeasured = max(0, min(row["most_chosen"] or 0, row["nodes"] or math.inf) - members["boards"])
     restarts = max(0, row.pop("servers") - 1)
-    greatest_accuracy = row.pop("greatest_accuracy")
     return {
         **row,
-        "accuracy_percent": accuracy_percent(row["accuracy"], greatest_accuracy),
         **{name: members[name] for name in ("boards", "boards_with_gaps")},
         **figures.energy(members),
         "emulated": bool(members["emulated_boards"] or row["emulated"]),
         "restarts": restarts,
         "lost_updates": row["lost_updates"] + row["undone_updates"] if row["rounds"] else None,
-        "unmeasured_nodes": unmeasured,
-        "lower_bound": bool(unmeasured or members["boards_with_gaps"] or coverage.left_out),
+        "lower_bound": bool(row["unmeasured_nodes"] or members["boards_with_gaps"] or coverage.left_out),
         "bridged_seconds": round(members["bridged_seconds"] or 0.0, 3),
         "energy_note": figures.energy_note(members),
         "covers": coverage.covers,
