@@ -227,7 +227,10 @@ def _job_notes(cases: Sequence[Case], comparison: Row) -> Iterator[str]:
         "In no mean": [f"{job['label']} ({job['job']}) {why}" for job in jobs if (why := job["left_out_because"])],
         "Jobs that have not begun": [f"{one.planned - len(one.jobs)} of {one.planned} of {one.label}" for one in short],
         "Did not reach the target, so that the case has only a lower bound, in which the whole job counts": labels(
-            lambda job: job["figures"].get("seconds_to_target", {}).get("shortfall")
+            lambda job: job["to_target"]["state"] == "not reached"
+        ),
+        f"Never reported {metric}, so that the case has only a lower bound to the target": labels(
+            lambda job: comparison["target"] and job["to_target"]["state"] == "no metric"
         ),
         "In no mean of energy, since some was not measured": labels(lambda job: all(incomplete(job))),
         "In no mean of the whole job's energy, since some after the target was not measured": labels(
@@ -236,6 +239,7 @@ def _job_notes(cases: Sequence[Case], comparison: Row) -> Iterator[str]:
         "In no mean of a figure that it lacks": [one for case in cases for one in _lacking(case, comparison)],
         "With a short gap in the samples, which was bridged": labels(lambda job: job["bridged_seconds"]),
         f"Without a final {metric}": labels(lambda job: metric and job["figures"][FINAL]["value"] is None),
+        f"The final {metric} is from before the last round": list(filter(None, (_stale(job, metric) for job in ended))),
         "Lost updates": labels(lambda job: job["lost_updates"]),
         "Restarted, with the repeated work in the figures": labels(lambda job: job["restarts"]),
         "Every repeat gave the same metrics, as if the app did not read its seed": [
@@ -248,6 +252,14 @@ def _job_notes(cases: Sequence[Case], comparison: Row) -> Iterator[str]:
         yield f"The accuracy is the server's own, but the clients' in {clients}."
     if len(codes := {(job["provenance"].get("app") or {}).get("sha256") for job in ended} - {None}) > 1:
         yield f"The jobs ran {len(codes)} versions of the app's files."
+
+
+def _stale(job: Row, metric: str | None) -> str | None:
+    """Names a job whose last rounds had no evaluation."""
+    if not (curve := Curve.of(job, metric)) or curve.last is None or curve.values[-1] is not None:
+        return None
+    evaluated = max(row["round"] for row, one in zip(job["by_round"], curve.values, strict=True) if one is not None)
+    return f"{job['label']} (round {evaluated} of {job['by_round'][-1]['round']})"
 
 
 def _lacking(case: Case, comparison: Row) -> Iterator[str]:

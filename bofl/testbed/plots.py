@@ -116,7 +116,7 @@ def _energy_by_stage(job: Row) -> Plot:
     if not any(any(joules) for joules in stages.values()):  # as in a database that no collector has migrated
         stages["other"] = known
     bars = [Series(name, "bar", rounds, axis.scaled(j), **STAGE_STYLES[name]) for name, j in stages.items() if any(j)]
-    note = " ".join(filter(None, [job["coverage"], job["energy_note"]]))
+    note = " ".join(filter(None, [job["coverage"], job["unmeasured_note"], job["energy_note"]]))
     gaps = _shade(job, "not all measured", "#fdebd0", "lower_bound")
     return _by_round(job, "Energy by round", Panel(axis.label, bars), note, [gaps])
 

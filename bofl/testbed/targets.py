@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from bofl.figures import EVALUATIONS_HELD, reached_at
+from bofl.figures.words import counted
 from bofl.testbed.store import Row
 
 ACCURACY = "accuracy"  # stands for whichever metric the job's server took for that
@@ -65,6 +66,8 @@ class Curve:
         if name is None or name not in metric_names(job):
             return None
         initial, *values = (_reported(row, name) for row in (job["initial"] or {}, *job["by_round"]))
+        if name == ACCURACY and job.get("accuracy_source") == "evaluate":  # round 0 has only the server's
+            initial = None
         in_percent = _in_percent([initial, *values]) or name in job.get("in_percent", ())
         factor = 100 if _words(name) & _SHARES and not in_percent and not _falls(name) else 1
         return cls(name, [one and one * factor for one in values], initial and initial * factor, factor, in_percent)
@@ -148,6 +151,8 @@ def to_target(job: Row, target: Target, names: Sequence[str] = ()) -> Row:
     index = reached_at([one and float(f"{one:.12g}") for one in curve.values], value, target.hold, falls)
     if index is None:
         words = f"Not reached: {goal}." + ("" if best is None else f" The best was {curve.text(best)}.")
+        if (count := sum(one is not None for one in curve.values)) < target.hold:
+            words += f" It has had only {counted(count, 'evaluation')}."
         return {**result, "state": "not reached", "words": words}
     row = job["by_round"][index]
     result.update({name: row[f"total_{name}"] for name in ("seconds", "joules", "joules_above_idle")})

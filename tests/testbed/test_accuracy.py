@@ -39,10 +39,22 @@ def test_a_loss_of_nan_in_a_round_with_no_accuracy_breaks_no_row_of_accuracies(t
 def test_a_server_that_evaluates_now_and_then_is_not_mixed_with_its_clients(database):
     clients = {CLIENTS: {"accuracy": 0.95}}
     rounds = [clients, clients, clients, {**clients, SERVER: {"accuracy": 0.7}}, clients]
-    job = recorded(database, job=rounds).view(views.job, "job")
+    job = (reporter := recorded(database, job=rounds)).view(views.job, "job")
     assert [row["accuracy"] for row in job["by_round"]] == [None, None, None, 0.7, None]
-    assert (job["accuracy"], to_target(job, Target.parse("90%"))["state"]) == (0.7, "not reached")
+    assert job["accuracy"] == 0.7
+    assert to_target(job, Target.parse("60%"))["words"].endswith("The best was 70%. It has had only 1 evaluation.")
+    notes = reporter.view(compare, ["job"], Target())["notes"]
+    assert "The final accuracy is from before the last round: job (round 4 of 5)." in notes
     assert to_target(job, Target.parse("90%", "evaluate/accuracy"))["round"] == 3
+
+
+def test_the_servers_evaluation_before_any_training_leaves_the_accuracy_to_the_clients(database):
+    first, *records = reported("job", BEGAN_AT, [{CLIENTS: {"accuracy": 0.95}}] * 3)
+    initial = {"kind": "step", "at": BEGAN_AT, "seconds": 0, "job": "job", "round": 0, "name": SERVER, "accuracy": 0.1}
+    (reporter := Reporter(database)).push("server", [first, initial, *records])
+    job = reporter.view(views.job, "job")
+    curve = Curve.of(job, "accuracy")
+    assert (job["accuracy"], curve.initial, curve.values) == (0.95, None, [95, 95, 95])
 
 
 def test_one_jobs_training_accuracy_is_not_set_against_anothers_test_accuracy(tmp_path):
@@ -51,7 +63,10 @@ def test_one_jobs_training_accuracy_is_not_set_against_anothers_test_accuracy(tm
     comparison = reporter.view(compare, ["untested", "tested"], Target.parse("75%"))
     assert [job["to_target"]["state"] for job in comparison["jobs"]] == ["no metric", "reached"]
     assert [case["figures"]["final_metric"]["mean"] for case in comparison["cases"]] == [None, 80]
-    assert "Without a final accuracy: untested." in comparison["notes"]
+    assert (
+        "Never reported accuracy, so that the case has only a lower bound to the target: untested."
+        in comparison["notes"]
+    )
 
 
 def test_a_first_job_that_never_evaluated_does_not_choose_the_metric(tmp_path):

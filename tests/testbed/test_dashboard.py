@@ -19,6 +19,7 @@ from benchmarks.collector import rig
 from bofl.testbed import store
 from bofl.testbed.web.app import make_app
 from dashboard_rigs import NASTY
+from testbed import made_up
 
 PAGES = {
     "jobs": "jobs",
@@ -177,6 +178,18 @@ def test_a_jobs_last_accuracy_is_read_in_the_unit_of_its_others(collector, repor
     browser.open(f"{collector.url}/#jobs", False)
     browser.shows("Tick jobs to compare them")
     assert browser.texts('td[data-heading^="Accuracy"]') == [shown]
+
+
+def test_a_restart_and_a_node_that_sent_no_data_are_named_wherever_they_count(collector, report, browser):
+    both = [("1", "used"), ("2", "used")]
+    first = [made_up.start(0), *made_up.served(1, 0, 10, both), *made_up.served(2, 10, 20, both)]
+    report(collector, "a", [*made_up.trained(1, 1, 6), *made_up.samples(0, 41)])
+    report(collector, "server", [*first, made_up.start(30), *made_up.served(2, 31, 40, both)], None)
+    browser.open(f"{collector.url}/#job?id={made_up.JOB}", False)
+    browser.shows("Round 2 had a restart of the server.", "also has 200 B of messages that a restart undid")
+    browser.open(f"{collector.url}/#round?id={made_up.JOB}&round=1", False)
+    browser.shows("Timeline of round 1", "Energy covers the board. Energy leaves out at least 1 of the nodes")
+    assert f'bofl_job_energy_is_lower_bound{{job_id="{made_up.JOB}"}} 1.0' in collector.get("/metrics").decode()
 
 
 def test_a_sweep_is_compared_by_its_means_and_against_its_baseline(visit, browser):

@@ -71,6 +71,17 @@ def test_a_node_that_sent_an_update_and_no_samples_is_missed_though_few_are_chos
     assert (job["unmeasured_nodes"], job["lower_bound"]) == (unmeasured, bool(unmeasured))
 
 
+def test_a_node_with_no_agent_counts_once_though_it_was_started_again(tmp_path):
+    reporter, records = Reporter(f"{tmp_path}/db"), list(rig.server_records(JOB, JOB, BEGAN_AT, [0.9] * 2, 2))
+    for one in records:
+        one.update({"nodes": 3} if one["kind"] == "totals" else {})
+        if (one.get("node"), one.get("round")) == ("1", 2):
+            one["node"] = "9"
+    reporter.push("server", records)
+    reporter.push("board", list(rig.board_records(JOB, BEGAN_AT, 2)))
+    assert reporter.job()["unmeasured_nodes"] == 1
+
+
 def test_a_board_that_fell_silent_has_the_rest_of_the_rounds_as_gaps(database):
     reporter = Reporter(database)
     reporter.push("server", list(rig.server_records(JOB, JOB, BEGAN_AT, [0.9] * 4, 1)))

@@ -56,6 +56,18 @@ def test_the_order_in_which_the_servers_and_the_board_report_changes_nothing(ord
     assert_round_2_was_repeated(reporter)
 
 
+def test_a_boards_page_tells_the_undone_update_from_the_one_that_counted(database):
+    reporter = Reporter(database)
+    reporter.push("a", [*trained(1, 1, 6), *trained(2, 11, 16), *trained(2, 32, 37), *samples(0, 41)])
+    reporter.push("server", [*FIRST, start(30), *served(2, 31, 40, download_bytes=777)])
+    handlers = reporter.view(views.board_messages, "a")["rows"]
+    assert [(row["round"], row["outcome"], row["download_bytes"]) for row in handlers] == [
+        (2, "used", 777),
+        (2, "undone", None),
+        (1, "used", 100),
+    ]
+
+
 def test_a_server_that_is_killed_twice_before_any_message_is_stored_record_by_record(database):
     reporter = Reporter(database)
     for one in [start(0), sent(1, 1), start(10), sent(1, 11), start(20), *served(1, 21, 30)]:

@@ -1,4 +1,4 @@
-"""A job's accuracy: that of the server's own evaluation if it ever gave one, and else the clients'.
+"""A job's accuracy: that of the server's own evaluation if it gave one after any round, and else the clients'.
 
 One source holds for the whole job. A server that evaluates every fifth round would otherwise give a curve that is
 neither its own nor the clients'.
@@ -19,7 +19,8 @@ _LAST = f"""
     SELECT s.job, s.name, s.round, s.accuracy, known.greatest FROM steps s JOIN (
         SELECT job, name, MAX(round) AS round, MAX(accuracy) AS greatest FROM steps t
         WHERE job IN :jobs AND name IN {tuple(metrics.SOURCES)} AND accuracy IS NOT NULL
-        AND (round = 0 OR EXISTS (SELECT 1 FROM rounds r WHERE r.job = t.job AND r.round = t.round)) GROUP BY job, name
+        AND (round = 0 OR {metrics.ROUND_ENDED})
+        GROUP BY job, name HAVING MAX(round) > 0
     ) AS known ON known.job = s.job AND known.round = s.round AND known.name = s.name ORDER BY s.name"""
 _BY_ROUND = "SELECT round, name, accuracy FROM steps WHERE job = :job AND accuracy IS NOT NULL"
 
@@ -31,7 +32,7 @@ def of_jobs(connection: Connection, job_ids: list[str]) -> dict[str, Row]:
     for job in job_ids:
         step = last.get(job, {})
         source = metrics.SOURCES[step["name"]] if step else None
-        accuracy = step["accuracy"] if step.get("round") and not _is_nan(reported[job], source) else None
+        accuracy = step["accuracy"] if step and not _is_nan(reported[job], source) else None
         found[job] = {
             "accuracy": accuracy,
             "accuracy_percent": accuracy_percent(accuracy, step.get("greatest")),

@@ -24,9 +24,14 @@ _TRAINING = (
     f"{_WORK}, task, phase, batches, deadline, late, joules, governors_joules, top_joules, top_seconds, reason, covers"
 )
 _HANDLER = f"{_WORK}, stage, joules, returned, outcome, download_bytes, upload_bytes, codec"
-_HANDLERS = """(
-    SELECT s.*, m.outcome, m.download_bytes, m.upload_bytes, m.codec FROM stages s LEFT JOIN messages m
-    ON m.job = s.job AND m.round = s.round AND m.stage = s.stage AND m.node = s.node) AS handlers"""
+# Of a handler `s`: a later server went back to before it, so the stored message of its round is another attempt's.
+_UNDONE = """EXISTS (SELECT 1 FROM servers v WHERE v.job = s.job AND v.began_at > s.began_at
+    AND v.first_step <= 2.0 * s.round + CASE WHEN s.stage = 'train' THEN 0 ELSE 1 END)"""
+_HANDLERS = f"""(
+    SELECT s.*, CASE WHEN {_UNDONE} THEN 'undone' ELSE m.outcome END AS outcome,
+        m.download_bytes, m.upload_bytes, m.codec
+    FROM stages s LEFT JOIN messages m
+    ON m.job = s.job AND m.round = s.round AND m.stage = s.stage AND m.node = s.node AND NOT {_UNDONE}) AS handlers"""
 
 
 def fleet(connection: Connection, now: float | None = None) -> list[Row]:

@@ -14,10 +14,11 @@ NOT_FINITE = ("nan", "inf", "-inf")  # stored as text, since JSON has no such nu
 # The board of the node in a row `m`. A node that starts again has another id, and so a board may have several.
 BOARD_OF_NODE = "(SELECT board FROM stages n WHERE n.job = m.job AND n.node = m.node LIMIT 1)"
 _STEPS = f"SELECT * FROM steps WHERE job = :job AND name IN {tuple(SOURCES)} {{}} ORDER BY round, name DESC"
+ROUND_ENDED = "EXISTS (SELECT 1 FROM rounds r WHERE r.job = t.job AND r.round = t.round)"  # of a step `t`
 _LAST_STEPS = f"""
     SELECT s.* FROM steps s JOIN (
-        SELECT job, name, MAX(round) AS round FROM steps
-        WHERE job IN :jobs AND name IN {tuple(SOURCES)} AND metrics IS NOT NULL GROUP BY job, name
+        SELECT job, name, MAX(round) AS round FROM steps t
+        WHERE job IN :jobs AND name IN {tuple(SOURCES)} AND metrics IS NOT NULL AND {ROUND_ENDED} GROUP BY job, name
     ) AS latest ON latest.job = s.job AND latest.round = s.round AND latest.name = s.name ORDER BY s.name DESC"""
 _REPLIES = f"SELECT m.*, {BOARD_OF_NODE} AS board FROM replies m WHERE job = :job ORDER BY round, stage DESC, node"
 
@@ -31,7 +32,7 @@ def by_round(connection: Connection, job_id: str) -> dict[int, dict[str, float |
 
 
 def latest(connection: Connection, job_ids: list[str]) -> dict[str, dict[str, float | None]]:
-    """For each of these jobs, the numbers that each source gave last, as `by_round` has them."""
+    """For each of these jobs, the numbers that each source gave last in a round that ended, as `by_round` has them."""
     found = defaultdict[str, dict[str, float | None]](dict)
     for step in store.rows(connection, _LAST_STEPS, jobs=job_ids) if job_ids else ():
         found[step["job"]].update(_numbers(step))

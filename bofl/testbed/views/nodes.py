@@ -60,7 +60,7 @@ def job_round(connection: Connection, job_id: str, number: int, offset: int = 0,
         }
     return {
         **row,
-        **{name: job[name] for name in ("name", "emulated", "coverage")},
+        **{name: job[name] for name in ("name", "emulated", "coverage", "unmeasured_note")},
         "deadline_at": row["sent_at"] + row["deadline"] if row["sent_at"] and row["deadline"] else None,
         "earlier": max((one["round"] for one in every if one["round"] < number), default=None),
         "later": min((one["round"] for one in every if one["round"] > number), default=None),

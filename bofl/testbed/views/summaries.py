@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -53,9 +54,10 @@ _MEMBERS = f"""
 _METERS = f"""
     SELECT job, covers, CASE WHEN {LEFT_OUT} THEN board END AS left_out, COUNT(*) AS boards FROM members m
     WHERE job IN :jobs AND (joules > 0 OR {LEFT_OUT}) GROUP BY 1, 2, 3 ORDER BY 3"""
-_UNHEARD = """
-    SELECT COUNT(*) AS nodes FROM (SELECT node FROM messages WHERE job = :job AND outcome IN ('used', 'late')
-        EXCEPT SELECT node FROM stages WHERE job = :job) AS unheard"""
+_REPLIED = """
+    SELECT node, MIN(round) AS first, MAX(round) AS last FROM messages
+    WHERE job = :job AND outcome IN ('used', 'late') GROUP BY node"""
+_ON_A_BOARD = "SELECT DISTINCT node FROM stages WHERE job = :job"
 _NO_ROUNDS = {
     "rounds": 0,
     "undone_updates": 0,
@@ -129,15 +131,24 @@ def _unmeasured_nodes(connection: Connection, job: Row, boards: int) -> int:
     """The fewest nodes that a job's energy leaves out, since they have no agent, or one that is cut off."""
     # Only the server's `nodes` counts those that share a machine as one.
     fewest = max(0, min(job["most_chosen"] or 0, job["nodes"] or math.inf) - boards)
-    # It counts twice a node that was started again before its first reply, so any more must have sent an update.
+    # But it may count twice a node that was started again, so any more must be shown to be others.
     if (most := (job["nodes"] or 0) - boards) > fewest:
-        fewest = max(fewest, min(most, store.rows(connection, _UNHEARD, job=job["job"])[0]["nodes"]))
+        fewest = max(fewest, min(most, _unheard_at_once(connection, job["job"])))
     return int(fewest)
+
+
+def _unheard_at_once(connection: Connection, job_id: str) -> int:
+    """The most nodes that were sending updates over the same rounds, and of which no board has told."""
+    heard = {row["node"] for row in store.rows(connection, _ON_A_BOARD, job=job_id)}
+    unheard = [row for row in store.rows(connection, _REPLIED, job=job_id) if row["node"] not in heard]
+    firsts, lasts = (sorted(row[end] for row in unheard) for end in ("first", "last"))
+    return max((bisect_right(firsts, one) - bisect_left(lasts, one) for one in firsts), default=0)
 
 
 def _summary(row: Row, members: Row, meters: list[Row]) -> Row:
     counted_ = (group["covers"] for group in meters if group["left_out"] is None for _ in range(group["boards"]))
     coverage = Coverage.of(counted_, filter(None, (group["left_out"] for group in meters)))
+    unmeasured = f"Energy leaves out at least {row['unmeasured_nodes']:,} of the nodes, which have sent no data."
     restarts = max(0, row.pop("servers") - 1)
     return {
         **row,
@@ -149,6 +160,7 @@ def _summary(row: Row, members: Row, meters: list[Row]) -> Row:
         "lower_bound": bool(row["unmeasured_nodes"] or members["boards_with_gaps"] or coverage.left_out),
         "bridged_seconds": round(members["bridged_seconds"] or 0.0, 3),
         "energy_note": figures.energy_note(members),
+        "unmeasured_note": unmeasured if row["unmeasured_nodes"] else None,
         "covers": coverage.covers,
         "unlike_meters": coverage.unlike,
         "meters": dict(coverage.meters),

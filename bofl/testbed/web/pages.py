@@ -165,4 +165,6 @@ def _trouble(rounds: Sequence[Row]) -> list[str]:
             )
         elif row["late"]:
             ways.setdefault("had late replies, which were still used", []).append(row["round"])
+        if row["restarts"]:
+            ways.setdefault("had a restart of the server", []).append(row["round"])
     return [f"{rounds_in_words(numbers)} {way}." for way, numbers in ways.items()]

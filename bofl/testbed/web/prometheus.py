@@ -43,6 +43,7 @@ OF_JOBS = {
     "rounds": ("rounds_total", "Rounds finished."),
     "lost_updates": ("lost_updates_total", "Updates left out of their round."),
     "joules": ("energy_joules_total", "The boards' energy during those rounds."),
+    "lower_bound": ("energy_is_lower_bound", "1 if that energy leaves out a gap, a board or a node."),
     "accuracy": ("accuracy", "The latest accuracy."),
     "download_bytes": ("download_bytes_total", "Bytes of the messages to the nodes."),
     "upload_bytes": ("upload_bytes_total", "Bytes of their replies."),

@@ -54,7 +54,7 @@ function caveats(job) {
     job.rounds && job.coverage,
     job.energy_note,
     job.emulated && "Energy from emulated boards is not a measurement.",
-    job.unmeasured_nodes && `Energy leaves out at least ${fmt.count(job.unmeasured_nodes)} of the nodes, which have sent no data.`,
+    job.unmeasured_note,
     job.note && `Of the whole job's saving: ${job.note}`,
     job.rounds && !job.has_totals && "Its server, of an earlier release, reported no saving for the whole job.",
   ].filter(Boolean).map(fmt.sentence).join(" ");
@@ -114,12 +114,14 @@ function messages(job) {
   const sum = (stage, name) => job.traffic.reduce((total, row) => total + (row.stage === stage ? row[name] : 0), 0);
   const rows = ["train", "evaluate"].flatMap((stage) => Object.entries({ download: "to a node", upload: "reply" }).map(([way, kind]) =>
     ({ kind: `${stage}, ${kind}`, count: sum(stage, `${way}s`), bytes: sum(stage, `${way}_bytes`) })));
+  const undone = job.download_bytes + job.upload_bytes - rows.reduce((total, row) => total + row.bytes, 0);
   return section("Messages", table(rows.filter((row) => row.count), {
     "Message": words((row) => row.kind),
     "Count": (row) => fmt.count(row.count),
     "Mean size": (row) => fmt.bytes(row.bytes / row.count),
     "In all": (row) => fmt.bytes(row.bytes),
-  }, { empty: "The server has reported none." }));
+  }, { empty: "The server has reported none." }),
+  note(job.restarts > 0 && undone > 0 && `The job's traffic also has ${fmt.bytes(undone)} of messages that a restart undid.`));
 }
 
 function devices(job) {

@@ -21,7 +21,7 @@ export function roundPage({ round, plots }) {
       "late replies": badIf(round.late, fmt.count(round.late)), "deadline": fmt.duration(round.deadline), "time": fmt.duration(round.seconds),
       "whole energy": fmt.atLeast(round.lower_bound, round.known_joules),
     }),
-    note(round.energy_note),
+    note([round.coverage, round.unmeasured_note, round.energy_note].filter(Boolean).join(" ")),
     plot(plots, "timeline"),
     section("Nodes", pagedTable("nodes", round.nodes, {
       "Board": words((row) => [
