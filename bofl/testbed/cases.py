@@ -81,9 +81,9 @@ def _pairs(keys: dict[str, Any]) -> list[str]:
 def _label(cases: Sequence[Case]) -> None:
     with_names = len({case.name for case in cases}) > 1
     labels = [" ".join([case.name] * (with_names or not case.keys) + [", ".join(_pairs(case.keys))]) for case in cases]
-    for case, label in zip(
-        cases, _distinct([one.strip() for one in labels], [one.owner for one in cases]), strict=True
-    ):
+    # Even a single launched job has a sweep, but whoever asked for the job knows it by its own id.
+    ids = [one.jobs[0]["job"] if len(one.jobs) == 1 and not one.planned else one.owner for one in cases]
+    for case, label in zip(cases, _distinct([one.strip() for one in labels], ids), strict=True):
         case.label = label
         seeds = [(job["sweep"] or {}).get("seed") for job in case.jobs]
         own = [label if seed is None else f"{label}, seed {seed}" for seed in seeds]

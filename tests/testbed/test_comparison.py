@@ -139,6 +139,12 @@ def test_jobs_of_one_name_are_told_apart_and_an_unknown_id_is_named(recorded):
     assert (comparison["unknown"], difference["mean"], difference["low"]) == (["nope"], near(3 * 216), None)
 
 
+def test_jobs_that_were_launched_alone_are_told_apart_by_their_own_ids_and_not_by_their_sweeps():
+    sweep = {"name": "app", "case": {}, "seed": 0}
+    jobs = [{"job": f"app-270101-0900-{end}", "sweep": {**sweep, "id": f"sweep-{end}"}} for end in ("aaaa", "bbbb")]
+    assert [case.label for case in cases_of(jobs, [])] == ["app (270101-0900-aaaa)", "app (270101-0900-bbbb)"]
+
+
 def test_another_baseline_can_be_chosen(recorded):
     ids = ["adaptive-0", "max-0"]
     assert figure(compared(recorded, *ids, baseline="policy=adaptive"), 1, "joules")["difference"]["mean"] == near(64.8)
