@@ -248,7 +248,7 @@ def _job_notes(cases: Sequence[Case], comparison: Row) -> Iterator[str]:
     }
     yield from (f"{heading}: {_listed(names)}." for heading, names in lists.items() if names)
     if metric == ACCURACY and len({job["accuracy_source"] for job in ended} - {None}) > 1:
-        clients = _listed(labels(lambda job: job["accuracy_source"] != "server"))
+        clients = _listed(labels(lambda job: job["accuracy_source"] == "evaluate"))
         yield f"The accuracy is the server's own, but the clients' in {clients}."
     if len(codes := {(job["provenance"].get("app") or {}).get("sha256") for job in ended} - {None}) > 1:
         yield f"The jobs ran {len(codes)} versions of the app's files."

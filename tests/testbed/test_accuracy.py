@@ -76,6 +76,6 @@ def test_a_first_job_that_never_evaluated_does_not_choose_the_metric(tmp_path):
 
 
 def test_a_comparison_says_if_its_accuracies_come_from_both_server_and_clients(tmp_path):
-    reporter = recorded(tmp_path / "db", central=[{SERVER: {"acc": 0.7}}], federated=[{CLIENTS: {"acc": 0.9}}])
-    notes = reporter.view(compare, ["central", "federated"], Target())["notes"]
+    jobs = {"central": [{SERVER: {"acc": 0.7}}], "federated": [{CLIENTS: {"acc": 0.9}}], "untested": [{}]}
+    notes = recorded(tmp_path / "db", **jobs).view(compare, list(jobs), Target())["notes"]
     assert "The accuracy is the server's own, but the clients' in federated." in notes

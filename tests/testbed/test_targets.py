@@ -77,11 +77,9 @@ def test_a_round_without_an_evaluation_is_passed_over_and_a_loss_that_is_no_numb
 def test_held_out_data_comes_before_the_training_s():
     job = job_with(train_acc=[0.9], train_loss=[1], evaluate_loss=[2], evaluate_examples=[9], server_loss=[3])
     assert metric_names(job) == ["server/loss", "evaluate/loss", "evaluate/examples", "train/acc", "train/loss"]
-    assert [full_name(name, metric_names(job)) for name in ("loss", "train/loss", "acc")] == [
-        "server/loss",
-        "train/loss",
-        "train/acc",
-    ]
+    names = [full_name(name, metric_names(job)) for name in ("loss", "train/loss", "acc")]
+    assert names == ["server/loss", "train/loss", "train/acc"]
+    assert [Curve.of(job, name).last for name in names] == [3, 1, 90]
 
 
 @pytest.mark.parametrize(
