@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bofl.figures.plot import COLOURS, INK, Panel, Plot, Rule, Series, Shade, style
-from bofl.testbed.comparison import COSTS, FINAL, INCOMPLETE, NOT_REACHED
+from bofl.testbed.comparison import COSTS, INCOMPLETE, NOT_REACHED
 from bofl.testbed.store import Row
-from bofl.testbed.targets import Curve, Target, to_target
+from bofl.testbed.targets import FINAL, Curve, Target, to_target
 from bofl.testbed.timeline import STAGES, column
 
 # Work on the model is blue or green, the way to it and back is warm, and the rest is grey. Hatches are for print.

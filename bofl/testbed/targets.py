@@ -14,6 +14,7 @@ from bofl.figures.words import counted
 from bofl.testbed.store import Row
 
 ACCURACY = "accuracy"  # stands for whichever metric the job's server took for that
+FINAL = "final_metric"  # among a comparison's figures, the last value of the target's metric
 SOURCES = ("server", "evaluate", "train")  # of a metric. A name without one is looked for in this order.
 MOST_HELD, MOST_LISTED = 1000, 12
 # What the words of a metric's name say of it. Apps report a share or a rate either from 0 to 1 or in percent.

@@ -34,7 +34,7 @@ def by_round(connection: Connection, job_id: str) -> dict[int, dict[str, float |
 def latest(connection: Connection, job_ids: list[str]) -> dict[str, dict[str, float | None]]:
     """For each of these jobs, the numbers that each source gave last in a round that ended, as `by_round` has them."""
     found = defaultdict[str, dict[str, float | None]](dict)
-    for step in store.rows(connection, _LAST_STEPS, jobs=job_ids) if job_ids else ():
+    for step in store.rows(connection, _LAST_STEPS, jobs=job_ids):
         found[step["job"]].update(_numbers(step))
     return found
 
